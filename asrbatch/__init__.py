@@ -1,0 +1,32 @@
+"""Speech corpora to Kaldi-compatible features, CMVN and tokenizers, in Zarr, on Dask."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that reading features never loads Numba or a scheduler.
+_HOMES = {
+    "run": "pipeline.api",
+    "open": "store.dataset",
+    "Mfcc": "features.options",
+    "Fbank": "features.options",
+    "Spectrogram": "features.options",
+    "train_tokenizer": "pipeline.tokenizing",
+    "AsrbatchError": "errors",
+    "UsageError": "errors",
+    "StorageError": "errors",
+    "DamagedStore": "errors",
+    "SkippedWarning": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'asrbatch' has no attribute {name!r}")
+    return getattr(import_module(f"asrbatch.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

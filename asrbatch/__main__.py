@@ -1,0 +1,3 @@
+from asrbatch.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""The `asrbatch` command: arguments in, one call down."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from asrbatch import __version__
+from asrbatch.cli.arguments import Parser
+from asrbatch.errors import AsrbatchError, redact
+
+# Each is a module here with `add_arguments(parser)` and `execute(arguments) -> exit status`.
+COMMANDS = {
+    "run": "turn a corpus into features, statistics, a transform and a tokenizer",
+    "info": "describe an OUT, a tokenizer or an nnet1 file",
+    "verify": "check every checksum, the index and the statistics of an OUT",
+    "clean": "drop the parts of an OUT that nothing names any more",
+    "plot": "draw one utterance, from its waveform to its normalised splice",
+    "report": "write OUT/report.html",
+    "export": "write an OUT as Kaldi, Lhotse, WeNet or FunASR files",
+    "nnet": "make, join and apply nnet1 feature transforms",
+    "tokenizer": "train a tokenizer on text alone; encode and decode",
+}
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    parser = Parser(
+        prog="asrbatch",
+        description="Prepare speech corpora for training recognisers.",
+        epilog="Start with: asrbatch run CORPUS OUT. Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=f"asrbatch {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    name = parser.parse_args(argv[:1]).command
+    module = import_module(f"asrbatch.cli.{name}")
+    command = Parser(prog=f"asrbatch {name}", description=module.__doc__)
+    module.add_arguments(command)
+    return module.execute(command.parse(argv[1:]))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:
+        sys.stdout = None  # or Python reports the closed pipe again at exit
+        return BROKEN_PIPE
+    except (AsrbatchError, OSError) as error:
+        print(f"asrbatch: {redact(str(error))}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    except KeyboardInterrupt:
+        print("asrbatch: interrupted; the same command takes it up again", file=sys.stderr)
+        return INTERRUPTED

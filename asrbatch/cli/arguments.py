@@ -1,0 +1,80 @@
+"""Builds command-line options from dataclasses, spelled as Kaldi spells them."""
+
+import argparse
+import typing
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+from asrbatch.errors import UsageError
+from asrbatch.options import declared, flag, spell
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see '{self.prog} --help'")
+
+    def add_options(self, title: str, *options_classes: type) -> None:
+        """Add each declared field once. Only options that were typed reach `typed_options`."""
+        group = self.add_argument_group(title)
+        for options_class in options_classes:
+            for name, (kind, field) in declared(options_class).items():
+                if flag(name) in self._option_string_actions:
+                    continue
+                text = field.metadata["help"]
+                if field.default not in (None, ()):
+                    text += f" (default: {spell(field.default)})"
+                group.add_argument(
+                    flag(name),
+                    dest=f"option:{name}",
+                    default=argparse.SUPPRESS,
+                    metavar=field.metadata["metavar"] or _metavar(kind),
+                    help=text.replace("%", "%%"),
+                    **({"nargs": "?", "const": "true"} if kind is bool else {}),
+                )
+
+    def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        argv = self._respell(argv)
+        if self._subparsers:
+            return self.parse_args(argv)
+        return self.parse_intermixed_args(argv)
+
+    def _switches(self) -> set[str]:
+        switches = {
+            name for name, act in self._option_string_actions.items() if act.const == "true"
+        }
+        for action in self._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                switches.update(*(parser._switches() for parser in action.choices.values()))
+        return switches
+
+    def _respell(self, argv: Sequence[str]) -> list[str]:
+        """Kaldi's names ignore case and take _ for -; a bare switch never swallows a path."""
+        switches, words = self._switches(), list(argv)
+        for position, word in enumerate(words):
+            if word == "--":
+                break
+            if word.startswith("--"):
+                name, equals, value = word.partition("=")
+                name = name.lower().replace("_", "-")
+                following = "".join(words[position + 1 : position + 2]).lower()
+                if name in switches and not equals and following not in ("true", "false"):
+                    equals, value = "=", "true"
+                words[position] = name + equals + value
+        return words
+
+
+def _metavar(kind: Any) -> str:
+    if typing.get_origin(kind) is Literal:
+        return "|".join(typing.get_args(kind))
+    if typing.get_args(kind):
+        return _metavar(typing.get_args(kind)[0])
+    return {bool: "true|false", int: "N", float: "X"}.get(kind, "TEXT")
+
+
+def typed_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options that the user typed, as keyword arguments for the Python interface."""
+    pairs = vars(arguments).items()
+    return {key.removeprefix("option:"): value for key, value in pairs if key.startswith("option:")}

@@ -1,0 +1,84 @@
+"""Declares an option once, as a dataclass field, for Python and the command line alike."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any, Literal
+
+from asrbatch.errors import UsageError
+
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def option(default: Any, help: str, metavar: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def spell(value: Any) -> str:
+    """A value as one would type it on the command line."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(spell, value))
+    if isinstance(value, bool) or value is None:
+        return str(value).lower()
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+
+@cache
+def declared(options_class: type) -> dict[str, tuple[Any, dataclasses.Field]]:
+    """Name to (type, field) for each field made by `option`."""
+    hints = typing.get_type_hints(options_class)
+    fields = dataclasses.fields(options_class)
+    return {field.name: (hints[field.name], field) for field in fields if "help" in field.metadata}
+
+
+def convert(name: str, kind: Any, value: Any) -> Any:
+    """Bring typed text or a Python value to the type `kind`, or say why it does not fit."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return None if value is None else convert(name, arguments[0], value)
+    if origin is tuple:
+        if isinstance(value, str):
+            value = [item.strip() for item in value.split(",") if item.strip()]
+        items = value if isinstance(value, Iterable) else [value]
+        return tuple(convert(name, arguments[0], item) for item in items)
+    try:
+        if origin is Literal:
+            return {choice: choice for choice in arguments}[str(value).lower()]
+        if kind is bool:
+            return _BOOLEANS[str(value).lower()]
+        if kind is int and not isinstance(value, str | numbers.Integral):
+            raise ValueError
+        if kind is float and not math.isfinite(float(value)):
+            raise ValueError
+        return kind(value) if kind in (int, float, str) else value
+    except (KeyError, TypeError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number", float: "a number"}.get(kind)
+        wanted = wanted or "one of " + ", ".join(arguments)
+        raise UsageError(f"{flag(name)} takes {wanted}, not {value!r}") from None
+
+
+def convert_fields(options: Any) -> None:
+    """For `__post_init__`: convert each declared field of a frozen dataclass in place."""
+    for name, (kind, _) in declared(type(options)).items():
+        object.__setattr__(options, name, convert(name, kind, getattr(options, name)))
+
+
+def take(options_class: type, values: dict[str, Any]) -> dict[str, Any]:
+    """Remove from `values`, and return, those that `options_class` declares."""
+    return {name: values.pop(name) for name in declared(options_class) if name in values}
+
+
+def refuse_unknown(values: Mapping[str, Any], known: Iterable[str]) -> None:
+    for name in values:
+        close = difflib.get_close_matches(name, list(known), n=1)
+        hint = f"did you mean {flag(close[0])}?" if close else "see --help"
+        raise UsageError(f"there is no option {flag(name)}; {hint}")

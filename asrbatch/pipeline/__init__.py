@@ -1,0 +1,1 @@
+"""Plans a job, runs it on workers and finishes it. The only code that knows schedulers."""

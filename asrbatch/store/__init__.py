@@ -1,0 +1,1 @@
+"""What an OUT is: write a part, commit, read lazily, verify."""
