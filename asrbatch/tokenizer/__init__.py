@@ -1,0 +1,1 @@
+"""Learns vocabularies from counts, and writes them as tokenizers and SentencePiece read them."""

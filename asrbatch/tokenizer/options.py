@@ -1,0 +1,104 @@
+"""What decides a tokenizer, apart from its text."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from asrbatch.errors import UsageError
+from asrbatch.options import convert_fields, option
+
+Algorithm = Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+SUBWORD_ALGORITHMS = ("bpe", "unigram", "wordpiece")
+DEFAULT_VOCAB_SIZE = 8000
+MAX_VOCAB_SIZE = 10_000_000
+UNKNOWN = "<unk>"
+WORD_START = "▁"
+
+_PLACED = re.compile(r"(.+?)\s*=\s*(-?[0-9]+)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizerOptions:
+    algorithm: Algorithm = option("bpe", "how text is cut into tokens")
+    vocab_size: int | None = option(
+        None,
+        "tokens in all, reserved symbols included "
+        f"(default: {DEFAULT_VOCAB_SIZE} or as many as the text yields; every syllable or jamo)",
+    )
+    merges: int | None = option(None, "merges to learn, in place of --vocab-size (bpe, wordpiece)")
+    pre_split: Literal["word", "morpheme"] = option(
+        "word", "the unit that no bpe, unigram or wordpiece token crosses"
+    )
+    reserved: tuple[str, ...] = option(
+        (),
+        "symbols and their ids, as in '<blank>=0,<unk>=1,<sos/eos>=-1'; -1 is the last id, and a "
+        f"symbol without an id, like {UNKNOWN} by default, takes the first free one",
+        "SYMBOL=ID,...",
+    )
+    markers: tuple[str, ...] = option(
+        (), "strings in the text that stay one token, as in '[noise],[laughter]'", "MARKER,..."
+    )
+    character_coverage: float = option(
+        1.0, f"the share of the text that the alphabet covers; rarer characters become {UNKNOWN}"
+    )
+
+    def __post_init__(self) -> None:
+        if isinstance(self.reserved, Mapping):
+            entries = [f"{symbol}={place}" for symbol, place in self.reserved.items()]
+            object.__setattr__(self, "reserved", entries)
+        convert_fields(self)
+        for name in ("reserved", "markers"):
+            entries = [unicodedata.normalize("NFC", entry) for entry in getattr(self, name)]
+            object.__setattr__(self, name, tuple(entries))
+        object.__setattr__(self, "markers", tuple(sorted(set(self.markers))))
+        self._check_size()
+        self._check_symbols()
+        if self.pre_split == "morpheme" and self.algorithm not in SUBWORD_ALGORITHMS:
+            raise UsageError("--pre-split morpheme goes with bpe, unigram or wordpiece only")
+        if not 0 < self.character_coverage <= 1:
+            raise UsageError("--character-coverage is a share above 0 and up to 1, such as 0.9995")
+
+    def _check_size(self) -> None:
+        if self.merges is not None:
+            if self.vocab_size is not None:
+                raise UsageError("give --vocab-size or --merges, not both")
+            if self.algorithm not in ("bpe", "wordpiece"):
+                raise UsageError(f"{self.algorithm} has no merges; give --vocab-size instead")
+            if not 0 <= self.merges <= MAX_VOCAB_SIZE:
+                raise UsageError(f"--merges takes a number from 0 to {MAX_VOCAB_SIZE:,}")
+        if self.vocab_size is not None and not 1 <= self.vocab_size <= MAX_VOCAB_SIZE:
+            raise UsageError(f"--vocab-size takes a number from 1 to {MAX_VOCAB_SIZE:,}")
+
+    def _check_symbols(self) -> None:
+        entries = [_split_entry(entry) for entry in self.reserved]
+        symbols = [symbol for symbol, _ in entries]
+        places = [place for _, place in entries if place is not None]
+        for kind, values in (("symbol", symbols), ("id", places)):
+            for value in values:
+                if values.count(value) > 1:
+                    raise UsageError(f"--reserved gives the {kind} {value} twice; keep one")
+        for symbol in (*symbols, *self.markers):
+            if symbol.split() != [symbol] or WORD_START in symbol:
+                raise UsageError(
+                    f"{symbol!r} cannot be a symbol or marker: drop its white space and "
+                    f"{WORD_START}, and put commas between entries"
+                )
+
+    @property
+    def symbols(self) -> dict[str, int | None]:
+        """Each reserved symbol and marker, with the id chosen for it or None."""
+        symbols = dict(map(_split_entry, self.reserved))
+        for symbol in (UNKNOWN, *self.markers):
+            symbols.setdefault(symbol, None)
+        return symbols
+
+    @property
+    def uses_morphemes(self) -> bool:
+        return "morpheme" in (self.algorithm, self.pre_split)
+
+
+def _split_entry(entry: str) -> tuple[str, int | None]:
+    placed = _PLACED.fullmatch(entry)
+    return (placed[1], int(placed[2])) if placed else (entry, None)
