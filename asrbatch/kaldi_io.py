@@ -1,0 +1,200 @@
+"""Kaldi's matrices and archives, to and from bytes: binary, compressed and text.
+
+This is not left to kaldiio, whose readers run commands and unpickle what an archive names.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch.errors import AsrbatchError
+
+BINARY = b"\0B"
+MAX_COLUMNS = 1 << 20
+MAX_KEY_BYTES = 4096
+
+_PLAIN = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
+_COMPRESSED = {b"CM ": np.dtype("u1"), b"CM2 ": np.dtype("<u2"), b"CM3 ": np.dtype("u1")}
+_PLAIN_SIZES = struct.Struct("<bibi")
+_COMPRESSED_HEADER = struct.Struct("<ffii")
+_KEY = re.compile(rb"\s*(\S+)[ \t]")
+_READ_BYTES = 1 << 26
+
+
+class FormatError(AsrbatchError):
+    """Bytes are not what Kaldi would have written. The caller knows which file they came from."""
+
+
+class _Header(NamedTuple):
+    token: bytes
+    dtype: np.dtype
+    rows: int
+    columns: int
+    low: float = 0.0
+    span: float = 0.0
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.dtype.itemsize
+
+    @property
+    def quantile_bytes(self) -> int:
+        return 8 * self.columns if self.token == b"CM " else 0
+
+
+def numbers_text(values: Iterable[float]) -> str:
+    return "".join([f"{value:.7g} " for value in values])
+
+
+def matrix_header(rows: int, columns: int, token: bytes = b"FM ") -> bytes:
+    return BINARY + token + _PLAIN_SIZES.pack(4, rows, 4, columns)
+
+
+def matrix_bytes(matrix: np.ndarray, binary: bool = True) -> bytes:
+    """A float32 or float64 matrix as a file of its own, or as it follows a key in an archive."""
+    if binary:
+        token = b"DM " if matrix.dtype == np.float64 else b"FM "
+        return matrix_header(*matrix.shape, token) + matrix.tobytes()
+    row = "\n  " + "%.7g " * matrix.shape[1]
+    return f" [{row * len(matrix) % tuple(matrix.ravel().tolist()) or ' '}]\n".encode()
+
+
+def read_key(stream: io.BufferedReader) -> str | None:
+    """An archive's next key, leaving the stream at its matrix; None at the end."""
+    if match := _KEY.match(stream.peek(), 0, MAX_KEY_BYTES):
+        word = stream.read(match.end()).strip()
+    else:  # the key straddles the stream's buffer, or there is none
+        word = b""
+        while (byte := stream.read(1)) and len(word) < MAX_KEY_BYTES:
+            if word and byte.isspace():
+                break
+            word += byte.strip()
+        if not word:
+            return None
+    if word.startswith((BINARY, b"[")):
+        raise FormatError("it holds a matrix without a key, so it is not an archive")
+    try:
+        return word.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise FormatError("a key is not UTF-8 text") from None
+
+
+def read_matrix(stream: io.BufferedReader, rows: slice | None = None) -> np.ndarray:
+    """The matrix at the stream's position: float64 if stored so or as text, otherwise float32.
+
+    With `rows`, only those are read, cut to the matrix's length, and the stream must be seekable.
+    """
+    header = _read_header(stream)
+    if header is None:
+        return _parse_text(_read_text(stream))[rows or slice(None)]
+    first, end, _ = (rows or slice(None)).indices(header.rows)
+    count = max(end - first, 0)
+    if header.token == b"CM ":
+        return _read_by_quantiles(stream, header, first, count)
+    if first:
+        stream.seek(first * header.row_bytes, io.SEEK_CUR)
+    values = np.frombuffer(_read(stream, count * header.row_bytes), header.dtype)
+    if header.token in _COMPRESSED:
+        values = _expand(values, header)
+    return values.reshape(count, header.columns)
+
+
+def skip_matrix(stream: io.BufferedReader) -> None:
+    header = _read_header(stream)
+    if header is None:
+        _read_text(stream)
+    else:
+        stream.seek(header.quantile_bytes + header.rows * header.row_bytes, io.SEEK_CUR)
+
+
+def _read(stream: io.BufferedReader, size: int) -> bytes:
+    data = stream.read(min(size, _READ_BYTES))
+    if len(data) == size:
+        return data
+    # In steps, so that a damaged size cannot claim more memory than the file holds.
+    pieces = [data]
+    while size := size - len(pieces[-1]):
+        pieces.append(stream.read(min(size, _READ_BYTES)))
+        if not pieces[-1]:
+            raise FormatError("the file ends inside a matrix")
+    return b"".join(pieces)
+
+
+def _read_header(stream: io.BufferedReader) -> _Header | None:
+    """None, with nothing consumed, if what follows is not binary."""
+    if stream.peek()[:1] != b"\0":
+        return None
+    start = _read(stream, 5)
+    token = start[2:] + (_read(stream, 1) if start[2:] in (b"CM2", b"CM3") else b"")
+    if start[:2] == BINARY and token in _PLAIN:
+        _, rows, _, columns = _PLAIN_SIZES.unpack(_read(stream, _PLAIN_SIZES.size))
+        header = _Header(token, _PLAIN[token], rows, columns)
+    elif start[:2] == BINARY and token in _COMPRESSED:
+        low, span, rows, columns = _COMPRESSED_HEADER.unpack(_read(stream, _COMPRESSED_HEADER.size))
+        header = _Header(token, _COMPRESSED[token], rows, columns, low, span)
+    elif token in (b"FV ", b"DV "):
+        raise FormatError("it holds a vector where a matrix is needed")
+    else:
+        raise FormatError("no Kaldi matrix starts there")
+    if rows < 0 or not 0 <= columns <= MAX_COLUMNS or (rows and not columns):
+        raise FormatError(f"a matrix claims an impossible size, {rows} x {columns}")
+    return header
+
+
+def _expand(codes: np.ndarray, header: _Header) -> np.ndarray:
+    step = np.float32(header.span / np.iinfo(codes.dtype).max)
+    with np.errstate(all="ignore"):
+        return np.float32(header.low) + codes * step
+
+
+def _quantile_weights() -> np.ndarray:
+    """(4, 256): how much of each of a column's four quantiles a byte stands for."""
+    knots = (0, 64, 192, 255)
+    return np.array([np.interp(np.arange(256), knots, unit) for unit in np.eye(4)], np.float32)
+
+
+_QUANTILE_WEIGHTS = _quantile_weights()
+
+
+def _read_by_quantiles(
+    stream: io.BufferedReader, header: _Header, first: int, count: int
+) -> np.ndarray:
+    quantiles = _expand(np.frombuffer(_read(stream, header.quantile_bytes), "<u2"), header)
+    if count == header.rows:
+        data = _read(stream, count * header.columns)
+    else:
+        start, columns = stream.tell() + first, []
+        for column in range(header.columns):
+            stream.seek(start + column * header.rows)
+            columns.append(_read(stream, count))
+        data = b"".join(columns)
+    codes = np.frombuffer(data, np.uint8).reshape(header.columns, count)
+    with np.errstate(all="ignore"):
+        tables = quantiles.reshape(-1, 4) @ _QUANTILE_WEIGHTS
+    return tables.take(np.add(codes.T, np.arange(0, tables.size, 256), order="C"))
+
+
+def _read_text(stream: io.BufferedReader) -> bytes:
+    """What stands between the next pair of brackets."""
+    while stream.peek()[:1].isspace():
+        stream.read(1)
+    if stream.read(1) != b"[":
+        raise FormatError("no Kaldi matrix starts there")
+    pieces = []
+    while (end := (ahead := stream.peek()).find(b"]")) < 0:
+        if not ahead or b"\0" in ahead:
+            raise FormatError("a text matrix has no closing ]")
+        pieces.append(stream.read(len(ahead)))
+    return b"".join([*pieces, stream.read(end + 1)[:-1]])
+
+
+def _parse_text(text: bytes) -> np.ndarray:
+    rows = [row for row in text.replace(b";", b"\n").splitlines() if row.strip()]
+    try:
+        return np.loadtxt(rows, ndmin=2, comments=None) if rows else np.empty((0, 0))
+    except ValueError:
+        raise FormatError("a text matrix has uneven rows, or a word that is no number") from None
