@@ -1,0 +1,30 @@
+"""Splicing: each frame beside its neighbours, with the edge frames repeated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+def splice_view(features: np.ndarray, left: int, right: int) -> np.ndarray:
+    """(frames, dim) to (frames, (left + 1 + right) * dim), as overlapping rows of one buffer."""
+    frames, dim = features.shape
+    padded = np.empty((left + frames + right, dim), features.dtype)
+    if frames:
+        padded[:left] = features[0]
+        padded[left : left + frames] = features
+        padded[left + frames :] = features[-1]
+    shape = (frames, (left + 1 + right) * dim)
+    return np.ndarray(shape, features.dtype, padded, 0, padded.strides)
+
+
+def splice(features: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
+    """Row t joins the rows t + offset, clamped to the utterance, in the order of `offsets`."""
+    frames, dim = features.shape
+    # Any offset past the utterance's length means its edge frame, so the padding stays small.
+    offsets = [max(-frames, min(frames, offset)) for offset in offsets]
+    left, right = max(0, -min(offsets)), max(0, max(offsets))
+    window = splice_view(features, left, right)
+    if offsets == list(range(-left, right + 1)):
+        return window.copy()
+    blocks = window.reshape(frames, left + 1 + right, dim)
+    return blocks[:, [left + offset for offset in offsets]].reshape(frames, len(offsets) * dim)

@@ -1,0 +1,51 @@
+"""What the pipeline asks of any set of workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from asrbatch.errors import AsrbatchError
+
+# Task name to (function, names of the tasks whose results it takes): a Dask graph.
+Graph = dict[str, tuple[Any, ...]]
+
+
+class WorkerDied(AsrbatchError):
+    """The process that ran a task ended without an answer."""
+
+
+def unchanged(item: Any) -> Any:
+    return item
+
+
+class Workers(ABC):
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """How many tasks can run at once."""
+
+    @abstractmethod
+    def compute(self, graph: Graph, name: str) -> Any:
+        """Run a graph and return the result of its task `name`."""
+
+    @abstractmethod
+    def attempt(
+        self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yield (item, function(prepare(item))) as tasks finish.
+
+        `prepare` runs in this process, shortly before its task is sent. A task that took its
+        worker down has a WorkerDied as its result.
+        """
+
+    def map(self, function: Callable, items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        """Yield (item, function(item)) as tasks finish."""
+        for item, result in self.attempt(function, list(items)):
+            yield item, self.call(function, item) if isinstance(result, WorkerDied) else result
+
+    def call(self, function: Callable, *arguments: Any) -> Any:
+        return self.compute({"call": (partial(function, *arguments),)}, "call")
+
+    def check(self, out: str | None, inputs: Sequence[str]) -> None:  # noqa: B027
+        """Name a worker that differs from this process, or cannot see `out` or `inputs`."""

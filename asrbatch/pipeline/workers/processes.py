@@ -1,0 +1,154 @@
+"""Worker processes on this machine, each at the end of a private socket pair.
+
+The standard pools do not fit: they run the user's script again unless it has a `__main__` guard,
+and one crash fails every task in flight, which hides the file that caused it.
+"""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+import cloudpickle
+
+from asrbatch.errors import AsrbatchError
+from asrbatch.pipeline.workers.base import WorkerDied
+
+# Ctrl-C reaches the whole process group; the caller decides what becomes of its workers.
+_START = (
+    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:]\n"
+    f"from {__name__} import serve; serve(int(sys.argv[1]), int(sys.argv[2]))"
+)
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # Keep freed buffers: faulting fresh pages in for each utterance costs as much as the FFT.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+}
+_START_ATTEMPTS = 3
+
+
+class _Process:
+    def __init__(self, preload: Sequence[str]) -> None:
+        self.channel, far_end = Pipe()
+        with far_end:
+            arguments = [str(far_end.fileno()), str(os.getpid()), *map(str, sys.path)]
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, *arguments],
+                pass_fds=[far_end.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=_ENVIRONMENT | dict(os.environ),
+            )
+        self.ready = False
+        storage = getattr(sys.modules.get("fsspec.config"), "conf", None)
+        self.channel.send_bytes(cloudpickle.dumps((_prepare, (preload, storage))))
+
+    def exchange(self, request: bytes | None) -> Any:
+        try:
+            if request:
+                self.channel.send_bytes(request)
+            failed, value = self.channel.recv()
+        except (EOFError, OSError):
+            self.child.kill()
+            status = self.child.wait()
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            raise WorkerDied(f"a worker process died ({cause})") from None
+        if failed:
+            raise value
+        return value
+
+
+class ProcessPool:
+    """Starts one process at once, so that it loads while the caller plans, and more on demand."""
+
+    def __init__(self, preload: Sequence[str]) -> None:
+        self._preload = tuple(preload)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._started = [_Process(self._preload)]
+        self._idle = list(self._started)
+
+    def call(self, function: Callable, *arguments: Any) -> Any:
+        request = cloudpickle.dumps((function, arguments))
+        process = self._ready_process()
+        try:
+            return process.exchange(request)
+        finally:
+            if process.child.returncode is None:
+                self._idle.append(process)
+            else:
+                process.channel.close()
+
+    def _ready_process(self) -> _Process:
+        for _ in range(_START_ATTEMPTS):
+            with self._lock:
+                if self._closed:
+                    raise InterruptedError("the workers were stopped")
+                if not self._idle:
+                    self._started.append(_Process(self._preload))
+                    self._idle.append(self._started[-1])
+                process = self._idle.pop()
+            try:
+                if not process.ready:
+                    process.exchange(None)
+                    process.ready = True
+                return process
+            except WorkerDied as death:
+                cause = death
+        raise AsrbatchError(f"cannot start workers: {cause}; try fewer --workers")
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for process in self._started:
+            process.child.kill()
+        for process in self._started:
+            process.child.wait()
+
+
+def _prepare(modules: Sequence[str], storage_settings: dict | None) -> None:
+    gc.disable()  # imports make many objects and no garbage
+    if storage_settings:
+        import_module("fsspec.config").conf.update(storage_settings)
+    for module in modules:
+        import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.1)
+    os._exit(1)
+
+
+def serve(descriptor: int, parent: int) -> None:
+    """A worker's life: answer calls until the caller ends."""
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    os.set_inheritable(descriptor, False)
+    channel = Connection(descriptor)
+    try:
+        while True:
+            channel.send_bytes(_answer(channel.recv_bytes()))
+    except (EOFError, OSError):
+        os._exit(0)
+
+
+def _answer(request: bytes) -> bytes:
+    try:
+        function, arguments = cloudpickle.loads(request)
+        return cloudpickle.dumps((False, function(*arguments)))
+    except Exception as error:
+        if not isinstance(error, AsrbatchError):
+            error.add_note(f"In a worker:\n{traceback.format_exc()}")
+        return cloudpickle.dumps((True, error))

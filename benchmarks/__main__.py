@@ -1,0 +1,56 @@
+"""Times asrbatch beside its peers, and prints a Markdown table for each area."""
+
+import argparse
+import shutil
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Bench, Row
+
+AREAS = [
+    "job",
+    "paths",
+    "kernel",
+    "formats",
+    "manifests",
+    "tokenizers",
+    "reading",
+    "exports",
+    "scale",
+]
+
+
+def _figure(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
+
+
+def _line(row: Row) -> str:
+    ratio = f"{row.peer / row.ours:.1f}x" if row.peer and row.ours else ""
+    peer = f"{row.peer_name} {_figure(row.peer, row.unit)}".strip()
+    return f"| {row.name} | {_figure(row.ours, row.unit)} | {peer} | {ratio} | {row.note} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("areas", nargs="*", default=AREAS, help=f"of {', '.join(AREAS)}")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies input sizes")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(tempfile.gettempdir()) / "asrbatch-bench",
+        help="keeps the generated inputs for the next run",
+    )
+    arguments = parser.parse_args()
+    bench = Bench(arguments.folder.resolve(), arguments.scale)
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    for area in arguments.areas:
+        print(f"\n## {area}\n\n| Case | asrbatch | Peer | Ratio | Note |\n|---|---|---|---|---|")
+        for row in import_module(f"benchmarks.{area}").measure(bench):
+            print(_line(row), flush=True)
+        shutil.rmtree(bench.folder / "scratch", ignore_errors=True)
+
+
+main()
