@@ -1,0 +1,193 @@
+"""Features that Kaldi stored: listing a feats.scp or an ark, and reading their matrices.
+
+A matrix's `place` is what follows the ark's name in an scp: a byte offset and perhaps a range,
+as in "20" or "20[0:99,0:12]".
+"""
+
+import io
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrbatch import files, kaldi_io
+from asrbatch.errors import AsrbatchError, BadAudio
+from asrbatch.kaldi_io import FormatError
+
+_REMOTE_BLOCK_BYTES = 1 << 20
+_LOCAL_BUFFER_BYTES = 1 << 13
+_ROW_OVERSHOOT = 3  # Kaldi forgives a range this far past the end, for rounding in segment times
+_ARK_START = re.compile(rb"\s*\S+[ \t]\s*(\0B|\[)")
+_RANGE = r"\s*(?:(\d{1,18})\s*:\s*(\d{1,18})|:?)\s*"
+_PLACE = re.compile(rf"(\d{{1,18}})(?:\[{_RANGE}(?:,{_RANGE})?\])?")
+
+
+class Entry(NamedTuple):
+    id: str
+    ark: str
+    place: str
+    problem: str | None = None  # why the matrix cannot be read, if that is known already
+
+
+def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
+    """The entries of an scp or an ark, told apart by content, in the file's order."""
+    location = files.resolve(location)
+    try:
+        with open_archive(location) as stream:
+            if _ARK_START.match(stream.peek()):
+                yield from _list_ark(location, stream)
+            else:
+                yield from list_scp(io.TextIOWrapper(stream, encoding), location)
+    except FileNotFoundError:
+        raise AsrbatchError(f"{location} does not exist; check the path") from None
+    except UnicodeDecodeError:
+        raise AsrbatchError(
+            f"{location} is neither a Kaldi archive nor an scp in {encoding}; "
+            "unpack it if it is compressed, or name its encoding with --encoding"
+        ) from None
+
+
+def _list_ark(location: str, stream: io.BufferedReader) -> Iterator[Entry]:
+    key = ""
+    try:
+        while (following := kaldi_io.read_key(stream)) is not None:
+            key, offset = following, stream.tell()
+            kaldi_io.skip_matrix(stream)
+            yield Entry(key, location, str(offset))
+        end = stream.tell()
+        if end > stream.seek(0, io.SEEK_END):
+            raise FormatError("the file ends inside a matrix")
+    except FormatError as error:
+        # What followed is lost and cannot be counted, so this is more than one skipped utterance.
+        raise AsrbatchError(
+            f"{location} cannot be read from {key!r} on: {error}; "
+            "copy it again, or give its feats.scp to use what is whole"
+        ) from None
+
+
+def list_scp(lines: Iterable[str], location: str) -> Iterator[Entry]:
+    """The entries in the lines of the scp at `location`. Nothing in them is ever executed."""
+    find = cache(partial(_find_ark, folder=location.rpartition("/")[0]))
+    for line in lines:
+        fields = line.lstrip("\ufeff").split(None, 1)
+        if not fields or fields[0].startswith("#"):
+            continue
+        target = fields[1].rstrip() if len(fields) == 2 else ""
+        ark, _, place = target.rpartition(":")
+        if ark and place.isdigit():
+            yield Entry(fields[0], find(ark), place)
+        elif not target:
+            yield Entry(fields[0], "", "0", f"its line in {location} names no archive")
+        elif target.endswith("|"):
+            cause = "its features come from a command; store them with copy-feats first"
+            yield Entry(fields[0], "", "0", cause)
+        else:
+            match = re.fullmatch(r"(.+?)(?::(\d+))?(\[[^\[\]]*\])?", target)
+            assert match
+            yield Entry(fields[0], find(match[1]), (match[2] or "0") + (match[3] or ""))
+
+
+def _find_ark(name: str, folder: str) -> str:
+    """Kaldi starts from the working directory, which was the scp's folder or one above it."""
+    if files.is_url(name) or name.startswith(("/", "~")):
+        return files.resolve(name)
+    candidates = [] if files.is_url(folder) else [files.resolve(name)]
+    while not folder.endswith("/"):
+        candidates.append(files.join(folder, posixpath.normpath(name)))
+        folder = folder.rpartition("/")[0] or "/"
+    return next(filter(files.exists, candidates), candidates[0] if candidates else name)
+
+
+def open_archive(location: str) -> io.BufferedReader:
+    if not files.is_url(location):
+        return files.retrying(location, lambda: open(location, "rb", _LOCAL_BUFFER_BYTES))  # noqa: SIM115
+    return io.BufferedReader(_RemoteFile(location), _REMOTE_BLOCK_BYTES)
+
+
+class _RemoteFile(io.RawIOBase):
+    """Fetches only the bytes asked for, and retries each request."""
+
+    def __init__(self, url: str) -> None:
+        fs, path = files.filesystem(url)
+        self._url, self._position = url, 0
+        self._size: int = files.retrying(url, lambda: fs.size(path))
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = (0, self._position, self._size)[whence] + offset
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        end = min(self._position + len(buffer), self._size)
+        data = files.read(self._url, self._position, end) if end > self._position else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+class MatrixReader:
+    """Reads matrix after matrix, keeping the latest ark open. Use it in a `with` block."""
+
+    def __init__(self) -> None:
+        self._ark = ""
+        self._stream: io.BufferedReader | None = None
+
+    def __enter__(self) -> "MatrixReader":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._stream:
+            self._stream.close()
+        self._stream = None
+
+    def read(self, ark: str, place: str) -> np.ndarray:
+        """A (frames, dim) float32 array, perhaps read-only. Raises BadAudio for a bad entry."""
+        try:
+            return as_features(files.retrying(ark, lambda: self._read(ark, place)))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise BadAudio(f"there is no file {ark}") from None
+        except FormatError as error:
+            raise BadAudio(f"{ark}:{place}: {error}") from None
+
+    def _read(self, ark: str, place: str) -> np.ndarray:
+        if not (match := _PLACE.fullmatch(place)):
+            raise FormatError("a range is [first:last] or [first:last,first:last], from 0")
+        if self._stream is None or ark != self._ark:
+            self._close()
+            self._stream, self._ark = open_archive(ark), ark
+        self._stream.seek(int(match[1]))
+        rows, columns = (
+            slice(int(first), int(last) + 1) if first else None
+            for first, last in (match.group(2, 3), match.group(4, 5))
+        )
+        matrix = kaldi_io.read_matrix(self._stream, rows)
+        if rows and not max(rows.stop - rows.start - _ROW_OVERSHOOT, 1) <= len(matrix):
+            raise FormatError("the range of rows lies outside the matrix")
+        if columns and not columns.start < columns.stop <= matrix.shape[1]:
+            raise FormatError("the range of columns lies outside the matrix")
+        return matrix[:, columns] if columns else matrix
+
+
+def as_features(matrix: np.ndarray) -> np.ndarray:
+    """`matrix` as contiguous float32. One NaN would spoil a whole corpus's statistics."""
+    if matrix.dtype != np.float32 or not matrix.flags.c_contiguous:
+        with np.errstate(over="ignore"):
+            matrix = np.ascontiguousarray(matrix, np.float32)
+    if not np.isfinite(matrix).all():
+        raise FormatError("the matrix holds NaN or infinite values")
+    return matrix
+
+
+def read_matrix(ark: str, place: str) -> np.ndarray:
+    with MatrixReader() as reader:
+        return reader.read(ark, place)
