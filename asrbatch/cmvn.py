@@ -122,6 +122,11 @@ def from_bytes(data: bytes) -> np.ndarray:
     return stats
 
 
+def resolution_of(data: bytes) -> float:
+    """How finely the statistics in a file can tell a variance from none."""
+    return DOUBLE_RESOLUTION if data.startswith(kaldi_io.BINARY + b"DM") else SINGLE_RESOLUTION
+
+
 def _why_not_global(stream: io.BufferedReader) -> str:
     try:
         key = kaldi_io.read_key(stream)

@@ -50,15 +50,16 @@ def numbers_text(values: Iterable[float]) -> str:
     return "".join([f"{value:.7g} " for value in values])
 
 
-def matrix_header(rows: int, columns: int, token: bytes = b"FM ") -> bytes:
-    return BINARY + token + _PLAIN_SIZES.pack(4, rows, 4, columns)
+def matrix_header(matrix: np.ndarray) -> bytes:
+    """What precedes the values of a binary matrix."""
+    token = b"DM " if matrix.itemsize == 8 else b"FM "
+    return BINARY + token + _PLAIN_SIZES.pack(4, len(matrix), 4, matrix.shape[1])
 
 
 def matrix_bytes(matrix: np.ndarray, binary: bool = True) -> bytes:
     """A float32 or float64 matrix as a file of its own, or as it follows a key in an archive."""
     if binary:
-        token = b"DM " if matrix.dtype == np.float64 else b"FM "
-        return matrix_header(*matrix.shape, token) + matrix.tobytes()
+        return matrix_header(matrix) + matrix.tobytes()
     row = "\n  " + "%.7g " * matrix.shape[1]
     return f" [{row * len(matrix) % tuple(matrix.ravel().tolist()) or ' '}]\n".encode()
 

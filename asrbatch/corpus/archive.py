@@ -37,7 +37,7 @@ def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
     location = files.resolve(location)
     try:
         with open_archive(location) as stream:
-            if _ARK_START.match(stream.peek()):
+            if is_ark(stream):
                 yield from _list_ark(location, stream)
             else:
                 yield from list_scp(io.TextIOWrapper(stream, encoding), location)
@@ -48,6 +48,10 @@ def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
             f"{location} is neither a Kaldi archive nor an scp in {encoding}; "
             "unpack it if it is compressed, or name its encoding with --encoding"
         ) from None
+
+
+def is_ark(stream: io.BufferedReader) -> bool:
+    return _ARK_START.match(stream.peek()) is not None
 
 
 def _list_ark(location: str, stream: io.BufferedReader) -> Iterator[Entry]:
@@ -103,7 +107,7 @@ def _find_ark(name: str, folder: str) -> str:
 
 def open_archive(location: str) -> io.BufferedReader:
     if not files.is_url(location):
-        return files.retrying(location, lambda: open(location, "rb", _LOCAL_BUFFER_BYTES))  # noqa: SIM115
+        return files.retrying(location, lambda: open(location, "rb", _LOCAL_BUFFER_BYTES))
     return io.BufferedReader(_RemoteFile(location), _REMOTE_BLOCK_BYTES)
 
 

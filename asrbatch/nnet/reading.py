@@ -180,6 +180,8 @@ def _proto_settings(source: _Text, component: str) -> dict[str, Any]:
         elif tag == "<buildvector>" and splices:
             source.word()
             settings["offsets"] = _build_vector(source.until("</BuildVector>"))
+        elif tag and tag not in _COMPONENTS | _FRAMING and len(settings) < 2:
+            raise _unexpected(source.peek(), "<InputDim> or <OutputDim>")
         else:
             return settings
 

@@ -1,0 +1,130 @@
+"""Kaldi's tables of matrices, named as its programs name them: `scp:feats.scp`, `ark,t:-`."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import IO
+
+import numpy as np
+
+from asrbatch import files, kaldi_io
+from asrbatch.corpus import archive
+from asrbatch.errors import AsrbatchError, BadAudio, UsageError
+
+Table = Iterable[tuple[str, np.ndarray]]
+
+_FLAG = "(?:ark|scp|[bt]|n?[fops]|n?cs|bg)"
+_SPECIFIER = re.compile(rf"({_FLAG}(?:,{_FLAG})*):(?!//)(.*)", re.DOTALL)
+_STREAM_BUFFER_BYTES = 1 << 16
+
+
+def _refuse_command(name: str) -> None:
+    if name.strip().startswith("|") or name.strip().endswith("|"):
+        raise UsageError(f"{name!r} is a command, and none is run; pipe it in the shell and name -")
+
+
+def open_input(name: str) -> io.BufferedReader:
+    """A file or URL, or standard input for `-`."""
+    _refuse_command(name)
+    if name == "-":
+        return open(sys.stdin.fileno(), "rb", _STREAM_BUFFER_BYTES, closefd=False)
+    try:
+        return archive.open_archive(files.resolve(name))
+    except FileNotFoundError:
+        raise AsrbatchError(f"{name} does not exist; check the path") from None
+    except IsADirectoryError:
+        raise AsrbatchError(f"{name} is a folder; name a file in it") from None
+
+
+def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
+    """A file that appears whole or not at all, or standard output for `-`."""
+    _refuse_command(name)
+    if name == "-":
+        return nullcontext(sys.stdout.buffer)
+    location = files.resolve(name)
+    if os.path.isdir(location):
+        raise UsageError(f"{name} is a folder; name the file to write")
+    if location.startswith("/dev/std") or (
+        os.path.exists(location) and not os.path.isfile(location)
+    ):
+        return open(location, "wb")  # a device or a pipe, which must not be replaced
+    return files.open_write(location if files.is_url(location) else os.path.realpath(location))
+
+
+def split_specifier(specifier: str) -> tuple[list[str], str]:
+    """The flags and the name. A bare name has no flags."""
+    match = _SPECIFIER.fullmatch(specifier)
+    return (match[1].split(","), match[2]) if match else ([], specifier)
+
+
+def read_table(specifier: str) -> Table:
+    """Each key with its float32 features, from an ark or an scp, one at a time."""
+    flags, name = split_specifier(specifier)
+    with open_input(name) as stream:
+        try:
+            if "ark" in flags or ("scp" not in flags and archive.is_ark(stream)):
+                while (key := kaldi_io.read_key(stream)) is not None:
+                    yield key, archive.as_features(kaldi_io.read_matrix(stream))
+            else:
+                lines = io.TextIOWrapper(stream, "utf-8")
+                yield from _read_entries(archive.list_scp(lines, files.resolve(name)), "p" in flags)
+        except kaldi_io.FormatError as error:
+            raise AsrbatchError(f"{name} cannot be read as Kaldi features: {error}") from None
+        except UnicodeDecodeError:
+            raise AsrbatchError(f"{name} is neither a Kaldi archive nor a UTF-8 scp") from None
+
+
+def _read_entries(entries: Iterable[archive.Entry], permissive: bool) -> Table:
+    with archive.MatrixReader() as reader:
+        for entry in entries:
+            try:
+                if entry.problem:
+                    raise BadAudio(entry.problem)
+                yield entry.id, reader.read(entry.ark, entry.place)
+            except BadAudio as error:
+                if not permissive:
+                    advice = "mend it, or skip such entries with scp,p:"
+                    raise AsrbatchError(f"{entry.id}: {error}; {advice}") from None
+                print(f"asrbatch: skipped {entry.id}: {error}", file=sys.stderr)
+
+
+def write_table(specifier: str, table: Table, binary: bool = True) -> int:
+    """Write an ark, and an scp too for `ark,scp:A,B`. Returns the number of matrices."""
+    flags, ark_name = split_specifier(specifier)
+    scp_name = None
+    if "scp" in flags:
+        ark_name, _, scp_name = ark_name.partition(",")
+        if not scp_name or "ark" not in flags[: flags.index("scp")] or ark_name == "-":
+            raise UsageError(f"cannot write {specifier}; use ark,scp:OUT.ark,OUT.scp")
+    binary = "b" in flags or (binary and "t" not in flags)
+    count = 0
+    with ExitStack() as stack:
+        scp = stack.enter_context(open_output(scp_name)) if scp_name else None
+        ark = ArkWriter(stack.enter_context(open_output(ark_name)), binary)
+        for key, matrix in table:
+            offset = ark.add(key, matrix)
+            if scp:
+                scp.write(f"{key} {ark_name}:{offset}\n".encode())
+            count += 1
+    return count
+
+
+class ArkWriter:
+    def __init__(self, file: IO[bytes], binary: bool = True) -> None:
+        self._file, self._binary, self._position = file, binary, 0
+
+    def add(self, key: str, matrix: np.ndarray) -> int:
+        """Append one entry, and return the offset that an scp gives for it."""
+        name = f"{key} ".encode()
+        offset = self._position + len(name)
+        if self._binary:
+            header = name + kaldi_io.matrix_header(matrix)
+            self._file.write(header)
+            self._file.write(np.ascontiguousarray(matrix).data)
+            self._position += len(header) + matrix.nbytes
+        else:
+            self._position += self._file.write(name + kaldi_io.matrix_bytes(matrix, binary=False))
+        return offset
