@@ -13,17 +13,21 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 
-def compiled(function: Callable | None = None, /, **options: Any) -> Any:
+def compiled(function: Callable | None = None, /, signature: Any = None, **options: Any) -> Any:
     """Numba's `njit`, without the GIL and cached on disk. Use bare or with `njit`'s options.
 
-    It compiles at the first call. Division by zero is not checked, as in NumPy.
+    It compiles at the first call, or at once and only once if given its `signature`.
+    Division by zero is not checked, as in NumPy.
     """
     if function is None:
-        return partial(compiled, **options)
+        return partial(compiled, signature=signature, **options)
     defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = numba.njit(**defaults | options)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         dispatcher._cache = _QuickCache(function)
+    if signature:
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
     return dispatcher
 
 

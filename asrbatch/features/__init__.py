@@ -1,0 +1,1 @@
+"""The front ends: MFCC, log-mel filterbanks and spectrograms, as Kaldi computes them."""

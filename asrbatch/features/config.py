@@ -1,0 +1,69 @@
+"""Reads Kaldi's conf files, such as conf/mfcc.conf."""
+
+import re
+
+from asrbatch.errors import UsageError
+from asrbatch.features.options import FRONT_ENDS, FrontEnd
+from asrbatch.options import convert, declared, flag, refuse_unknown
+
+# Kaldi wants exactly --name=value. These looser spellings can mean nothing else.
+_SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*)(?:(?:\s*=\s*|\s+)(.*))?")
+_RUN_OPTIONS = {"channel": int, "min_duration": float}
+# They change no number, or ask for the resampling that always happens.
+_HARMLESS = {
+    "allow_downsample",
+    "allow_upsample",
+    "debug_mel",
+    "max_feature_vectors",
+    "print_args",
+    "utt2spk",
+    "verbose",
+    "write_utt2dur",
+}
+_ONLY_AS_DEFAULT = {
+    "output_format": ("kaldi", "features go to Zarr, and 'asrbatch export' writes other formats"),
+    "vtln_map": ("", "give one --vtln-warp for the whole run"),
+    "config": ("", "copy that file's lines into this one"),
+}
+
+
+def parse_config(text: str, source: str, front_end_class: type[FrontEnd]) -> dict[str, str]:
+    """Option name, with underscores, to its last value in the file called `source`."""
+    kinds = {name: kind for name, (kind, _) in declared(front_end_class).items()} | _RUN_OPTIONS
+    values = {}
+    for number, line in enumerate(text.removeprefix("\ufeff").splitlines(), 1):
+        try:
+            for words in filter(None, re.split(r"(?<=\s)(?=--)", line.partition("#")[0].strip())):
+                name, value = _split(words.strip())
+                if name in kinds:
+                    convert(name, kinds[name], value)
+                    values[name] = value
+                elif name not in _HARMLESS:
+                    _refuse_unless_default(name, value, front_end_class)
+        except UsageError as error:
+            raise UsageError(f"{source}, line {number}: {error}") from None
+    if int(values.get("channel", 0)) == -1:
+        del values["channel"]  # Kaldi's way to say that none is chosen.
+    return values
+
+
+def _split(words: str) -> tuple[str, str]:
+    match = _SETTING.fullmatch(words)
+    if not match:
+        raise UsageError(f"write --name=value, or start a comment with #; not {words[:60]!r}")
+    value = "true" if match[2] is None else match[2].strip("\"'")
+    return match[1].lower().replace("-", "_"), value
+
+
+def _refuse_unless_default(name: str, value: str, front_end_class: type[FrontEnd]) -> None:
+    if name in _ONLY_AS_DEFAULT:
+        default, advice = _ONLY_AS_DEFAULT[name]
+        if value.lower() == default:
+            return
+        raise UsageError(f"{flag(name)} is not supported; remove it: {advice}")
+    for kind, other_class in FRONT_ENDS.items():
+        if name in declared(other_class):
+            raise UsageError(
+                f"{flag(name)} is no option of {front_end_class.kind}; use --features {kind}"
+            )
+    refuse_unknown({name: value}, declared(front_end_class))

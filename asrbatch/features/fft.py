@@ -1,0 +1,218 @@
+"""The FFT of real frames of any even size, as a complex FFT of half the size, in place.
+
+Point n is rows 2n (real) and 2n + 1 (imaginary). Passes decimate in frequency, which leaves the
+points out of order, so the last step reads them through a table of `places`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrbatch.compiled import helper
+from asrbatch.features.simd import Pointer, Value, inlined, splat
+
+_ZERO = np.float32(0)
+
+
+class FftTables(NamedTuple):
+    radices: np.ndarray  # Of each pass. If their product is a quarter of the points, see `powers`.
+    twiddles: np.ndarray
+    places: np.ndarray
+    turns: np.ndarray
+
+
+def make_tables(points: int, leave_fours: bool) -> FftTables:
+    radices = _factor(points // 4 if leave_fours else points)
+    twiddles, span = [np.zeros(0)], points
+    for radix in radices:
+        exponents = np.arange(span)
+        if radix in (4, 8):
+            exponents = np.outer(exponents[: span // radix], np.arange(1, radix)).ravel()
+        twiddles.append(np.exp(-2j * np.pi * exponents / span))
+        span //= radix
+    places = np.zeros(1, int)
+    for radix in reversed(radices):
+        places = np.add.outer(places, np.arange(radix) * span).ravel()
+        span *= radix
+    turns = -1j * np.exp(-1j * np.pi * np.arange(points + 1) / points)
+    return FftTables(
+        np.array(radices, np.int32),
+        np.concatenate(twiddles).astype(np.complex64),
+        2 * places.astype(np.int32),
+        turns.astype(np.complex64),
+    )
+
+
+def _factor(number: int) -> list[int]:
+    radices = []
+    for radix in (8, 4, *range(2, number + 1)):
+        # 16 is better done as 4 x 4 than as 8 x 2.
+        while number % radix == 0 and not (radix == 8 and number & -number == 16):
+            radices.append(radix)
+            number //= radix
+    return radices
+
+
+class _Point:
+    def __init__(self, re: Any, im: Any) -> None:
+        self.re, self.im = re, im
+
+    @classmethod
+    def at(cls, memory: Pointer, index: Any) -> "_Point":
+        return cls((memory + index)[0], (memory + index)[1])
+
+    def put(self, memory: Pointer, index: Any) -> None:
+        (memory + index)[0], (memory + index)[1] = self.re, self.im
+
+    def __add__(self, other: "_Point") -> "_Point":
+        return _Point(self.re + other.re, self.im + other.im)
+
+    def __sub__(self, other: "_Point") -> "_Point":
+        return _Point(self.re - other.re, self.im - other.im)
+
+    def __mul__(self, other: "_Point") -> "_Point":
+        re = self.re * other.re - self.im * other.im
+        return _Point(re, self.re * other.im + self.im * other.re)
+
+    def conjugate(self) -> "_Point":
+        return _Point(self.re, -self.im)
+
+    def power(self) -> Value:
+        return self.re * self.re + self.im * self.im
+
+
+def _dft(points: list[_Point]) -> list[_Point]:
+    """Of 1, 2, 4 or 8 points, whose roots of unity need next to no multiplying."""
+    size = len(points)
+    if size == 1:
+        return points
+    low, high = [], []
+    for k, (even, odd) in enumerate(zip(_dft(points[::2]), _dft(points[1::2]), strict=True)):
+        eighths = 8 * k // size
+        if eighths >= 2:
+            odd = _Point(odd.im, -odd.re)
+        if eighths % 2:
+            odd = _Point((odd.re + odd.im) * math.sqrt(0.5), (odd.im - odd.re) * math.sqrt(0.5))
+        low.append(even + odd)
+        high.append(even - odd)
+    return low + high
+
+
+def _butterfly(radix: int, rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    results = _dft([_Point.at(rows, stride * k) for k in range(radix)])
+    results[0].put(rows, 0)
+    for k in range(1, radix):
+        (results[k] * _Point.at(twiddles, 2 * k - 2)).put(rows, stride * k)
+
+
+@inlined
+def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    _butterfly(4, rows, stride, twiddles)
+
+
+@inlined
+def _radix_8(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    _butterfly(8, rows, stride, twiddles)
+
+
+@helper
+def _plain_pass(radix: int, rows: Any, points: int, span: int, roots: Any, spare: Any) -> None:
+    """For any radix, by the definition. Only sizes that are no power of two come here."""
+    stride = span // radix
+    for block in range(points // span):
+        for j in range(stride):
+            first = rows + 2 * (block * span + j)
+            for r in range(radix):
+                spare[2 * r], spare[2 * r + 1] = first[2 * r * stride], first[2 * r * stride + 1]
+            for k in range(radix):
+                re = im = splat(_ZERO)
+                exponent = k * j
+                for r in range(radix):
+                    a, b = spare[2 * r], spare[2 * r + 1]
+                    cos, sin = roots[2 * exponent], roots[2 * exponent + 1]
+                    re, im = re + (a * cos - b * sin), im + (a * sin + b * cos)
+                    exponent += k * stride
+                    exponent -= span if exponent >= span else 0
+                first[2 * k * stride], first[2 * k * stride + 1] = re, im
+
+
+@helper
+def run_passes(
+    rows: Any, points: int, radices: Any, passes: int, twiddles: Any, spare: Any
+) -> None:
+    span, blocks = points, 1
+    for number in range(passes):
+        radix = np.int64(radices[number])
+        stride = span // radix
+        if radix == 8:
+            for block in range(blocks):
+                for j in range(stride):
+                    _radix_8(rows + 2 * (block * span + j), 2 * stride, twiddles + 14 * j)
+            twiddles = twiddles + 14 * stride
+        elif radix == 4:
+            for block in range(blocks):
+                for j in range(stride):
+                    _radix_4(rows + 2 * (block * span + j), 2 * stride, twiddles + 6 * j)
+            twiddles = twiddles + 6 * stride
+        else:
+            _plain_pass(radix, rows, points, span, twiddles, spare)
+            twiddles = twiddles + 2 * span
+        span, blocks = stride, blocks * radix
+
+
+def _untangle(point: _Point, mirror: _Point, turn: _Point) -> tuple[_Point, _Point]:
+    """Twice bins k and N - k of the real FFT, from those points of the complex one."""
+    even, odd = point + mirror.conjugate(), (point - mirror.conjugate()) * turn
+    return even + odd, (even - odd).conjugate()
+
+
+def _last_pass(rows: Pointer) -> list[_Point]:
+    return _dft([_Point.at(rows, 2 * j) for j in range(4)])
+
+
+@inlined
+def _first_powers(rows: Pointer, quarter: Value, turns: Pointer, out: Pointer) -> None:
+    points = _last_pass(rows)
+    for j in range(3):
+        low, high = _untangle(points[j], points[-j], _Point.at(turns, quarter * (2 * j)))
+        out[quarter * j], out[quarter * (4 - j)] = low.power(), high.power()
+
+
+@inlined
+def _eight_powers(
+    rows: Pointer, mirror_rows: Pointer, quarter: Value, turns: Pointer, up: Pointer, down: Pointer
+) -> None:
+    points, mirrors = _last_pass(rows), _last_pass(mirror_rows)
+    for j in range(4):
+        low, high = _untangle(points[j], mirrors[3 - j], _Point.at(turns, quarter * (2 * j)))
+        up[quarter * j], down[quarter * (3 - j)] = low.power(), high.power()
+
+
+@helper
+def powers(rows: Any, points: int, places: Any, turns: Any, out: Any) -> None:
+    """The last radix-4 pass, the untangling and the squaring, in one trip through memory."""
+    quarter = points >> 2
+    _first_powers(rows, quarter, turns, out)
+    for k in range(1, (quarter >> 1) + 1):
+        mirror = quarter - k
+        _eight_powers(
+            rows + places[k], rows + places[mirror], quarter, turns + 2 * k, out + k, out + mirror
+        )
+
+
+@inlined
+def _two_bins(point: Pointer, mirror: Pointer, turn: Pointer, up: Pointer, down: Pointer) -> None:
+    low, high = _untangle(_Point.at(point, 0), _Point.at(mirror, 0), _Point.at(turn, 0))
+    low.put(up, 0)
+    high.put(down, 0)
+
+
+@helper
+def bins(rows: Any, points: int, places: Any, turns: Any, out: Any) -> None:
+    """The complex bins from 0 to `points`, after all the passes."""
+    for k in range((points >> 1) + 1):
+        mirror = places[points - k if k else 0]
+        _two_bins(
+            rows + places[k], rows + mirror, turns + 2 * k, out + 2 * k, out + 2 * (points - k)
+        )

@@ -1,0 +1,164 @@
+"""The one implementation of MFCC, of which fbank and spectrogram are earlier exits.
+
+It works on LANES frames at once, one in each lane, so every step is the scalar algorithm on
+vectors. Lanes never mix: a frame's bits depend neither on its lane nor on its neighbours.
+"""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from asrbatch.compiled import compiled, helper
+from asrbatch.features import fft, frames
+from asrbatch.features.plan import EPSILON, SETTINGS
+from asrbatch.features.simd import (
+    LANES,
+    Value,
+    floats_at,
+    inlined,
+    splat,
+    vectors_at,
+    words_at,
+    write_columns,
+)
+
+_ZERO = np.float32(0)
+_VECTOR_BYTES = 4 * LANES
+
+
+@inlined
+def _log(number: Value, floor: Value) -> Value:
+    """As 2ᵉ m with m near 1, where a short series for 2 atanh((m - 1) / (m + 1)) is exact."""
+    root_half, one = 0x3F3504F3, 0x3F800000
+    bits = number.at_least(floor).reinterpret() + (one - root_half)
+    mantissa = ((bits & 0x7FFFFF) + root_half).reinterpret()
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    square = ratio * ratio
+    series = ((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2.0
+    return ((bits >> 23) - 127).to_floats() * math.log(2) + ratio * series
+
+
+@inlined
+def _sqrt(number: Value) -> Value:
+    return number.sqrt()
+
+
+@helper
+def _filter(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) -> None:
+    rising = splat(_ZERO)
+    for edge in range(filters + 1):
+        bins = spectrum + slopes[2 * edge]
+        up = down = splat(_ZERO)
+        for _ in range(slopes[2 * edge + 1]):
+            a, b = bins[0], bins[1]
+            up = up + (a * weights[0] + b * weights[2])
+            down = down + (a * weights[1] + b * weights[3])
+            bins, weights = bins + 2, weights + 4
+        if edge:
+            out[edge - 1] = rising + down
+        rising = up
+
+
+@helper
+def _cepstra(logs: Any, filters: int, dct: Any, count: int, out: Any) -> None:
+    for four in range((count + 3) >> 2):
+        a = b = c = d = splat(_ZERO)
+        for j in range(filters):
+            log = logs[j]
+            a, b, c, d = a + log * dct[0], b + log * dct[1], c + log * dct[2], d + log * dct[3]
+            dct = dct + 4
+        out[4 * four], out[4 * four + 1], out[4 * four + 2], out[4 * four + 3] = a, b, c, d
+
+
+def _array(element: Any, dimensions: int = 1, readonly: bool = False) -> Any:
+    return types.Array(element, dimensions, "C", readonly=readonly)
+
+
+@compiled(
+    _nrt=False,
+    signature=(
+        _array(numba.from_dtype(SETTINGS)),
+        _array(types.float32),
+        _array(types.uint8, readonly=True),
+        types.boolean,
+        *[types.int64] * 4,
+        _array(types.float32),
+        _array(types.float32, 2),
+    ),
+)
+def compute_frames(
+    settings: Any, head: Any, body: Any, floats: bool, start: int, first_frame: int, count: int,
+    seed: int, scratch: Any, out: Any,
+) -> None:  # fmt: skip
+    """Write `count` frames to `out`, which needs room for LANES + 3 more rows than that.
+
+    The audio is `head`, then the bytes `body`, and the first frame begins at its sample `start`.
+    """
+    plan = settings[0]
+    length, shift, points, dim = plan.length, plan.shift, plan.points, plan.dim
+    size = len(head) + (len(body) >> (2 if floats else 1))
+    rows = vectors_at((np.int64(scratch.ctypes.data) + 63) & -64)
+    spare, samples = rows + plan.spare_at, floats_at(rows + plan.samples_at)
+    places, turns, zero = words_at(plan.places), floats_at(plan.turns), splat(_ZERO)
+    step = min(shift, length)
+
+    for frame in range(0, count, LANES):
+        # Frames that overlap are copied as one run. Lanes past the last frame get silence.
+        used = min(LANES, count - frame)
+        runs, run = (used, length) if shift > length else (1, (used - 1) * shift + length)
+        for i in range(runs):
+            frames.copy_samples(
+                floats_at(head.ctypes.data), len(head), np.int64(body.ctypes.data), size, floats,
+                plan.sample_scale, start + (frame + i) * shift, run, samples + i * run,
+            )  # fmt: skip
+        for i in range(runs * run, (LANES - 1) * step + length):
+            samples[i] = _ZERO
+
+        total = frames.gather(samples, step, length, rows)
+        if plan.dither:
+            total = frames.add_dither(rows, length, plan.dither, seed, first_frame + frame, spare)
+        mean = total / np.float32(length) if plan.remove_dc else zero
+        energy = frames.shape(rows, length, mean, plan.preemphasis, floats_at(plan.window))
+        if not plan.raw_energy:
+            energy = zero
+            for i in range(length):
+                energy = energy + rows[i] * rows[i]
+            energy = energy * np.float32(4)  # The window is halved.
+        for i in range(length, 2 * points):
+            rows[i] = zero
+
+        radices, twiddles = words_at(plan.radices), floats_at(plan.twiddles)
+        fft.run_passes(rows, points, radices, plan.passes, twiddles, spare)
+        if plan.fused:
+            fft.powers(rows, points, places, turns, spare)
+        else:
+            fft.bins(rows, points, places, turns, spare)
+            if plan.raw_fft:
+                spare[1] = spare[2 * points]  # Kaldi packs the two real bins together.
+            else:
+                for i in range(points + 1):
+                    spare[i] = spare[2 * i] * spare[2 * i] + spare[2 * i + 1] * spare[2 * i + 1]
+        if plan.magnitudes:
+            for i in range(points + 1):
+                spare[i] = _sqrt(spare[i])
+
+        columns, values, width = spare, spare, dim
+        if plan.filters:
+            columns, values, width = rows, rows + plan.first_column, plan.filters
+            _filter(spare, width, words_at(plan.slopes), floats_at(plan.weights), values)
+        if plan.logarithm:
+            for i in range(width):
+                values[i] = _log(values[i], EPSILON)
+        if plan.cepstra:
+            columns, wanted = spare, dim - (plan.energy_column >= 0)
+            _cepstra(values, width, floats_at(plan.dct), wanted, spare + plan.first_column)
+        if plan.energy_column >= 0:
+            columns[plan.energy_column] = _log(energy, plan.energy_floor)
+
+        # Last columns first: what they spill into the next row is then written over.
+        table = floats_at(out.ctypes.data) + frame * dim
+        for i in range((dim - 1) & -4, -1, -4):
+            write_columns(table + i, dim, columns + i)

@@ -1,0 +1,238 @@
+"""The three front ends, each a frozen set of options with Kaldi's names, meanings and defaults."""
+
+import struct
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from asrbatch.errors import UsageError
+from asrbatch.features import mel
+from asrbatch.options import convert_fields, flag, option, spell
+
+if TYPE_CHECKING:
+    from asrbatch.features.stream import Stream
+
+MAX_FRAME_SAMPLES = 65536
+_MAX_SHIFT_SAMPLES = 2**24
+_RANGES = {
+    "sample_frequency": (1, 1_000_000),
+    "frame_length": (0, 1e9),
+    "frame_shift": (0, 1e9),
+    "dither": (0, 32768),
+    "preemphasis_coefficient": (0, 1),
+    "blackman_coeff": (0, 1),
+    "energy_floor": (-1e30, 1e30),
+    "sample_scale": (1e-9, 65536),
+    "num_mel_bins": (3, 1024),
+    "vtln_warp": (0.1, 10),
+    "cepstral_lifter": (0, 10000),
+}
+
+WindowType = Literal["povey", "hamming", "hanning", "sine", "blackman", "rectangular"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrontEnd:
+    """What MFCC, fbank and spectrogram share: cutting samples into frames, and their spectra."""
+
+    kind: ClassVar[str]
+
+    sample_frequency: float = option(16000.0, "sample rate; other audio is resampled to it", "HZ")
+    frame_length: float = option(25.0, "length of a frame", "MS")
+    frame_shift: float = option(10.0, "step from one frame to the next", "MS")
+    snip_edges: bool = option(True, "keep only whole frames; false mirrors the audio at its ends")
+    dither: float = option(1.0, "standard deviation of the noise added to each frame; 0 for none")
+    seed: int = option(0, "with the utterance id and the frame, decides the dither")
+    sample_scale: float = option(1.0, "multiplies samples that are on the int16 scale")
+    remove_dc_offset: bool = option(True, "subtract each frame's mean")
+    preemphasis_coefficient: float = option(0.97, "share of the previous sample to subtract")
+    window_type: WindowType = option("povey", "shape of the window")
+    blackman_coeff: float = option(0.42, "constant of the Blackman window")
+    round_to_power_of_two: bool = option(True, "pad frames with zeros to a power of two")
+    raw_energy: bool = option(True, "measure energy before pre-emphasis and the window")
+    energy_floor: float = option(0.0, "least energy, before its logarithm")
+    subtract_mean: bool = option(False, "subtract each utterance's mean from its features")
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+        for name, (least, most) in _RANGES.items():
+            if not least <= getattr(self, name, least) <= most:
+                raise self._wrong(name, f"must be from {spell(least)} to {spell(most)}")
+        self._check()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def compute(self, samples: Any, key: str = "") -> Any:
+        """Map 1-D int16 samples, or floats on that scale, to a (frames, dim) float32 array.
+
+        `key` is the utterance's id, which seeds the dither.
+        """
+        features = self.stream(key).feed(samples, last=True)
+        if not self.subtract_mean or not len(features):
+            return features
+        from asrbatch import cmvn
+
+        stats = cmvn.empty(self.dim)
+        cmvn.accumulate(stats, features)
+        return cmvn.apply(features, stats)
+
+    def stream(self, key: str = "") -> "Stream":
+        """For audio in pieces: the same bits as `compute`, but with no `subtract_mean`."""
+        return self._open_stream(key)
+
+    @cached_property
+    def _open_stream(self) -> Any:
+        from asrbatch.features.stream import prepare
+
+        return prepare(self)
+
+    @property
+    def dim(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def sample_rate(self) -> int:
+        return int(self.sample_frequency)
+
+    @cached_property
+    def window_samples(self) -> int:
+        return self._to_samples(self.frame_length)
+
+    @cached_property
+    def shift_samples(self) -> int:
+        return self._to_samples(self.frame_shift)
+
+    @property
+    def fft_size(self) -> int:
+        length = self.window_samples
+        return 1 << (length - 1).bit_length() if self.round_to_power_of_two else length
+
+    def count_frames(self, samples: int) -> int:
+        shift = self.shift_samples
+        if self.snip_edges:
+            return max(0, 1 + (samples - self.window_samples) // shift)
+        return (samples + shift // 2) // shift
+
+    def _to_samples(self, milliseconds: float) -> int:
+        # Kaldi holds its options as float32, so 25.3 ms at 10 kHz is 252 samples.
+        (rounded,) = struct.unpack("f", struct.pack("f", milliseconds))
+        return int(self.sample_frequency * 0.001 * rounded)
+
+    def _wrong(self, name: str, reason: str) -> UsageError:
+        return UsageError(f"{flag(name)}={spell(getattr(self, name))} {reason}")
+
+    def _check(self) -> None:
+        if self.sample_frequency != self.sample_rate:
+            raise self._wrong("sample_frequency", "must be a whole number of hertz, as in 16000")
+        for name, samples, least, most in (
+            ("frame_length", self.window_samples, 4, MAX_FRAME_SAMPLES),
+            ("frame_shift", self.shift_samples, 1, _MAX_SHIFT_SAMPLES),
+        ):
+            if not least <= samples <= most:
+                raise self._wrong(
+                    name,
+                    f"is {samples} samples at {self.sample_rate} Hz, but must be {least} to {most};"
+                    " give it in milliseconds, and --sample-frequency in hertz",
+                )
+        if self.fft_size % 2:
+            raise self._wrong(
+                "round_to_power_of_two",
+                f"needs an even frame, not {self.fft_size} samples; change it or --frame-length",
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MelFrontEnd(FrontEnd):
+    """What MFCC and fbank share: the mel filters."""
+
+    num_mel_bins: int = option(23, "number of mel filters")
+    low_freq: float = option(20.0, "lower end of the mel filters", "HZ")
+    high_freq: float = option(0.0, "their upper end; if 0 or less, counted from Nyquist", "HZ")
+    vtln_warp: float = option(1.0, "vocal tract length warp of the mel filters")
+    vtln_low: float = option(100.0, "lower knee of the warp", "HZ")
+    vtln_high: float = option(-500.0, "upper knee; if negative, counted from Nyquist", "HZ")
+    htk_compat: bool = option(False, "put the energy or C0 last, as HTK does")
+    use_energy: bool = option(True, "log energy in place of C0, or as one more fbank column")
+
+    def mel_edges(self) -> list[float]:
+        """The corners of the mel filters, in hertz."""
+        nyquist = self.sample_frequency / 2
+        low, high = self.low_freq, self.high_freq + (nyquist if self.high_freq <= 0 else 0)
+        if not 0 <= low < high <= nyquist:
+            raise UsageError(
+                f"--low-freq and --high-freq give {spell(low)} to {spell(high)} Hz; they must rise"
+                f" and lie within 0 to {spell(nyquist)} Hz, half of --sample-frequency"
+            )
+        edges, warp = mel.even_edges(low, high, self.num_mel_bins), self.vtln_warp
+        if warp == 1:
+            return edges
+        vtln_high = self.vtln_high + (nyquist if self.vtln_high < 0 else 0)
+        if not low < self.vtln_low < vtln_high < high:
+            raise UsageError(
+                f"--vtln-low and --vtln-high give {spell(self.vtln_low)} to {spell(vtln_high)} Hz;"
+                f" they must rise and lie inside the mel filters' {spell(low)} to {spell(high)} Hz"
+            )
+        lower_knee, upper_knee = self.vtln_low * max(1, warp), vtln_high * min(1, warp)
+        if lower_knee >= upper_knee:
+            raise self._wrong("vtln_warp", "makes the knees of the warp cross; bring it nearer 1")
+        return mel.warp_edges(edges, warp, lower_knee, upper_knee)
+
+    def _check(self) -> None:
+        super()._check()
+        if mel.has_empty_filter(self.mel_edges(), self.sample_frequency / self.fft_size):
+            raise self._wrong(
+                "num_mel_bins",
+                f"leaves a mel filter with none of the {self.fft_size // 2} FFT bins; use fewer"
+                " filters, a higher --low-freq or a longer --frame-length",
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mfcc(MelFrontEnd):
+    """Mel-frequency cepstral coefficients, as from compute-mfcc-feats."""
+
+    kind: ClassVar[str] = "mfcc"
+
+    num_ceps: int = option(13, "number of cepstral coefficients, C0 included")
+    cepstral_lifter: float = option(22.0, "scaling of the coefficients; 0 for none")
+
+    @property
+    def dim(self) -> int:
+        return self.num_ceps
+
+    def _check(self) -> None:
+        super()._check()
+        if not 1 <= self.num_ceps <= self.num_mel_bins:
+            raise self._wrong("num_ceps", f"must be from 1 to --num-mel-bins, {self.num_mel_bins}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fbank(MelFrontEnd):
+    """Mel filterbank energies, as from compute-fbank-feats."""
+
+    kind: ClassVar[str] = "fbank"
+
+    use_energy: bool = option(False, "add log energy as one more column")
+    use_log_fbank: bool = option(True, "take the logarithm of each filter's output")
+    use_power: bool = option(True, "filter the power spectrum; false filters the magnitudes")
+
+    @property
+    def dim(self) -> int:
+        return self.num_mel_bins + self.use_energy
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spectrogram(FrontEnd):
+    """Log power spectra with log energy in column 0, as from compute-spectrogram-feats."""
+
+    kind: ClassVar[str] = "spectrogram"
+
+    return_raw_fft: bool = option(False, "give the FFT's real and imaginary parts instead")
+
+    @property
+    def dim(self) -> int:
+        return self.fft_size if self.return_raw_fft else self.fft_size // 2 + 1
+
+
+FRONT_ENDS: dict[str, type[FrontEnd]] = {"mfcc": Mfcc, "fbank": Fbank, "spectrogram": Spectrogram}

@@ -1,0 +1,119 @@
+"""Turns a front end's options into the run-time values and tables that steer the one kernel."""
+
+import numpy as np
+
+from asrbatch.features import fft, mel
+from asrbatch.features.options import Fbank, FrontEnd, MelFrontEnd, Mfcc, Spectrogram
+from asrbatch.features.simd import LANES
+
+EPSILON = np.float32(2.0**-23)
+
+_TABLES = "window radices twiddles places turns slopes weights dct"
+_WHOLE = (
+    "length shift points passes filters cepstra dim first_column energy_column spare_at samples_at"
+)
+_SWITCHES = "remove_dc raw_energy fused raw_fft magnitudes logarithm"
+_NUMBERS = "sample_scale dither preemphasis energy_floor"
+SETTINGS = np.dtype(
+    [(name, np.int64) for name in f"{_TABLES} {_WHOLE} {_SWITCHES}".split()]
+    + [(name, np.float32) for name in _NUMBERS.split()],
+    align=True,
+)
+
+
+class Plan:
+    """`settings` is one record for the kernel. It holds the addresses of `tables`."""
+
+    def __init__(self, front_end: FrontEnd) -> None:
+        length, points = front_end.window_samples, front_end.fft_size // 2
+        raw_fft = isinstance(front_end, Spectrogram) and front_end.return_raw_fft
+        fused = points % 4 == 0 and not raw_fft
+        # Halved, because the FFT's last step doubles.
+        self.tables = {"window": (_window(front_end) / 2).astype(np.float32)}
+        self.tables |= fft.make_tables(points, leave_fours=fused)._asdict()
+        # The scratch space holds two areas of vectors, then the samples of LANES frames.
+        area = max(2 * points, front_end.dim) + 8
+        self.scratch_floats = (2 * area + length + 8) * LANES
+        values = {
+            "length": length,
+            "shift": front_end.shift_samples,
+            "points": points,
+            "passes": len(self.tables["radices"]),
+            "dim": front_end.dim,
+            "energy_column": -1 if raw_fft else 0,
+            "spare_at": area,
+            "samples_at": 2 * area,
+            "remove_dc": front_end.remove_dc_offset,
+            "raw_energy": front_end.raw_energy,
+            "fused": fused,
+            "raw_fft": raw_fft,
+            "logarithm": not raw_fft,
+            "sample_scale": front_end.sample_scale,
+            "dither": front_end.dither,
+            "preemphasis": front_end.preemphasis_coefficient,
+            "energy_floor": max(front_end.energy_floor, float(EPSILON)),
+        }
+        if isinstance(front_end, MelFrontEnd):
+            self.tables["slopes"], self.tables["weights"] = _mel_slopes(front_end)
+            energy_column = front_end.dim - 1 if front_end.htk_compat else 0
+            values["filters"] = front_end.num_mel_bins
+            values["energy_column"] = energy_column if front_end.use_energy else -1
+            values["first_column"] = front_end.use_energy and not front_end.htk_compat
+        if isinstance(front_end, Fbank):
+            values["magnitudes"] = not front_end.use_power
+            values["logarithm"] = front_end.use_log_fbank
+        if isinstance(front_end, Mfcc):
+            self.tables["dct"] = _dct(front_end)
+            values["cepstra"] = front_end.num_ceps
+        self.settings = np.zeros(1, SETTINGS)
+        for name, value in values.items():
+            self.settings[name] = value
+        for name, table in self.tables.items():
+            self.settings[name] = table.ctypes.data
+
+
+def _window(front_end: FrontEnd) -> np.ndarray:
+    angle = np.linspace(0, 2 * np.pi, front_end.window_samples)
+    hanning, blackman = 0.5 - 0.5 * np.cos(angle), front_end.blackman_coeff
+    return {
+        "povey": hanning**0.85,
+        "hanning": hanning,
+        "hamming": 0.54 - 0.46 * np.cos(angle),
+        "sine": np.sin(angle / 2),
+        "blackman": blackman - 0.5 * np.cos(angle) + (0.5 - blackman) * np.cos(2 * angle),
+        "rectangular": np.ones_like(angle),
+    }[front_end.window_type]
+
+
+def _mel_slopes(front_end: MelFrontEnd) -> tuple[np.ndarray, np.ndarray]:
+    """Between two edges one filter rises and the one before it falls, so each bin is read once.
+
+    Returns each stretch's first bin and number of pairs of bins, and each bin's two weights.
+    """
+    edges, bin_hz = front_end.mel_edges(), front_end.sample_frequency / front_end.fft_size
+    slopes, weights = [], []
+    for left, right in zip(edges, edges[1:], strict=False):
+        first = int(left // bin_hz) + 1
+        end = min(int(right // bin_hz) + 1, front_end.fft_size // 2)
+        foot, width = mel.to_mel(left), mel.to_mel(right) - mel.to_mel(left)
+        rises = [(mel.to_mel(k * bin_hz) - foot) / width for k in range(first, end)]
+        weights += [(rise, 1 - rise) for rise in rises] + [(0, 0)] * (len(rises) % 2)
+        slopes.append((first, (len(rises) + 1) // 2))
+    return np.array(slopes, np.int32), np.array(weights, np.float32)
+
+
+def _dct(front_end: Mfcc) -> np.ndarray:
+    """With the lifter, in output order, and laid out to make four coefficients at a time."""
+    filters, lifter = front_end.num_mel_bins, front_end.cepstral_lifter
+    k = np.arange(front_end.num_ceps)[:, None]
+    rows = np.sqrt(2 / filters) * np.cos(np.pi * k * (np.arange(filters) + 0.5) / filters)
+    if lifter:
+        rows *= 1 + lifter / 2 * np.sin(np.pi * k / lifter)
+    if front_end.use_energy:
+        rows = rows[1:]
+    elif front_end.htk_compat:
+        rows = np.roll(rows, -1, axis=0)
+    else:
+        rows[0] /= np.sqrt(2)
+    fours = np.pad(rows, [(0, -len(rows) % 4), (0, 0)]).reshape(-1, 4, filters)
+    return np.ascontiguousarray(fours.transpose(0, 2, 1), np.float32)

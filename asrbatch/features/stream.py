@@ -1,0 +1,91 @@
+"""Checks samples and hands them to the kernel, a whole utterance or a piece at a time."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+from asrbatch.features.kernel import compute_frames
+from asrbatch.features.options import FrontEnd
+from asrbatch.features.plan import Plan
+from asrbatch.features.simd import LANES
+
+_INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
+_NOTHING = np.zeros(0, np.float32)
+# Far above any audio, and low enough that no power overflows float32.
+_LOUDEST = 2.0**31
+
+
+@lru_cache(maxsize=32)
+def prepare(front_end: FrontEnd) -> Callable[[str], "Stream"]:
+    """Build the tables once, for all the streams of equal front ends."""
+    return partial(Stream, front_end, Plan(front_end))
+
+
+class Stream:
+    """One utterance's features. Streams share nothing that changes, so threads may each run one."""
+
+    def __init__(self, front_end: FrontEnd, plan: Plan, key: str) -> None:
+        self._front_end, self._plan = front_end, plan
+        self._seed = 0
+        if front_end.dither:
+            name = f"{front_end.seed} {key}".encode(errors="surrogatepass")
+            self._seed = int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
+        self._kept = _NOTHING  # The latest samples, which later frames may need.
+        self._samples = self._frames = 0
+        self._ended = False
+
+    def feed(self, samples: Any, last: bool) -> np.ndarray:
+        """The (frames, dim) float32 features that these samples complete."""
+        if self._ended:
+            raise UsageError("this stream has had its last samples; start another with stream()")
+        samples, front_end = _checked(samples), self._front_end
+        length, shift = front_end.window_samples, front_end.shift_samples
+        offset = 0 if front_end.snip_edges else shift // 2 - length // 2
+        total = self._samples + len(samples)
+        end = front_end.count_frames(total) if last else (total - offset - length) // shift + 1
+        count = max(0, end - self._frames)
+        out = np.empty((count + LANES + 3, front_end.dim), _FLOAT32)
+        compute_frames(
+            self._plan.settings,
+            self._kept,
+            samples.view(_BYTE),
+            samples.itemsize == 4,
+            self._frames * shift + offset - (self._samples - len(self._kept)),
+            self._frames,
+            count,
+            self._seed,
+            np.empty(self._plan.scratch_floats, _FLOAT32),
+            out,
+        )
+        self._samples, self._frames, self._ended = total, self._frames + count, last
+        if not last:
+            # An unfinished frame, or its mirror image, reaches back less than a frame's length.
+            self._kept = np.concatenate([self._kept, samples[-length:]])[-length:]
+        return out[:count]
+
+
+def _checked(samples: Any) -> np.ndarray:
+    """Contiguous, native int16 or float32: the kernel reads raw memory, and trusts it."""
+    try:
+        array = np.asarray(samples)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"samples must be a 1-D array of numbers: {error}") from None
+    if array.ndim != 1:
+        found = f"shape {array.shape}; pick a channel or average them"
+        found = found if array.ndim else f"a {type(samples).__name__}; read the audio first"
+        raise UsageError(f"samples must be a 1-D array, not {found}")
+    if array.dtype == _INT16:
+        return np.ascontiguousarray(array)
+    if array.dtype.kind not in "if" or array.itemsize == 1:
+        raise UsageError(f"samples must be int16, or floats on that scale, not {array.dtype}")
+    limit = _LOUDEST if array.dtype.kind == "f" else 32768
+    if len(array) and not -limit <= float(array.min()) <= float(array.max()) <= limit:
+        raise UsageError(
+            f"samples must be finite and on the int16 scale, but run from {array.min()} to"
+            f" {array.max()}; mend or rescale them"
+        )
+    return np.ascontiguousarray(array, _FLOAT32)
