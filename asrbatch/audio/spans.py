@@ -1,63 +1,147 @@
 """Cut a recording into spans while it is decoded, once, from its start."""
 
-import io
-import subprocess
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Generator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from asrbatch import files
-from asrbatch.errors import BadAudio
+from asrbatch.audio.command import Command
+from asrbatch.audio.formats import open_recording
+from asrbatch.audio.recording import FULL_SCALE, Recording
+from asrbatch.audio.source import open_file
+
+MAX_OVERSHOOT_S = 0.5
+# Float files on the int16 scale exist. Far above that, a frame's power overflows float32.
+MAX_AMPLITUDE = 65536.0 * FULL_SCALE
+_NEVER = 1 << 62
 
 
 class Span(NamedTuple):
-    start: float = 0.0
-    end: float = -1.0
-    channel: int = -1
+    """Part of a recording. The defaults take all of it."""
+
+    start: float = 0.0  # seconds
+    end: float = -1.0  # negative: to the end
+    channel: int = -1  # negative: the average
     speed: float = 1.0
 
 
 class Piece(NamedTuple):
+    """The next samples of one span: 1-D, int16 or float32 on the int16 scale."""
+
     span: int
     samples: np.ndarray
     last: bool
     source_rate: int
     source_channels: int
-    error: str | None = None
-
-
-def _decode(location: str, command: bool) -> tuple[np.ndarray, int]:
-    import soundfile
-
-    try:
-        data = subprocess.check_output(location, shell=True) if command else files.read(location)
-        if location.endswith(".pcm"):
-            return np.frombuffer(data, "<i2", len(data) // 2)[:, None], 16000
-        samples, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
-    except (OSError, RuntimeError, subprocess.CalledProcessError) as error:
-        raise BadAudio(f"not audio: {error}") from None
-    return samples * 32768, rate
+    error: str | None = None  # why the span, its earlier pieces included, is unusable
 
 
 def read_spans(
     location: str, spans: Sequence[Span], sample_rate: int, *, command: bool = False
-) -> Iterator[Piece]:
-    import soxr
+) -> Generator[Piece, None, None]:
+    """Each span's samples at `sample_rate`, in pieces of about a minute at most.
 
-    samples, rate = _decode(location, command)
-    channels = samples.shape[1]
-    for index, (start, end, channel, speed) in enumerate(spans):
-        if end > len(samples) / rate + 0.5 or channel >= channels:
-            yield Piece(index, samples[:0, 0], True, rate, channels, "segment past the end")
-            continue
-        cut = samples[int(start * rate + 0.5) : None if end < 0 else int(end * rate + 0.5)]
-        cut = cut.mean(1, dtype="f4") if channel < 0 else cut[:, channel].astype("f4")
-        if rate * speed != sample_rate:
-            cut = soxr.resample(cut, rate * speed, sample_rate)
-        yield Piece(index, cut, True, rate, channels)
+    The pieces of spans that overlap may interleave, and may share memory. Decoding stops after
+    the last span. A recording that cannot be read raises BadAudio, and spans that have ended by
+    then are good. With `command`, `location` is a shell command that prints the recording.
+    """
+    source = Command(location) if command else open_file(location)
+    try:
+        recording = open_recording(source, "" if command else location)
+        waiting = [_Cut(index, span, recording, sample_rate) for index, span in enumerate(spans)]
+        if len(waiting) > 1:
+            waiting.sort(key=lambda cut: (cut.first, cut.index), reverse=True)
+        begun: list[_Cut] = []
+        position = 0
+        for samples, is_end in recording.blocks:
+            after = position + len(samples) // recording.channels
+            while waiting and (is_end or waiting[-1].first < after):
+                begun.append(waiting.pop())
+            due, begun = begun, []
+            for cut in due:
+                piece = cut.take(samples, position, after, is_end)
+                if not piece.last:
+                    begun.append(cut)
+                yield piece
+            if not (is_end or begun or waiting):
+                return
+            position = after
+    finally:
+        source.close()
 
 
-def probe_seconds(location: str) -> float:
-    samples, rate = _decode(location, False)
-    return len(samples) / rate
+class _Cut:
+    """One span on its way through the blocks of a recording."""
+
+    def __init__(self, index: int, span: Span, recording: Recording, sample_rate: int) -> None:
+        self.index, self._span, self._sample_rate = index, span, sample_rate
+        self._rate, self._channels = recording.rate, recording.channels
+        self._resampler: Any = None
+        self._error = None
+        self.first, self._stop = 0, _NEVER
+        start, end, channel, _ = span
+        if not (0 <= start < math.inf and (end < 0 or end > start)):
+            self._error = f"bad segment: from {start:g} s to {end:g} s"
+        elif channel >= self._channels:
+            self._error = f"no such channel: {channel}; the audio has {self._channels}, from 0"
+        else:
+            # Half a sample rounds up, as in extract-segments.
+            self.first = int(min(start * self._rate + 0.5, _NEVER))
+            if end >= 0:
+                self._stop = int(min(end * self._rate + 0.5, _NEVER))
+
+    def take(self, block: np.ndarray, position: int, after: int, is_end: bool) -> Piece:
+        """This span's share of `block`, which holds the frames from `position` to `after`."""
+        channels = self._channels
+        error = self._error or (self._overshoot(after / self._rate) if is_end else None)
+        if not error:
+            first, stop = max(self.first - position, 0), min(self._stop, after) - position
+            samples = _one_channel(block[first * channels : stop * channels], channels, self._span)
+            if samples.itemsize > 2 and len(samples):
+                error = _invalid(samples)
+        if error:
+            return Piece(self.index, np.empty(0, np.int16), True, self._rate, channels, error)
+        last = is_end or self._stop <= after
+        if self._rate * self._span.speed != self._sample_rate:
+            samples = self._resample(samples, last)
+        return Piece(self.index, samples, last, self._rate, channels)
+
+    def _overshoot(self, seconds: float) -> str | None:
+        start, end, _, _ = self._span
+        if start > seconds:
+            return f"segment past the end: starts at {start:.10g} s of {seconds:.3f} s of audio"
+        if end - seconds > MAX_OVERSHOOT_S + 1e-9:
+            return f"segment past the end: ends at {end:.10g} s of {seconds:.3f} s of audio"
+        return None
+
+    def _resample(self, samples: np.ndarray, last: bool) -> np.ndarray:
+        import soxr
+
+        # Rounded, since 16000 * 1.1 is not quite 17600.
+        rate = round(self._rate * self._span.speed, 6)
+        resampler = self._resampler or soxr.ResampleStream(rate, self._sample_rate, 1)
+        self._resampler = None if last else resampler
+        return resampler.resample_chunk(samples.astype(np.float32, copy=False), last)
+
+
+def _one_channel(interleaved: np.ndarray, channels: int, span: Span) -> np.ndarray:
+    if channels == 1:
+        return interleaved
+    if span.channel >= 0:
+        return interleaved[span.channel :: channels].copy()
+    # Adding columns is many times faster than a mean along so short an axis.
+    values = interleaved.astype(np.float32, copy=False)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = values[0::channels] + values[1::channels]
+        for channel in range(2, channels):
+            total += values[channel::channels]
+        total /= channels
+    return total
+
+
+def _invalid(samples: np.ndarray) -> str | None:
+    peak = max(samples.max(), -samples.min())  # both are NaN if any sample is
+    if peak <= MAX_AMPLITUDE:
+        return None
+    return f"invalid samples: {'far above full scale' if np.isfinite(peak) else 'NaN or infinite'}"

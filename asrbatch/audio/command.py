@@ -1,0 +1,124 @@
+"""The output of a shell command as a source, as in a Kaldi `wav.scp`."""
+
+import errno
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from asrbatch import files
+from asrbatch.audio.source import SHORT_FILE_BYTES, LocalFile, Source, new_buffer
+from asrbatch.errors import BadAudio, redact
+
+_MAX_MESSAGE_CHARACTERS = 200
+_SECRET = re.compile(
+    r"""(?ix)
+    (?: = | (?<!\S) -(?:u|p|-user) \s* | (?:bearer|basic) \s+
+      | (?:pass|pwd|token|secret|key|auth|cred|cookie) [\w-]* (?: :\s* | \s+ ) (?!bearer|basic) )
+    ( "[^"]+" | '[^']+' | [^\s"'|;&]+ )"""
+)
+
+
+class Command(Source):
+    """Read forwards only, except within the first window."""
+
+    read_ahead = SHORT_FILE_BYTES
+    lengths_are_guesses = True
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+        self.size = sys.maxsize
+        self._received = 0
+        self._copy: Source | None = None
+        # A file, since a pipe that nobody drains would stall a talkative command.
+        self._messages = files.retrying(tempfile.gettempdir(), tempfile.TemporaryFile)
+        try:
+            self._process: Any = subprocess.Popen(
+                command,
+                shell=True,
+                bufsize=0,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=self._messages,
+                start_new_session=True,  # so that a whole pipeline can be ended
+            )
+        except (OSError, ValueError) as error:
+            self._messages.close()
+            if isinstance(error, OSError) and error.errno != errno.E2BIG:
+                raise files.storage_error("starting a command", error) from None
+            raise BadAudio("command failed: it is too long, or holds a null byte") from None
+
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        if start < self._received:
+            raise BadAudio("beyond the limits: a command printed over 4 MB of headers")
+        self._discard_until(start)
+        return self._receive(buffer)
+
+    def _discard_until(self, position: int) -> None:
+        while (count := min(position, self.size) - self._received) > 0:
+            self._receive(new_buffer(min(count, 1 << 16)))
+
+    def _receive(self, buffer: memoryview) -> int:
+        filled = 0
+        while filled < len(buffer) and self._received < self.size:
+            count = self._process.stdout.readinto(buffer[filled:])
+            filled += count
+            self._received += count
+            if not count:
+                self.size = self._received
+                self._check_status()
+        return filled
+
+    def _check_status(self) -> None:
+        if status := self._process.wait():
+            ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
+            raise BadAudio(": ".join(filter(None, ["command failed", ending, self._last_line()])))
+
+    def _last_line(self) -> str:
+        self._messages.seek(max(0, self._messages.seek(0, os.SEEK_END) - (1 << 16)))
+        lines = self._messages.read().decode(errors="replace").strip().splitlines() or [""]
+        line = without_secrets(lines[-1], self._command)
+        return "".join(c if c.isprintable() else " " for c in line[:_MAX_MESSAGE_CHARACTERS])
+
+    def seekable(self) -> Source:
+        if self._window_start == 0 and len(self._window) == self.size:
+            return self
+        folder = tempfile.gettempdir()
+        try:
+            with tempfile.TemporaryFile() as file:
+                while data := self.read(file.tell(), self.read_ahead):
+                    file.write(data)
+                file.flush()
+                self._copy = LocalFile(os.dup(file.fileno()), self.size, folder)
+        except OSError as error:
+            raise files.storage_error(folder, error) from None
+        return self._copy
+
+    def finish(self) -> None:
+        self._discard_until(sys.maxsize)
+
+    def close(self) -> None:
+        # A group keeps its number while it has members, even after its leader has been reaped.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.stdout.close()
+        self._process.wait()
+        self._messages.close()
+        if self._copy:
+            self._copy.close()
+
+
+def without_secrets(message: str, command: str) -> str:
+    """`message` without what it repeats of the command's credentials and variables."""
+    secrets = [value.strip("\"'") for value in _SECRET.findall(command)]
+    secrets += [os.environ.get(name, "") for name in re.findall(r"\$\{?(\w+)", command)]
+    secrets += [secret.partition(":")[2] for secret in secrets]  # of user:password
+    message = redact(message)
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) > 3:
+            message = message.replace(secret, "***")
+    return message

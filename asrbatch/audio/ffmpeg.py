@@ -1,0 +1,90 @@
+"""The formats that only FFmpeg reads, through the `av` extra."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from asrbatch.audio.recording import (
+    FULL_SCALE,
+    Blocks,
+    Recording,
+    block_frames,
+    format_change,
+    shortfall,
+)
+from asrbatch.audio.source import Excerpt, Source
+from asrbatch.errors import BadAudio
+
+# Each group names a demuxer. FFmpeg never guesses one, since its playlists open other files.
+MAGICS = re.compile(
+    rb"(?P<m4a>....ftyp)|(?P<webm>\x1a\x45\xdf\xa3)|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
+    rb"|(?P<amr>#!AMR)|(?P<asf>\x30\x26\xb2\x75)",
+    re.DOTALL,
+)
+
+
+def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
+    try:
+        import av
+    except ImportError:
+        raise BadAudio(
+            f"needs the av extra: pip install 'asrbatch[av]' to read {demuxer.upper()}"
+        ) from None
+
+    file: Any = Excerpt(source, start, source.size)
+    try:
+        container = av.open(file, "r", format=demuxer, metadata_errors="ignore")
+        if not container.streams.audio:
+            raise BadAudio("not audio: the file has no audio track")
+        stream = container.streams.audio[0]
+        frames = container.decode(stream)
+        first = next(frames, None)  # the header may not give the true rate and channels
+    except av.FFmpegError as error:
+        raise BadAudio(f"damaged: the decoder says '{error.strerror}'") from None
+    finally:
+        file.check()
+    if first is None:
+        raise BadAudio("truncated: the file ends before its audio starts")
+    rate, channels = first.sample_rate, first.layout.nb_channels
+    size = block_frames(rate, channels)
+    # Only MP4 gives a track's own, exact length.
+    is_exact = demuxer == "m4a" and stream.duration and stream.time_base
+    declared_s = float(stream.duration * stream.time_base) if is_exact else 0
+    estimate = round(rate * (declared_s or (container.duration or 0) / av.time_base))
+    blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
+    return Recording(rate, channels, estimate or None, blocks)
+
+
+def _blocks(
+    file: Excerpt, frames: Iterator[Any], rate: int, size: int, declared_s: float
+) -> Blocks:
+    import av
+
+    # Frames are gathered first, as converting each costs as much as decoding it.
+    queue, interleave = av.AudioFifo(), av.AudioResampler(format="flt")
+
+    def take() -> np.ndarray:
+        if not queue.samples:
+            return np.empty(0, np.float32)
+        (frame,) = interleave.resample(queue.read(min(size, queue.samples)))
+        return frame.to_ndarray().reshape(-1) * np.float32(FULL_SCALE)
+
+    try:
+        for frame in frames:
+            frame.pts = None  # times may jitter, which the queue would refuse
+            queue.write(frame)
+            if queue.samples >= size:
+                yield take(), False
+        fault = shortfall(queue.samples_written / rate, declared_s)
+    except av.FFmpegError as error:
+        where = queue.samples_written / rate
+        fault = BadAudio(f"damaged: after {where:.2f} s the decoder says '{error.strerror}'")
+    except ValueError:
+        fault = format_change(queue.samples_written / rate)
+    file.check()
+    yield take(), not fault
+    if fault:
+        raise fault

@@ -1,0 +1,146 @@
+"""Find the runs of MPEG frames in a file, so that libsndfile decodes all of them.
+
+Left alone, it stops at the length that a first header declares or that it guesses from the first
+frame's bit rate, and it passes over holes, which shifts everything after them.
+"""
+
+import re
+import struct
+from functools import cache
+from typing import NamedTuple
+
+from asrbatch.audio import sndfile, tags
+from asrbatch.audio.recording import Recording, shortfall
+from asrbatch.audio.source import Excerpt, Source
+from asrbatch.errors import BadAudio
+
+_KBPS = {
+    "MPEG-1 layer II": (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    "MPEG-1 layer III": (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
+    "MPEG-2": (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
+}
+_SYNC = re.compile(rb"\xff(?=[\xe2\xe3\xf2-\xf5\xfa-\xfd][\x10-\xef])")
+_SIZE_BITS = 0xFFFEFEC0  # sync, version, layer, bit rate, rate, padding, channel mode
+_MAX_LEADING_BYTES = 8192  # a cut from a broadcast starts in the middle of a frame
+_CONVINCING_FRAMES = 4
+_MISCOUNTED_FRAMES = 2  # encoders differ in what their headers count
+_WINDOW_BYTES = 1 << 18
+_unpack_header = struct.Struct(">I").unpack_from
+
+
+class _Kind(NamedTuple):
+    """What the frames of one stream share."""
+
+    rate: int
+    samples: int  # in a frame
+    xing_offset: int
+    sizes: dict[int, int]  # bytes in a frame, by its header's _SIZE_BITS
+
+
+@cache
+def _kinds() -> dict[int, _Kind]:
+    kinds = {}
+    for version, divisor in ((3, 1), (2, 2), (0, 4)):
+        for layer, name in ((1, "III"), (2, "II")):
+            bit_rates = _KBPS[f"MPEG-1 layer {name}" if version == 3 else "MPEG-2"]
+            samples = 576 if version != 3 and name == "III" else 1152
+            for rate_code, full_rate in enumerate((44100, 48000, 32000)):
+                rate = full_rate // divisor
+                fixed = 0xFFE00000 | version << 19 | layer << 17 | rate_code << 10
+                for modes, offsets in (((0, 1, 2), (21, 36)), ((3,), (13, 21))):
+                    sizes = {
+                        fixed | code << 12 | pad << 9 | mode << 6: 125 * samples * kbps // rate
+                        + pad
+                        for code, kbps in enumerate(bit_rates, 1)
+                        for pad in (0, 1)
+                        for mode in modes
+                    }
+                    kind = _Kind(rate, samples, offsets[version == 3], sizes)
+                    kinds.update(dict.fromkeys(sizes, kind))
+    return kinds
+
+
+def starts_at(source: Source, start: int) -> bool:
+    return bool(_find_frames(source, start, start + _MAX_LEADING_BYTES, source.size))
+
+
+def open_mp3(source: Source, start: int, end: int, fault: BadAudio | None = None) -> Recording:
+    """The MPEG audio from `start` to `end`. `fault` is what its container found wrong."""
+    found = _find_frames(source, start, min(end, start + _MAX_LEADING_BYTES), end)
+    if not found:
+        raise fault or BadAudio("damaged: the file holds no MP3 frames")
+    streams, samples = [], 0
+    while found:
+        start, kind = found
+        stream, stop, frames, declared = _measure_stream(source, start, end, kind)
+        streams.append(stream)
+        before, samples = samples, samples + frames * kind.samples
+        after = tags.skip_tags(source, stop)
+        found = _find_frames(source, after, end, end)
+        missing = shortfall(samples / kind.rate, (before + declared * kind.samples) / kind.rate)
+        if found and (missing or found[0] > after and _declared_frames(source, *found) is None):
+            fault = BadAudio(f"damaged: MP3 frames are missing at {samples / kind.rate:.2f} s")
+            break
+        fault = fault or missing
+    # The decoder drops the encoder's padding, so the count of frames is only an estimate.
+    return sndfile.open_streams(streams, fault)._replace(estimated_frames=samples)
+
+
+def _measure_stream(
+    source: Source, start: int, end: int, kind: _Kind
+) -> tuple[Excerpt, int, int, int]:
+    """The stream at `start`, where it stops, its frames, and how many it declares."""
+    declared = _declared_frames(source, start, kind)
+    audio_start = start if declared is None else _walk(source, start, end, kind, 1)[0]
+    stop, frames = _walk(source, audio_start, end, kind, declared or end)
+    if declared:
+        more = 0
+        if _declared_frames(source, stop, kind) is None:
+            stop, more = _walk(source, stop, end, kind, end)
+        if more <= _MISCOUNTED_FRAMES:
+            return Excerpt(source, start, stop), stop, frames, declared
+        frames += more
+    # No frame is 64 times another's size, so the length guessed from this size is never short.
+    claimed_size = 64 * (stop - audio_start)
+    return Excerpt(source, audio_start, stop, claimed_size=claimed_size), stop, frames, 0
+
+
+def _declared_frames(source: Source, position: int, kind: _Kind) -> int | None:
+    """The count in the Xing header at `position`, 0 if it gives none, or None without one."""
+    header = source.read(position + kind.xing_offset, 12)
+    if len(header) < 12 or header[:4] not in (b"Xing", b"Info"):
+        return None
+    flags, frames = struct.unpack_from(">II", header, 4)
+    return frames if flags & 1 else 0
+
+
+def _walk(source: Source, position: int, end: int, kind: _Kind, most: int) -> tuple[int, int]:
+    """Where the whole frames that follow one another from `position` stop, and their number."""
+    frames, size_of = 0, kind.sizes.get
+    while True:
+        data = source.read(position, min(_WINDOW_BYTES, 2048 * most, max(0, end - position)))
+        offset, length = 0, len(data)
+        while frames < most and offset + 4 <= length:
+            size = size_of(_unpack_header(data, offset)[0] & _SIZE_BITS)
+            if not size or offset + size > length:
+                break
+            offset += size
+            frames += 1
+        if not offset:
+            return position, frames
+        position += offset
+
+
+def _find_frames(source: Source, start: int, before: int, end: int) -> tuple[int, _Kind] | None:
+    """The first run of frames that starts from `start` and `before` that position."""
+    for window_start in range(start, before, _WINDOW_BYTES):
+        data = source.read(window_start, min(_WINDOW_BYTES, before - window_start) + 3)
+        for match in _SYNC.finditer(data[:-1]):
+            position = window_start + match.start()
+            if kind := _kinds().get(_unpack_header(data, match.start())[0] & _SIZE_BITS):
+                stop, frames = _walk(source, position, end, kind, _CONVINCING_FRAMES)
+                is_all = frames and position == start and tags.skip_tags(source, stop) >= end
+                has_header = frames and _declared_frames(source, position, kind) is not None
+                if frames == _CONVINCING_FRAMES or is_all or has_header:
+                    return position, kind
+    return None

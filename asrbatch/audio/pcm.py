@@ -1,0 +1,123 @@
+"""Uncompressed samples, as WAV, SPHERE and `.pcm` files hold them."""
+
+import io
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch.audio import tags
+from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames, shortfall
+from asrbatch.audio.source import Source
+from asrbatch.errors import BadAudio
+
+# Bytes per sample, under libsndfile's names.
+WIDTHS = {
+    **dict.fromkeys(["PCM_U8", "PCM_S8", "ULAW", "ALAW"], 1),
+    **{"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8},
+}
+_NUMPY_TYPES = {"PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
+_MAX_PADDING_BYTES = 4096
+
+
+class Layout(NamedTuple):
+    rate: int
+    channels: int
+    coding: str
+    order: str  # "<" or ">"
+
+
+def open_pcm(source: Source, layout: Layout, start: int, declared_bytes: int | None) -> Recording:
+    """The samples from `start`. Without `declared_bytes`, they run to the end or to its tags."""
+    rate, channels, coding, _ = layout
+    frame_bytes = channels * WIDTHS[coding]
+    step = block_frames(rate, channels) * frame_bytes
+    frames = max(0, min(declared_bytes or source.size, source.size - start)) // frame_bytes
+    return Recording(rate, channels, frames, _blocks(source, layout, start, declared_bytes, step))
+
+
+def _blocks(source: Source, layout: Layout, start: int, declared: int | None, step: int) -> Blocks:
+    position = start
+    end = None if declared is None else start + declared
+    while True:
+        # Look ahead only near the end, or where the end is unknown.
+        wanted = step if end and end > position + step else step + tags.MAX_TRAILER_BYTES
+        data = source.read(position, wanted)
+        if end and end - position <= min(step, len(data)):
+            if not _is_more_audio(data[end - position :]):
+                source.finish()
+                yield _convert(data[: end - position], layout), True
+                return
+            end = None
+            continue
+        if len(data) < wanted:
+            data = data[: tags.end_before_chunks(data, layout.order)]
+            if len(data) <= step:
+                break
+        yield _convert(data[:step], layout), False
+        position += step
+    per_second = layout.rate * layout.channels * WIDTHS[layout.coding]
+    fault = missing_audio(source, position + len(data) - start, declared, per_second)
+    yield _convert(data, layout), not fault
+    if fault:
+        raise fault
+
+
+def missing_audio(
+    source: Source, present: int, declared: int | None, bytes_per_second: int
+) -> BadAudio | None:
+    """The fault of a file with fewer bytes than declared, unless that number is made up."""
+    if declared is None or source.lengths_are_guesses or declared >= max(10**8, 100 * present):
+        return None
+    return shortfall(present / bytes_per_second, declared / bytes_per_second)
+
+
+def _is_more_audio(rest: memoryview) -> bool:
+    """Whether the audio outruns its header, as when a recorder died before correcting it."""
+    if len(rest) < 12:
+        return False
+    for pad in (0, 1):
+        head = bytes(rest[pad : pad + 12])
+        if head.startswith(b"NIST_1A") or (head[:4], head[8:]) == (b"RIFF", b"WAVE"):
+            raise BadAudio("damaged: a second file follows the first; join them with sox")
+        size = min(int.from_bytes(head[4:8], "little"), int.from_bytes(head[4:8], "big"))
+        is_chunk = tags.CHUNK_NAME.match(head) and size < 1 << 24
+        if is_chunk or head.startswith((b"ID3", b"TAG", b"APETAGEX")):
+            return False
+    before_tags = bytes(rest[: tags.end_before_chunks(rest, "<")])
+    return len(before_tags.rstrip(b"\0")) > _MAX_PADDING_BYTES
+
+
+def _convert(data: memoryview, layout: Layout) -> np.ndarray:
+    _, channels, coding, order = layout
+    count = len(data) // (channels * WIDTHS[coding]) * channels
+    if coding == "PCM_16":
+        samples = np.frombuffer(data, order + "i2", count)
+        return samples if count and order == "<" and samples.flags.aligned else samples.astype("i2")
+    if WIDTHS[coding] == 1:
+        return _byte_values(coding).take(np.frombuffer(data, np.uint8, count))
+    if coding == "PCM_24":
+        # Read each sample with one spare byte, as the top of a 32-bit number.
+        padded = b"".join([b"\0", data, b"\0"])
+        numbers = (
+            np.ndarray(count, order + "i4", padded, offset=int(order == ">"), strides=3) & -256
+        )
+    else:
+        numbers = np.frombuffer(data, order + _NUMPY_TYPES[coding], count)
+    with np.errstate(over="ignore", invalid="ignore"):  # these are refused when they are cut
+        scale = FULL_SCALE if numbers.dtype.kind == "f" else FULL_SCALE / 2**31
+        return np.multiply(numbers, scale, dtype=np.float32)
+
+
+@cache
+def _byte_values(coding: str) -> np.ndarray:
+    """The sample that each byte stands for, according to libsndfile."""
+    import soundfile
+
+    every_byte = io.BytesIO(bytes(range(256)))
+    raw = {"format": "RAW", "subtype": coding, "samplerate": 8000, "channels": 1}
+    return soundfile.read(every_byte, dtype="int16", **raw)[0]
+
+
+def open_headerless(source: Source) -> Recording:
+    return open_pcm(source, Layout(16000, 1, "PCM_16", "<"), 0, source.size)

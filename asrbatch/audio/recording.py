@@ -1,0 +1,47 @@
+"""What every decoder gives, and the rules that they share."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch.errors import BadAudio
+
+MIN_RATE, MAX_RATE = 1_000, 768_000
+MAX_CHANNELS = 256
+FULL_SCALE = 32768
+# Encoders disagree by a few frames on whether their padding counts towards the length.
+MAX_SHORTFALL_S = 0.2
+
+# Interleaved samples, int16 or float32 on the int16 scale, and whether they are the last.
+# A faulty file yields its good samples, none of them as the last, and then raises BadAudio.
+Blocks = Generator[tuple[np.ndarray, bool], None, None]
+
+
+class Recording(NamedTuple):
+    """A recording whose header has been read. A frame is one sample of each channel."""
+
+    rate: int
+    channels: int
+    estimated_frames: int | None
+    blocks: Blocks
+
+
+def block_frames(rate: int, channels: int) -> int:
+    """How many frames to decode at once: a minute, or fewer if that would pass 16 MB."""
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise BadAudio(f"beyond the limits: {rate:,} Hz is not in {MIN_RATE:,} to {MAX_RATE:,}")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise BadAudio(f"beyond the limits: {channels:,} channels is not in 1 to {MAX_CHANNELS}")
+    return min(60 * rate, 2**22 // channels)
+
+
+def shortfall(seconds: float, declared_seconds: float) -> BadAudio | None:
+    """The fault of a file that holds clearly less than it declares."""
+    if declared_seconds - seconds <= MAX_SHORTFALL_S:
+        return None
+    return BadAudio(f"truncated: holds {seconds:.2f} s of the {declared_seconds:.2f} s declared")
+
+
+def format_change(seconds: float) -> BadAudio:
+    return BadAudio(f"unsupported format: the rate or the channels change at {seconds:.2f} s")

@@ -1,0 +1,200 @@
+"""The bytes of a recording, local or remote, seen through a window of bounded size."""
+
+import errno
+import os
+import stat
+from typing import Any
+
+import numpy as np
+
+from asrbatch import files
+from asrbatch.errors import BadAudio
+
+SHORT_FILE_BYTES = 4 << 20  # up to this size a file is read in one go
+_NOTHING = memoryview(b"")
+_FAULTS_OF_ONE_FILE = {errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
+
+
+def new_buffer(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data
+
+
+class Source:
+    """Bytes by position. A window is never reused, so what `read` returns stays valid."""
+
+    read_ahead = 256 << 10
+    lengths_are_guesses = False  # whether the writer had no way to correct its header
+    size: int  # a stream has an absurdly large one until it ends
+    _window = _NOTHING
+    _window_start = 0
+
+    def read(self, start: int, count: int) -> memoryview:
+        """`count` bytes from `start`; fewer only at the end."""
+        offset = start - self._window_start
+        if offset < 0 or min(start + count, self.size) > self._window_start + len(self._window):
+            if start >= self.size:
+                return _NOTHING
+            kept = self._window[offset:] if offset >= 0 else _NOTHING
+            window = new_buffer(min(max(count, self.read_ahead), self.size - start))
+            if kept:
+                window[: len(kept)] = kept
+            filled = len(kept) + self._fill(window[len(kept) :], start + len(kept))
+            self._window, self._window_start, offset = window[:filled], start, 0
+        return self._window[offset : offset + count]
+
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        raise NotImplementedError
+
+    def seekable(self) -> "Source":
+        """The same bytes, with a true size, to be read in any order."""
+        return self
+
+    def finish(self) -> None:
+        """The audio has ended: raise if whatever made it has failed."""
+
+    def close(self) -> None:
+        pass
+
+
+class LocalFile(Source):
+    """Takes over an open file descriptor."""
+
+    def __init__(self, descriptor: int, size: int, path: str) -> None:
+        self._descriptor, self.size, self._path = descriptor, size, path
+        if size <= SHORT_FILE_BYTES:
+            self.read_ahead = size
+
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        filled = 0
+        while filled < len(buffer):
+            count = files.retrying(
+                self._path,
+                lambda: os.preadv(self._descriptor, [buffer[filled:]], start + filled),  # noqa: B023
+            )
+            if not count:
+                raise BadAudio("truncated: the file shrank while it was read")
+            filled += count
+        return filled
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class RemoteFile(Source):
+    """Costs one request if it is short, and is otherwise fetched in ranges."""
+
+    read_ahead = 2 * SHORT_FILE_BYTES
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        filesystem, path = files.filesystem(url)
+        self._filesystem: Any = filesystem
+        self._path: str = path
+        try:
+            head = files.retrying(url, self._fetch_head)
+        except (FileNotFoundError, IsADirectoryError):
+            raise BadAudio("missing file") from None
+        self._window, self.size = memoryview(bytearray(head)), len(head)
+        # A web server that ignores ranges has sent more than was asked for: the whole file.
+        if len(head) == self.read_ahead:
+            self.size = self._request(lambda: int(filesystem.size(path)))
+
+    def _fetch_head(self) -> bytes:
+        try:
+            return self._filesystem.cat_file(self._path, start=0, end=self.read_ahead)
+        except FileNotFoundError:
+            raise
+        except Exception:
+            # Servers refuse any range of an empty file.
+            if self._filesystem.size(self._path) == 0:
+                return b""
+            raise
+
+    def _fill(self, buffer: memoryview, start: int) -> int:
+        def fetch() -> int:
+            data = self._filesystem.cat_file(self._path, start=start, end=start + len(buffer))
+            if len(data) != len(buffer):
+                raise OSError(f"asked for {len(buffer)} bytes and got {len(data)}")
+            buffer[:] = data
+            return len(data)
+
+        return self._request(fetch)
+
+    def _request(self, action: Any) -> int:
+        try:
+            return files.retrying(self._url, action)
+        except FileNotFoundError:
+            # A restarting store can answer so, and this file was there a moment ago.
+            raise files.storage_error(self._url, OSError("vanished while it was read")) from None
+
+
+def open_file(location: str) -> Source:
+    if files.is_url(location):
+        return RemoteFile(location)
+    return files.retrying(location, lambda: _open_local(location))
+
+
+def _open_local(path: str) -> LocalFile:
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # else a named pipe would hang
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise BadAudio("missing file") from None
+    except OSError as error:
+        if error.errno in _FAULTS_OF_ONE_FILE:
+            raise BadAudio(f"unreadable file: {error.strerror}") from None
+        raise
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise BadAudio("not audio: a folder or a special file")
+    return LocalFile(descriptor, status.st_size, path)
+
+
+class Excerpt:
+    """Part of a source as a file, for a decoding library.
+
+    `head` is shown in place of the first bytes. With a `claimed_size`, reading stops at the true
+    end, but a seek past it finds zeros. A library takes a failed read for the end of the file, so
+    a fault is kept for `check` to raise afterwards.
+    """
+
+    def __init__(
+        self, source: Source, start: int, end: int, head: bytes = b"", claimed_size: int = 0
+    ) -> None:
+        self._source, self._start, self._length, self._head = source, start, end - start, head
+        self.size = claimed_size or self._length
+        self.fault: BaseException | None = None
+        self._position = 0
+
+    def view(self, count: int) -> bytes | memoryview:
+        position = self._position
+        if position > self._length:
+            return bytes(max(0, min(count, self.size - position)))
+        count = min(count, self._length - position)
+        if count <= 0 or self.fault:
+            return b""
+        data: bytes | memoryview
+        try:
+            data = self._source.read(self._start + position, count)
+        except BaseException as error:
+            self.fault = error
+            return b""
+        if position < len(self._head):
+            shown = self._head[position : position + count]
+            data = shown + data[len(shown) :]
+        self._position = position + count
+        return data
+
+    def read(self, count: int) -> bytes:
+        return bytes(self.view(count))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self.size)[whence])
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def check(self) -> None:
+        if self.fault:
+            raise self.fault

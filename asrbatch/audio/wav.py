@@ -1,0 +1,87 @@
+"""WAV headers. They are read here because libsndfile trusts the lengths in them."""
+
+import struct
+
+from asrbatch.audio import mp3, pcm, sndfile, tags
+from asrbatch.audio.recording import Recording
+from asrbatch.audio.source import Excerpt, Source
+from asrbatch.errors import BadAudio
+
+MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
+_MP3, _EXTENSIBLE = 0x55, 0xFFFE
+_MAX_CHUNKS = 1000
+# By format tag and bytes per sample.
+_CODINGS = {
+    (1, 1): "PCM_U8",
+    (1, 2): "PCM_16",
+    (1, 3): "PCM_24",
+    (1, 4): "PCM_32",
+    (3, 4): "FLOAT",
+    (3, 8): "DOUBLE",
+    (6, 1): "ALAW",
+    (7, 1): "ULAW",
+}
+
+
+def open_wav(source: Source, start: int, magic: bytes) -> Recording:
+    order = ">" if magic == b"RIFX" else "<"
+    fmt, data_start, declared = _find_data(source, start + 12, order)
+    tag, channels, rate, bytes_per_second, frame_bytes, bits = struct.unpack_from(
+        order + "HHIIHH", fmt
+    )
+    if tag == _EXTENSIBLE and len(fmt) >= 28:
+        (tag,) = struct.unpack_from(order + "I", fmt, 24)
+    if coding := _CODINGS.get((tag, (bits + 7) // 8)):
+        if coding == "PCM_24" and frame_bytes == 4 * channels:
+            raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
+        return pcm.open_pcm(source, pcm.Layout(rate, channels, coding, order), data_start, declared)
+
+    whole = source.seekable()
+    present = whole.size - data_start
+    fault = pcm.missing_audio(source, present, declared, max(1, bytes_per_second))
+    if declared is None:
+        tail = whole.read(max(data_start, whole.size - tags.MAX_TRAILER_BYTES), present)
+        declared = present - len(tail) + tags.end_before_chunks(tail, order)
+    size = min(present, declared, 2**32 - 1 - data_start)
+    if tag == _MP3:
+        return mp3.open_mp3(whole, data_start, data_start + size, fault)
+    head = struct.pack(
+        f"{order}4sI8sI{len(fmt)}s4sI",
+        *(b"RIFX" if order == ">" else b"RIFF", 20 + len(fmt) + size, b"WAVEfmt "),
+        *(len(fmt), fmt, b"data", size),
+    )
+    repaired = Excerpt(whole, data_start - len(head), data_start + size, head)
+    try:
+        return sndfile.open_streams([repaired], fault)
+    except sndfile.Refused:
+        raise BadAudio(f"unsupported format: WAV format tag {tag:#x} with {bits} bits") from None
+
+
+def _find_data(source: Source, position: int, order: str) -> tuple[bytes, int, int | None]:
+    """The format chunk, where the audio starts, and its size unless that is a placeholder."""
+    fmt, long_size = b"", None
+    for _ in range(_MAX_CHUNKS):
+        head = source.read(position, 8)
+        if len(head) < 8:
+            raise BadAudio("truncated: the WAV file ends before its audio starts")
+        name, size = struct.unpack(order + "4sI", head)
+        position += 8
+        if name == b"data":
+            if len(fmt) < 16:
+                raise BadAudio("damaged: the WAV header gives no format before the audio")
+            size = long_size or size
+            return fmt, position, None if _is_placeholder(size) else size
+        if name == b"fmt ":
+            fmt = bytes(source.read(position, min(size & ~1, 1024)))
+        elif name == b"ds64":
+            long_size = int.from_bytes(source.read(position + 8, 8), "little")
+        position += size
+        # An odd chunk should be padded with a zero, but not every writer does so.
+        if size % 2 and not tags.CHUNK_NAME.match(source.read(position, 4)):
+            position += 1
+    raise BadAudio("damaged: the WAV header leads to no audio")
+
+
+def _is_placeholder(size: int) -> bool:
+    """Writers that cannot go back put 0, or a number at or just under 2 or 4 GiB."""
+    return size == 0 or 0 <= 2**31 - size <= 2**24 or 0 <= 2**32 - size <= 2**24
