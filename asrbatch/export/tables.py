@@ -13,6 +13,7 @@ import numpy as np
 from asrbatch import files, kaldi_io
 from asrbatch.corpus import archive
 from asrbatch.errors import AsrbatchError, BadAudio, UsageError
+from asrbatch.export.ark import ArkWriter
 
 Table = Iterable[tuple[str, np.ndarray]]
 
@@ -103,28 +104,10 @@ def write_table(specifier: str, table: Table, binary: bool = True) -> int:
     count = 0
     with ExitStack() as stack:
         scp = stack.enter_context(open_output(scp_name)) if scp_name else None
-        ark = ArkWriter(stack.enter_context(open_output(ark_name)), binary)
+        ark = stack.enter_context(ArkWriter(stack.enter_context(open_output(ark_name)), binary))
         for key, matrix in table:
             offset = ark.add(key, matrix)
             if scp:
                 scp.write(f"{key} {ark_name}:{offset}\n".encode())
             count += 1
     return count
-
-
-class ArkWriter:
-    def __init__(self, file: IO[bytes], binary: bool = True) -> None:
-        self._file, self._binary, self._position = file, binary, 0
-
-    def add(self, key: str, matrix: np.ndarray) -> int:
-        """Append one entry, and return the offset that an scp gives for it."""
-        name = f"{key} ".encode()
-        offset = self._position + len(name)
-        if self._binary:
-            header = name + kaldi_io.matrix_header(matrix)
-            self._file.write(header)
-            self._file.write(np.ascontiguousarray(matrix).data)
-            self._position += len(header) + matrix.nbytes
-        else:
-            self._position += self._file.write(name + kaldi_io.matrix_bytes(matrix, binary=False))
-        return offset

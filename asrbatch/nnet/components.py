@@ -1,11 +1,12 @@
 """The three components, on (frames, dim) float32 arrays."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
-from asrbatch.features.context import splice
+from asrbatch.features.context import splice, splice_view
 from asrbatch.kaldi_io import MAX_COLUMNS, FormatError
 
 MAX_OFFSET = 10_000
@@ -35,7 +36,19 @@ class Splice:
         return self.input_dim * len(self.offsets)
 
     def forward(self, features: np.ndarray, in_place: bool = False) -> np.ndarray:
-        return splice(features, self.offsets)
+        """Perhaps a read-only view of overlapping rows, which saves the next component a copy."""
+        left, right = -self.offsets[0], self.offsets[-1]
+        if not (self._is_window and len(features) > max(left, right)):
+            return splice(features, self.offsets)
+        window = splice_view(features, left, right)
+        window.setflags(write=False)
+        return window
+
+    @cached_property
+    def _is_window(self) -> bool:
+        return 0 in self.offsets and self.offsets == tuple(
+            range(self.offsets[0], self.offsets[-1] + 1)
+        )
 
     def info(self) -> str:
         return f"frame_offsets [ {' '.join(map(str, self.offsets))} ]"
@@ -74,7 +87,7 @@ class Elementwise:
     output_dim = input_dim
 
     def forward(self, features: np.ndarray, in_place: bool = False) -> np.ndarray:
-        return self.operation(features, self.values, out=features if in_place else None)
+        return self.operation(features, self.values, features if in_place else None, order="C")
 
     def info(self) -> str:
         values = self.values.astype(np.float64)

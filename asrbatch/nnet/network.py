@@ -62,9 +62,9 @@ class Nnet:
                 f"not {features.shape}"
             )
         for component in self.components:
-            ours = features.flags.writeable and not np.may_share_memory(features, given)
+            ours = features is not given and features.flags.writeable
             features = component.forward(features, in_place=ours)
-        return features
+        return features if features.flags.writeable else features.copy()
 
     def info(self) -> str:
         """What nnet-info prints, without the last newline."""
