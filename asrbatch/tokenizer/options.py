@@ -8,13 +8,13 @@ from typing import Literal
 
 from asrbatch.errors import UsageError
 from asrbatch.options import convert_fields, option
+from asrbatch.tokenizer.text import CONTINUATION, UNKNOWN, WORD_START
 
 Algorithm = Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
 SUBWORD_ALGORITHMS = ("bpe", "unigram", "wordpiece")
 DEFAULT_VOCAB_SIZE = 8000
 MAX_VOCAB_SIZE = 10_000_000
-UNKNOWN = "<unk>"
-WORD_START = "▁"
+MAX_SYMBOLS = 2000
 
 _PLACED = re.compile(r"(.+?)\s*=\s*(-?[0-9]+)")
 
@@ -72,6 +72,8 @@ class TokenizerOptions:
             raise UsageError(f"--vocab-size takes a number from 1 to {MAX_VOCAB_SIZE:,}")
 
     def _check_symbols(self) -> None:
+        if len(self.reserved) + len(self.markers) > MAX_SYMBOLS:
+            raise UsageError(f"give at most {MAX_SYMBOLS} reserved symbols and markers")
         entries = [_split_entry(entry) for entry in self.reserved]
         symbols = [symbol for symbol, _ in entries]
         places = [place for _, place in entries if place is not None]
@@ -85,6 +87,12 @@ class TokenizerOptions:
                     f"{symbol!r} cannot be a symbol or marker: drop its white space and "
                     f"{WORD_START}, and put commas between entries"
                 )
+            if self.algorithm == "wordpiece" and symbol.startswith(CONTINUATION):
+                raise UsageError(f"wordpiece reads {symbol} as the rest of a word; rename it")
+
+    @property
+    def size(self) -> int:
+        return self.vocab_size or DEFAULT_VOCAB_SIZE
 
     @property
     def symbols(self) -> dict[str, int | None]:
@@ -93,6 +101,18 @@ class TokenizerOptions:
         for symbol in (UNKNOWN, *self.markers):
             symbols.setdefault(symbol, None)
         return symbols
+
+    @property
+    def whole(self) -> list[str]:
+        """The symbols that text can spell: markers, and those that are one character anyway."""
+        symbols = [symbol for symbol in self.symbols if symbol != UNKNOWN]
+        return [symbol for symbol in symbols if symbol in self.markers or len(symbol) == 1]
+
+    @property
+    def controls(self) -> list[str]:
+        """The symbols that no text is encoded to, and that decode to nothing."""
+        spelled = {UNKNOWN, *self.whole}
+        return [symbol for symbol in self.symbols if symbol not in spelled]
 
     @property
     def uses_morphemes(self) -> bool:

@@ -1,0 +1,99 @@
+"""Train a tokenizer on text alone, or encode and decode with one."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+
+from asrbatch.cli.arguments import Parser, typed_options
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.pipeline.workers import WorkerOptions
+from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.options import TokenizerOptions
+
+_READ_BYTES = 1 << 18
+
+
+def add_arguments(parser: Parser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    summary = "learn a vocabulary from text files and write it to a folder"
+    train = actions.add_parser("train", help=summary, description=summary)
+    train.add_argument(
+        "texts",
+        nargs="+",
+        metavar="TEXT",
+        help="a file (plain, .gz, .bz2, .xz or .zst), a folder of them, or a URL",
+    )
+    train.add_argument("folder", metavar="DIR", help="where the tokenizer's files go")
+    train.add_argument("--encoding", default="utf-8", help="of the text (default: utf-8)")
+    train.add_options("tokenizer", TokenizerOptions)
+    train.add_options("workers", WorkerOptions)
+    for name, summary in (
+        ("encode", "turn each line of standard input into tokens"),
+        ("decode", "turn each line of tokens on standard input back into text"),
+    ):
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.add_argument("folder", metavar="DIR", help="a tokenizer's folder, or an OUT")
+        action.add_argument("--ids", action="store_true", help="tokens as numbers")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.action == "train":
+        from asrbatch.pipeline.tokenizing import train_tokenizer
+
+        tokenizer = train_tokenizer(
+            arguments.texts,
+            arguments.folder,
+            encoding=arguments.encoding,
+            **typed_options(arguments),
+        )
+        print(tokenizer.describe(), file=sys.stderr)
+        return 0
+    from asrbatch.pipeline.tokenizer_folder import open_tokenizer
+
+    tokenizer = open_tokenizer(arguments.folder)
+    size = len(tokenizer)
+    names = list(map(str, range(size))) if arguments.ids else tokenizer.tokens
+    convert = _encode if arguments.action == "encode" else _decode
+    for lines in convert(tokenizer, names):
+        sys.stdout.buffer.write("\n".join([*lines, ""]).encode())
+        sys.stdout.buffer.flush()
+    return 0
+
+
+def _encode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
+    for _, lines in _read_lines():
+        yield [" ".join([names[n] for n in ids]) for ids in tokenizer.encode_batch(lines)]
+
+
+def _decode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
+    ids = {name: number for number, name in enumerate(names)}
+    for first, lines in _read_lines():
+        texts = []
+        for number, line in enumerate(lines, first):
+            try:
+                texts.append(tokenizer.decode([ids[name] for name in line.split()]))
+            except KeyError as error:
+                raise UsageError(
+                    f"standard input, line {number}: {error} is not in this tokenizer; use the "
+                    "DIR that encoded it, with --ids for both or neither"
+                ) from None
+        yield texts
+
+
+def _read_lines() -> Iterator[tuple[int, list[str]]]:
+    """Whatever whole lines have arrived, and the number of the first: pipes get prompt answers."""
+    from asrbatch.pipeline.text_files import cut_at
+
+    number = 1
+    for block in cut_at(b"\n", iter(lambda: sys.stdin.buffer.read1(_READ_BYTES), b"")):  # type: ignore[union-attr]
+        try:
+            text = block.decode("utf-8-sig" if number == 1 else "utf-8")
+        except UnicodeDecodeError as error:
+            number += block.count(b"\n", 0, error.start)
+            raise AsrbatchError(
+                f"standard input, line {number}: this is not UTF-8; convert it first, as with "
+                "iconv -f cp949 -t utf-8"
+            ) from None
+        lines = text.removesuffix("\n").split("\n") if text else []
+        yield number, lines
+        number += len(lines)

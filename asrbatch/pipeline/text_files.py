@@ -1,0 +1,168 @@
+"""Shares text files out among workers, and reads each share as blocks of UTF-8."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, NamedTuple
+
+from asrbatch import files
+from asrbatch.errors import AsrbatchError, UsageError
+
+BLOCK_BYTES = 1 << 19
+BETWEEN_LINES, BETWEEN_WORDS = b"\n\r", b"\n\r \t"
+_REMOTE_READ_BYTES = 1 << 24
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".lzma": "lzma", ".zst": "zstd"}
+_COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
+
+
+class Stretch(NamedTuple):
+    """Bytes `start` to `end` of a plain UTF-8 file, or (end None) a file to decode whole."""
+
+    location: str
+    encoding: str
+    cost: int
+    start: int = 0
+    end: int | None = None
+
+
+def find_texts(paths: Sequence[files.PathLike], encoding: str) -> list[Stretch]:
+    """One stretch for each file; a folder stands for the files in it that are not hidden."""
+    try:
+        b"\n\0\0\0".decode(encoding, "ignore")
+    except LookupError:
+        raise UsageError(f"there is no encoding {encoding}; try utf-8, cp949 or utf-16") from None
+    encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+    sizes = {}
+    for location in map(files.resolve, paths):
+        if not location.startswith(("http://", "https://")) and files.is_folder(location):
+            for name, member in sorted(files.walk(location).items()):
+                if "/." not in f"/{name}":
+                    sizes[files.join(location, name)] = member.size
+        elif stamp := next(files.stamps([location])):
+            sizes[location] = stamp.size
+        else:
+            raise UsageError(f"there is no text file {location}; check the path")
+    if not sizes:
+        raise UsageError("there is no text to train on; name a text file or a folder of them")
+    return [_whole(location, size, encoding) for location, size in sizes.items()]
+
+
+def _whole(location: str, size: int, encoding: str) -> Stretch:
+    if _compression(location):
+        return Stretch(location, encoding, size * _COMPRESSED_COST)
+    # A web server may ignore a request for a range, and a pipe has no size.
+    seekable = size > 0 and not location.startswith(("http://", "https://"))
+    return Stretch(location, encoding, size, 0, size if seekable and encoding == "utf-8" else None)
+
+
+def _compression(location: str) -> str | None:
+    return _COMPRESSIONS.get(os.path.splitext(location.partition("?")[0])[1].lower())
+
+
+def is_pipe(stretch: Stretch) -> bool:
+    return not files.is_url(stretch.location) and not os.path.isfile(stretch.location)
+
+
+def share_out(texts: Sequence[Stretch], count: int) -> list[list[Stretch]]:
+    """Up to `count` shares of about equal cost. Plain files are cut to fill the gaps."""
+    shares: list[list[Stretch]] = [[] for _ in range(count)]
+    room = [sum(text.cost for text in texts) // count + 1] * count
+    for text in sorted(texts, key=lambda text: (text.end is not None, -text.cost)):
+        while True:
+            emptiest = room.index(max(room))
+            cost = text.cost if text.end is None else min(text.cost, room[emptiest])
+            end = None if text.end is None else text.start + cost
+            shares[emptiest].append(text._replace(cost=cost, end=end))
+            room[emptiest] -= cost
+            if cost == text.cost:
+                break
+            text = text._replace(cost=text.cost - cost, start=text.start + cost)
+    return [share for share in shares if share]
+
+
+def read_blocks(stretch: Stretch, breaks: bytes) -> Iterator[bytes]:
+    """Blocks that end at one of the bytes `breaks`. Plain files are not checked; see `check`."""
+    chunks = _decode(stretch) if stretch.end is None else _read_range(stretch, breaks)
+    return cut_at(breaks, chunks)
+
+
+def check(stretch: Stretch) -> None:
+    """Raise an error that names the first line of the file that is not text."""
+    for _ in _decode(stretch):
+        pass
+
+
+def in_chunks(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
+
+
+def cut_at(breaks: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    held: list[bytes | memoryview] = []
+    for chunk in chunks:
+        end = max(chunk.rfind(byte) for byte in breaks) + 1
+        if end:
+            yield b"".join([*held, memoryview(chunk)[:end]])
+            held.clear()
+        held.append(chunk[end:])
+    yield b"".join(held)
+
+
+def _read_range(stretch: Stretch, breaks: bytes) -> Iterator[bytes]:
+    """From the first break at or after the stretch's start, to the first at or after its end."""
+    assert stretch.end is not None
+    location = stretch.location
+    start = _next_break(location, stretch.start, breaks) if stretch.start else 0
+    end = _next_break(location, stretch.end, breaks)
+    step = _REMOTE_READ_BYTES if files.is_url(location) else BLOCK_BYTES
+    for offset in range(start, end, step):
+        data = files.read(location, offset, min(offset + step, end))
+        yield from in_chunks(data if offset else data.removeprefix(codecs.BOM_UTF8))
+
+
+def _next_break(location: str, offset: int, breaks: bytes) -> int:
+    # Starting a byte early keeps the request within the file, as S3 demands.
+    while len(data := files.read(location, offset - 1, offset + (1 << 16))) > 1:
+        if found := re.compile(b"[%s]" % breaks).search(data, 1):
+            return offset - 1 + found.start()
+        offset += len(data) - 1
+    return offset
+
+
+def _decode(stretch: Stretch) -> Iterator[bytes]:
+    decoder = codecs.getincrementaldecoder(stretch.encoding)()
+    line, first = 1, True
+    for chunk in _read_stream(stretch.location):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+            text = before.decode(stretch.encoding, "ignore") + "\0"
+        if "\0" in text:
+            line += text.count("\n", 0, text.index("\0"))
+            raise AsrbatchError(
+                f"{stretch.location}, line {line}: this is not {stretch.encoding} text; name the "
+                "file's encoding with --encoding (cp949, utf-16, latin-1 ...)"
+            )
+        line += text.count("\n")
+        yield (text.removeprefix("\ufeff") if first else text).encode()
+        first = False
+
+
+def _read_stream(location: str) -> Iterator[bytes]:
+    """The file's chunks, decompressed, and then an empty one."""
+    compression = _compression(location)
+    with files.open_read(location) as file:
+        try:
+            stream = _decompress(file, compression) if compression else file
+            yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+        except Exception as error:  # Each compression library has errors of its own.
+            cause = f"cannot read {location} to its end ({error}); check that the file is whole"
+            raise AsrbatchError(cause) from None
+    yield b""
+
+
+def _decompress(file: IO[bytes], compression: str) -> IO[bytes]:
+    from fsspec.compression import compr
+
+    return compr[compression](file, mode="rb")

@@ -1,0 +1,63 @@
+"""A tokenizer's folder: reads it, and replaces it without touching anyone else's files."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer
+
+_INFO = "info.json"
+
+
+def open_tokenizer(path: files.PathLike) -> Tokenizer:
+    """Load a folder that `train_tokenizer` wrote, or the tokenizer of an OUT."""
+    given = files.resolve(path)
+    parent, _, name = given.rpartition("/")
+    for folder in [parent] if name in FILE_NAMES else [given, files.join(given, "tokenizer")]:
+        if info := _read_info(folder):
+            names = set(files.names(folder))
+            if "replacing" in info or not names.issuperset(info["checksums"]):
+                raise AsrbatchError(f"the tokenizer in {folder} is incomplete; train it again")
+            wanted = [_INFO, *(name for name in FILE_NAMES if name in info["checksums"])]
+            return Tokenizer({name: files.read(files.join(folder, name)) for name in wanted})
+    raise UsageError(f"{given} holds no asrbatch tokenizer; make one with asrbatch tokenizer train")
+
+
+def _read_info(folder: str) -> dict[str, Any] | None:
+    try:
+        info = json.loads(files.read(files.join(folder, _INFO)))
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        return None
+    return info if isinstance(info, dict) and "asrbatch_tokenizer" in info else None
+
+
+def replaceable(folder: str) -> dict[str, int]:
+    """The checksums of the tokenizer files in `folder`, provided that asrbatch wrote them all."""
+    if not files.is_url(folder) and files.exists(folder) and not files.is_folder(folder):
+        raise UsageError(f"{folder} is a file; name a folder for the tokenizer last")
+    info, checksums = _read_info(folder), {}
+    for name in sorted(set(files.names(folder)).intersection(FILE_NAMES)):
+        location = files.join(folder, name)
+        if info and name == _INFO:
+            continue
+        checksums[name] = zlib.crc32(files.read(location))
+        records = [info["checksums"], info.get("replacing", {})] if info else []
+        if not any(record.get(name) == checksums[name] for record in records):
+            raise UsageError(f"asrbatch did not write {location}; move it, or name another folder")
+    return checksums
+
+
+def save(folder: str, contents: Mapping[str, bytes]) -> None:
+    """At every moment info.json owns each file that is there, so a killed run can be repeated."""
+    old = replaceable(folder)
+    info = contents[_INFO]
+    interim = json.dumps(json.loads(info) | {"replacing": old}).encode() if old else info
+    files.write(files.join(folder, _INFO), interim)
+    for name in sorted(contents.keys() - {_INFO}):
+        files.write(files.join(folder, name), contents[name])
+    if old:
+        files.remove([files.join(folder, name) for name in old if name not in contents])
+        files.write(files.join(folder, _INFO), info)

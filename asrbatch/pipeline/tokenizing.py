@@ -1,0 +1,148 @@
+"""Trains a tokenizer on the workers: count each share of the text, reduce, learn.
+
+The tasks import the compiled code themselves, so a client that only sends them stays light.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from asrbatch import files
+from asrbatch.errors import UsageError
+from asrbatch.options import declared, refuse_unknown, take
+from asrbatch.pipeline import text_files, tokenizer_folder
+from asrbatch.pipeline.reduce import tree_reduce
+from asrbatch.pipeline.text_files import Stretch
+from asrbatch.pipeline.workers import WorkerOptions, Workers, start_workers
+from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.options import TokenizerOptions
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from asrbatch.tokenizer.counts import Counts
+
+Files = dict[str, bytes]
+Share = bytes | list[Stretch]  # lines of transcripts, or parts of files
+
+# Each share lists its own distinct words, so there is one per worker unless they grow too big.
+_SHARE_BYTES = (1 << 18, 1 << 30)
+_MORPHEME_SHARE_BYTES = (1 << 16, 1 << 24)
+
+
+def train_tokenizer(
+    text_paths: files.PathLike | Sequence[files.PathLike],
+    out_dir: files.PathLike,
+    *,
+    encoding: str = "utf-8",
+    client: Any = None,
+    **settings: Any,
+) -> Tokenizer:
+    """Train on text files, plain or compressed, and write the tokenizer's files to `out_dir`.
+
+    `settings` are the fields of TokenizerOptions (algorithm, vocab_size ...) and of
+    WorkerOptions (workers, scheduler, cluster).
+    """
+    options = TokenizerOptions(**take(TokenizerOptions, settings))
+    where = WorkerOptions(**take(WorkerOptions, settings))
+    refuse_unknown(settings, [*declared(TokenizerOptions), *declared(WorkerOptions), "encoding"])
+    paths = [text_paths] if isinstance(text_paths, str | os.PathLike) else list(text_paths)
+    folder = files.resolve(out_dir)
+    tokenizer_folder.replaceable(folder)
+    texts = text_files.find_texts(paths, encoding)
+    size, piped = sum(text.cost for text in texts), any(map(text_files.is_pipe, texts))
+    if piped and (client is not None or where != WorkerOptions()):
+        raise UsageError("workers cannot read a pipe; save the text to a file first")
+    # The compiled code frees the GIL, so threads do; the morphological analyser needs processes.
+    small = piped or not options.uses_morphemes or size < 4 * _MORPHEME_SHARE_BYTES[0]
+    with start_workers(where, client, small, preload=["asrbatch.tokenizer.training"]) as workers:
+        workers.check(None, [text.location for text in texts[:3]])
+        shares = text_files.share_out(texts, _count_shares(size, workers, options))
+        contents = _train(workers, shares, options)
+    tokenizer_folder.save(folder, contents)
+    return Tokenizer(contents)
+
+
+def train_on_texts(workers: Workers, texts: "pa.ChunkedArray", options: TokenizerOptions) -> Files:
+    """The files of a tokenizer trained on transcripts, by name."""
+    return _train(workers, _share_texts(texts, workers, options), options)
+
+
+def measure_texts(
+    workers: Workers, texts: "pa.ChunkedArray", tokenizer_files: Mapping[str, bytes]
+) -> Files:
+    """The same files, with the rates in info.json measured on `texts`."""
+    tokenizer = Tokenizer(tokenizer_files)
+    shares = _share_texts(texts, workers, tokenizer.options)
+    leaf, finish = partial(_count, tokenizer.options), partial(_measure, tokenizer.files)
+    return tree_reduce(workers, leaf, shares, _merge, finish)
+
+
+def _train(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
+    reduce_counts = partial(tree_reduce, workers, partial(_count, options), shares, _merge)
+    if options.algorithm == "unigram":
+        from asrbatch.pipeline.token_rounds import train_unigram
+
+        return train_unigram(workers, reduce_counts, options)
+    return reduce_counts(partial(_learn, options))
+
+
+def _count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int:
+    least, most = _MORPHEME_SHARE_BYTES if options.uses_morphemes else _SHARE_BYTES
+    return max(min(workers.count, size // least), size // most + 1)
+
+
+def _share_texts(
+    texts: "pa.ChunkedArray", workers: Workers, options: TokenizerOptions
+) -> list[bytes]:
+    rows = len(texts) // _count_shares(texts.nbytes, workers, options) + 1
+    parts = (texts.slice(start, rows) for start in range(0, len(texts) or 1, rows))
+    return ["\n".join(part.to_pylist()).encode() for part in parts]
+
+
+def _count(options: TokenizerOptions, share: Share) -> "Counts":
+    breaks = text_files.BETWEEN_LINES if options.uses_morphemes else text_files.BETWEEN_WORDS
+    if isinstance(share, bytes):
+        return _count_blocks(text_files.cut_at(breaks, text_files.in_chunks(share)), options)
+    blocks = chain.from_iterable(text_files.read_blocks(stretch, breaks) for stretch in share)
+    try:
+        counts = _count_blocks(blocks, options)
+        if b"\0" not in counts.words.text:
+            return counts
+    except UnicodeDecodeError:
+        pass
+    # Only the distinct words were checked. Read again, slowly, to name the line.
+    for stretch in share:
+        if stretch.end is not None:
+            text_files.check(stretch)
+    raise UsageError("the text changed while it was read; train again")
+
+
+def _count_blocks(blocks: Iterable[bytes], options: TokenizerOptions) -> "Counts":
+    from asrbatch.tokenizer.counts import count
+
+    if options.uses_morphemes:
+        from asrbatch.tokenizer.morphemes import mark_block
+
+        blocks = (mark_block(block, options) for block in blocks)
+    return count(blocks, options)
+
+
+def _merge(parts: list["Counts"]) -> "Counts":
+    from asrbatch.tokenizer.counts import merge_counts
+
+    return merge_counts(parts)
+
+
+def _learn(options: TokenizerOptions, counts: "Counts") -> Files:
+    from asrbatch.tokenizer.training import train
+
+    return train(counts, options)
+
+
+def _measure(contents: Files, counts: "Counts") -> Files:
+    from asrbatch.tokenizer.training import measure
+
+    return measure(counts.words, contents)

@@ -1,0 +1,161 @@
+"""Writes tokenizer.json, which tokenizers 0.23 and 1.x both load.
+
+Symbols and markers are ordinary entries, cut out by the pre-tokenizer. As `added_tokens` they
+would restart the word after them, and the ids would differ from SentencePiece's.
+"""
+
+import json
+import unicodedata
+from typing import Any
+
+from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.text import (
+    BOUNDARY,
+    CONTINUATION,
+    UNKNOWN,
+    UNKNOWN_CHARACTER,
+    WHITE_SPACE,
+    WORD_START,
+    any_of,
+)
+from asrbatch.tokenizer.vocabulary import Learned
+
+Step = dict[str, Any]
+MAX_WORDPIECE_SPAN = 100  # tokenizers' longest match takes cubic time in a word's length
+_NEVER = -10_000.0  # a unigram score that any spelling in known characters beats
+_METASPACE = {
+    "type": "Metaspace",
+    "replacement": WORD_START,
+    "prepend_scheme": "always",
+    "split": True,
+}
+
+
+def to_json(tokens: list[str], learned: Learned, options: TokenizerOptions) -> bytes:
+    steps = _wordpiece_steps if options.algorithm == "wordpiece" else _metaspace_steps
+    normalizers, splitters, decoders = steps(learned, options)
+    normalizers = [*_cleaning(options), *normalizers]
+    if options.controls:
+        decoders.insert(0, _replace(f"^(?:{any_of(options.controls)})$", ""))
+    document = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": [],
+        "normalizer": _sequence("normalizers", normalizers),
+        "pre_tokenizer": _sequence("pretokenizers", splitters),
+        "post_processor": None,
+        "decoder": _sequence("decoders", decoders),
+        "model": _model(tokens, learned, options),
+    }
+    return json.dumps(document, ensure_ascii=False, check_circular=False).encode() + b"\n"
+
+
+def _sequence(name: str, steps: list[Step]) -> Step:
+    return {"type": "Sequence", name: steps} if len(steps) > 1 else steps[0]
+
+
+def _replace(pattern: str, content: str, kind: str = "Regex") -> Step:
+    return {"type": "Replace", "pattern": {kind: pattern}, "content": content}
+
+
+def _split(pattern: str, behavior: str) -> Step:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": False}
+
+
+def _cleaning(options: TokenizerOptions) -> list[Step]:
+    """`text.normalize`, and a typed <unk> as the unknown token."""
+    spaces = "".join(f"\\x{{{ord(space):x}}}" for space in WHITE_SPACE if space != " ")
+    return [
+        {"type": "NFD" if options.algorithm == "jamo" else "NFC"},
+        _replace(f"[{spaces}]", " "),
+        _replace("  +", " "),
+        {"type": "Strip", "strip_left": True, "strip_right": True},
+        _replace(UNKNOWN, UNKNOWN_CHARACTER, "String"),
+    ]
+
+
+def _metaspace_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[Step], ...]:
+    normalizers, splitters = [], [_METASPACE]
+    decoders = [_replace(WORD_START, " ", "String"), {"type": "Fuse"}, _replace("^ ", "")]
+    markers = any_of(options.whole)
+    if options.algorithm == "word":
+        # A marker or <unk> stands for a whole word, with its space.
+        decoders.insert(0, _replace(f"^(?=(?:{any_of([UNKNOWN, *options.whole])})$)", " "))
+        if markers:
+            splitters.append(_split(f"^{WORD_START}(?=(?:{markers})$)", "Removed"))
+    elif markers:
+        if options.algorithm == "jamo":
+            for marker in sorted(options.whole, key=len, reverse=True):
+                normalizers.append(_replace(unicodedata.normalize("NFD", marker), marker, "String"))
+        splitters.append(_split(markers, "Isolated"))
+    if options.uses_morphemes:
+        splitters.append(_split(BOUNDARY, "Removed"))
+    if options.algorithm == "unigram" and options.controls:
+        # Even _NEVER beats an unknown character, so hide those from a match.
+        known = set(learned.tokens)
+        for symbol in options.controls:
+            hidden = "".join(c if c in known else UNKNOWN_CHARACTER for c in symbol)
+            normalizers.append(_replace(symbol, hidden, "String"))
+    return normalizers, splitters, decoders
+
+
+def _wordpiece_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[Step], ...]:
+    """A part of a word reaches the model as a word that starts with ##."""
+    cuts = [f"(?<={any_of(symbol[0])})(?={any_of([symbol[1:]])})" for symbol in options.controls]
+    normalizers = [_replace("|".join(cuts), BOUNDARY)] if cuts else []
+    if options.whole:
+        markers = any_of(options.whole)
+        normalizers += [
+            _replace(f"(?:{markers})\\K", BOUNDARY),
+            _replace(f"(?=(?:{markers}){BOUNDARY})", BOUNDARY),
+        ]
+    known = set(learned.tokens)
+    if WORD_START in known:
+        inner = [token[2] for token in known if len(token) == 3 and token[:2] == CONTINUATION]
+        starts = any_of([CONTINUATION, *(c for c in inner if c not in known)])
+        normalizers.append(_replace(f"(?<![^ ])(?={starts})", WORD_START))
+    normalizers += [
+        _replace(f"[^ {BOUNDARY}]{{{MAX_WORDPIECE_SPAN}}}\\K", BOUNDARY),
+        _replace(f"(?<![^ ]){BOUNDARY}+|{BOUNDARY}+(?![^ {BOUNDARY}])", ""),
+        _replace(f"{BOUNDARY}+", f" {CONTINUATION}"),
+    ]
+    decoders = [
+        {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": False},
+        _replace(WORD_START, "", "String"),
+    ]
+    return normalizers, [{"type": "WhitespaceSplit"}], decoders
+
+
+def _model(tokens: list[str], learned: Learned, options: TokenizerOptions) -> Step:
+    if options.algorithm == "unigram":
+        assert learned.scores is not None
+        scores = dict(zip(learned.tokens, learned.scores, strict=True))
+        scores |= dict.fromkeys(options.whole, 0.0)
+        return {
+            "type": "Unigram",
+            "unk_id": tokens.index(UNKNOWN),
+            "vocab": [(token, scores.get(token, _NEVER)) for token in tokens],
+            "byte_fallback": False,
+        }
+    ids = {"unk_token": UNKNOWN, "vocab": dict(zip(tokens, range(len(tokens)), strict=True))}
+    if options.algorithm in ("word", "morpheme"):
+        return {"type": "WordLevel", **ids}
+    if options.algorithm == "wordpiece":
+        return {
+            "type": "WordPiece",
+            "continuing_subword_prefix": CONTINUATION,
+            "max_input_chars_per_word": MAX_WORDPIECE_SPAN + len(CONTINUATION),
+            **ids,
+        }
+    return {
+        "type": "BPE",
+        "dropout": None,
+        "continuing_subword_prefix": None,
+        "end_of_word_suffix": None,
+        "fuse_unk": True,
+        "byte_fallback": False,
+        "ignore_merges": bool(options.whole),  # No merge leads to a marker.
+        **ids,
+        "merges": learned.merges or [],
+    }
