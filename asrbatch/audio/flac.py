@@ -1,8 +1,12 @@
 """FLAC, with dr_flac (from miniaudio) where it can be trusted, and otherwise libsndfile.
 
-dr_flac takes 60% of the time, but drops a damaged frame without a word. So it only gets files
-that fit one block, and its result counts only if it has exactly the declared length.
+dr_flac takes 60% of the time, but drops a damaged frame without a word. So it gets a stretch of
+numbered frames at a time, and the result counts only if it has exactly the right length.
 """
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,50 +16,102 @@ from asrbatch.audio.source import Excerpt, Source
 from asrbatch.errors import BadAudio
 
 MAGIC = b"fLaC"
-_HEAD_BYTES = 26  # up to the length in STREAMINFO
+_HEAD_BYTES = 42  # the magic and STREAMINFO
 _LENGTH_BITS = 36
-_MAX_WHOLE_BYTES = 16 << 20
+_LAST_METADATA = 0x80
+_MAX_METADATA_BLOCKS = 1000
+_MAX_FRAME_NUMBER = 0x10FFFF  # numbers are coded as in UTF-8, and Python's ends here
+
+
+class _Stream(NamedTuple):
+    head: bytes  # without the length, so that a decoder takes all there is
+    start: int  # of the first FLAC frame
+    channels: int
+    bits: int
+    frames: int  # 0 if unknown
 
 
 def open_flac(source: Source, start: int) -> Recording:
     head = bytes(source.read(start, _HEAD_BYTES))
-    if len(head) < _HEAD_BYTES:
-        raise BadAudio("truncated: the FLAC file ends before its audio starts")
-    fields, frames = divmod(int.from_bytes(head[18:], "big"), 1 << _LENGTH_BITS)
+    audio_start = _skip_metadata(source, start + len(MAGIC))
+    if audio_start < start + _HEAD_BYTES:
+        raise BadAudio("damaged: the FLAC header cannot be read")
+    fields, frames = divmod(int.from_bytes(head[18:26], "big"), 1 << _LENGTH_BITS)
     rate, channels, bits = fields >> 8, (fields >> 5 & 7) + 1, (fields & 31) + 1
-
-    def blocks() -> Blocks:
-        if is_short and bits in (8, 16, 24):
-            samples = _decode_whole(source.read(start, source.size), frames, channels, bits)
-            if samples is not None:
-                yield samples, True
-                return
-        tail = source.read(max(start, source.size - 256), 256)
-        end = source.size - len(tail) + tags.end_before_tags(tail)
-        # Without a length libsndfile decodes all there is, even if the header understates it.
-        unknown_length = head[:18] + (fields << _LENGTH_BITS).to_bytes(8, "big")
-        file = Excerpt(source, start, end, unknown_length)
-        yield from sndfile.open_streams([file], frames=frames).blocks
-
-    is_short = block_frames(rate, channels) >= frames > 0 and source.size <= _MAX_WHOLE_BYTES
-    return Recording(rate, channels, frames or None, blocks())
+    no_length = (fields << _LENGTH_BITS).to_bytes(8, "big")
+    head = b"".join([MAGIC, b"\x80\0\0\x22", head[8:18], no_length, head[26:]])
+    stream = _Stream(head, audio_start, channels, bits, frames)
+    blocks = _blocks(source, stream, block_frames(rate, channels))
+    return Recording(rate, channels, frames or None, blocks)
 
 
-def _decode_whole(data: memoryview, frames: int, channels: int, bits: int) -> np.ndarray | None:
+def _skip_metadata(source: Source, position: int) -> int:
+    for _ in range(_MAX_METADATA_BLOCKS):
+        header = source.read(position, 4)
+        position += 4 + int.from_bytes(header[1:], "big")
+        if position > source.size:
+            raise BadAudio("truncated: the FLAC file ends before its audio starts")
+        if header[0] & _LAST_METADATA:
+            return position
+    return 0
+
+
+def _blocks(source: Source, stream: _Stream, size: int) -> Blocks:
+    done = 0
+    for data, frames, last in _stretches(source, stream, size):
+        samples = _decode_exactly(stream, data, frames)
+        if samples is None:
+            break
+        yield samples, last
+        if last:
+            return
+        done += len(samples)
+    # libsndfile reads the unusual files too, and tells what is wrong with the others.
+    tail = source.read(max(stream.start, source.size - 256), 256)
+    end = source.size - len(tail) + tags.end_before_tags(tail)
+    file = Excerpt(source, stream.start - _HEAD_BYTES, end, stream.head)
+    for samples, last in sndfile.open_streams([file], frames=stream.frames).blocks:
+        if len(samples) > done or last:
+            yield samples[done:], last
+        done = max(0, done - len(samples))
+
+
+def _stretches(source: Source, stream: _Stream, size: int) -> Iterator[tuple[bytes, int, bool]]:
+    """Small FLAC files of at most `size` samples a channel, that number, and which is the last."""
+    if not stream.frames or stream.bits not in (8, 16, 24):
+        return
+    most_bytes = min(size, stream.frames) * stream.channels * stream.bits // 7 + (1 << 16)
+    per_frame = int.from_bytes(stream.head[10:12], "big") or size + 1
+    step = size // per_frame
+    position, number, left = stream.start, 0, stream.frames
+    while left > size:
+        number += step
+        data = source.read(position, most_bytes)
+        if not step or number > _MAX_FRAME_NUMBER or data[:2] != b"\xff\xf8":  # of a fixed size
+            return
+        coded_number = chr(number).encode(errors="surrogatepass")
+        header = re.escape(bytes(data[:3])) + b"(?s:.)" + re.escape(coded_number)
+        if not (found := re.search(header, data)):
+            return
+        yield stream.head + data[: found.start()], step * per_frame, False
+        position, left = position + found.start(), left - step * per_frame
+    if source.size - position <= most_bytes:
+        yield stream.head + source.read(position, most_bytes), left, True
+
+
+def _decode_exactly(stream: _Stream, data: bytes, frames: int) -> np.ndarray | None:
     from miniaudio import ffi, lib
 
-    decoder = lib.ma_dr_flac_open_memory(ffi.from_buffer(data), len(data), ffi.NULL)
+    width, c_type = (16, "short[]") if stream.bits <= 16 else (32, "int[]")
+    samples = np.empty((frames + 1) * stream.channels, f"int{width}")  # one over, to notice more
+    decoder = lib.ma_dr_flac_open_memory(data, len(data), ffi.NULL)
     if not decoder:
         return None
     try:
-        if decoder.channels != channels:
-            return None
-        width, c_type = (16, "short[]") if bits <= 16 else (32, "int[]")
-        samples = np.empty((frames + 1) * channels, f"int{width}")  # one over, to notice more
         read = getattr(lib, f"ma_dr_flac_read_pcm_frames_s{width}")
         if read(decoder, frames + 1, ffi.from_buffer(c_type, samples)) != frames:
             return None
     finally:
         lib.ma_dr_flac_close(decoder)
-    samples = samples[:-channels]
+    samples = samples[: -stream.channels]
     return samples if width == 16 else np.multiply(samples, FULL_SCALE / 2**31, dtype=np.float32)

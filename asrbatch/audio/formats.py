@@ -9,26 +9,22 @@ from asrbatch.errors import BadAudio
 
 _OTHER_SNDFILE_MAGICS = (b"FORM", b".snd", b"caff", b"riff")
 _LFS_POINTER = b"version http"
+# Headerless samples can look like a shorter magic by chance.
+_LONG_MAGICS = (*wav.MAGICS, sphere.MAGIC, flac.MAGIC, ogg.MAGIC, _LFS_POINTER)
 
 
 def open_recording(source: Source, name: str) -> Recording:
     """`name` is the file's location, or empty for a command's output."""
-    start = 0
-    head = bytes(source.read(0, 12))
+    start, head = 0, bytes(source.read(0, 12))
     if not head:
         raise BadAudio("empty file" if name else "command failed: it printed nothing")
-    if head == _LFS_POINTER:
-        raise BadAudio("not audio: a Git LFS pointer; fetch the audio with `git lfs pull`")
-    if name.startswith("http"):
-        name = name.partition("?")[0]
-    # Samples can look like a short magic by chance, but not like a long one.
-    if name[-4:].lower() == ".pcm" and not head.startswith((b"RIFF", sphere.MAGIC, b"fLaC\0")):
-        return pcm.open_headerless(source)
-    if head.startswith(b"ID3"):
+    if _is_named_pcm(name) and not head.startswith(_LONG_MAGICS):
+        return pcm.open_pcm(source, pcm.HEADERLESS, 0, source.size)
+    if head[:3] == b"ID3":
         source = source.seekable()
         start = tags.skip_tags(source, 0)
         head = bytes(source.read(start, 12))
-    if head.startswith(wav.MAGICS) and b"WAVE".startswith(head[8:]):
+    if head[:4] in wav.MAGICS and b"WAVE".startswith(head[8:]):
         return wav.open_wav(source, start, head[:4])
     if head.startswith(sphere.MAGIC):
         return sphere.open_sphere(source, start)
@@ -41,11 +37,18 @@ def open_recording(source: Source, name: str) -> Recording:
     if head.startswith(_OTHER_SNDFILE_MAGICS):
         source = source.seekable()
         return sndfile.open_streams([Excerpt(source, start, source.size)])
+    if head == _LFS_POINTER:
+        raise BadAudio("not audio: a Git LFS pointer; fetch the audio with `git lfs pull`")
     # Decided before a command's output is copied to disk, since that may never end.
     if not mp3.starts_at(source, start):
         raise BadAudio("not audio: no known format starts like this file")
     source = source.seekable()
     return mp3.open_mp3(source, start, source.size)
+
+
+def _is_named_pcm(location: str) -> bool:
+    path = location.partition("?")[0] if location[:4] == "http" else location
+    return path[-4:].lower() == ".pcm"
 
 
 def probe_seconds(location: str) -> float:

@@ -12,7 +12,7 @@ from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 # Bytes per sample, under libsndfile's names.
-WIDTHS = {
+_WIDTHS = {
     **dict.fromkeys(["PCM_U8", "PCM_S8", "ULAW", "ALAW"], 1),
     **{"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8},
 }
@@ -25,19 +25,33 @@ class Layout(NamedTuple):
     channels: int
     coding: str
     order: str  # "<" or ">"
+    frame_bytes: int
+    block_bytes: int
+
+
+def make_layout(rate: int, channels: int, coding: str, order: str) -> Layout:
+    frame_bytes = channels * _WIDTHS[coding]
+    block_bytes = frame_bytes * block_frames(rate, channels)
+    return Layout(rate, channels, coding, order, frame_bytes, block_bytes)
+
+
+HEADERLESS = make_layout(16000, 1, "PCM_16", "<")
 
 
 def open_pcm(source: Source, layout: Layout, start: int, declared_bytes: int | None) -> Recording:
     """The samples from `start`. Without `declared_bytes`, they run to the end or to its tags."""
-    rate, channels, coding, _ = layout
-    frame_bytes = channels * WIDTHS[coding]
-    step = block_frames(rate, channels) * frame_bytes
-    frames = max(0, min(declared_bytes or source.size, source.size - start)) // frame_bytes
-    return Recording(rate, channels, frames, _blocks(source, layout, start, declared_bytes, step))
+    present = source.size - start
+    blocks: Blocks
+    if present == declared_bytes and present <= layout.block_bytes:
+        blocks = [(_convert(source.read(start, present), layout), True)]
+    else:
+        blocks = _blocks(source, layout, start, declared_bytes)
+        present = max(0, min(present, declared_bytes or present))
+    return Recording(layout.rate, layout.channels, present // layout.frame_bytes, blocks)
 
 
-def _blocks(source: Source, layout: Layout, start: int, declared: int | None, step: int) -> Blocks:
-    position = start
+def _blocks(source: Source, layout: Layout, start: int, declared: int | None) -> Blocks:
+    position, step = start, layout.block_bytes
     end = None if declared is None else start + declared
     while True:
         # Look ahead only near the end, or where the end is unknown.
@@ -56,7 +70,7 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None, st
                 break
         yield _convert(data[:step], layout), False
         position += step
-    per_second = layout.rate * layout.channels * WIDTHS[layout.coding]
+    per_second = layout.rate * layout.frame_bytes
     fault = missing_audio(source, position + len(data) - start, declared, per_second)
     yield _convert(data, layout), not fault
     if fault:
@@ -89,12 +103,12 @@ def _is_more_audio(rest: memoryview) -> bool:
 
 
 def _convert(data: memoryview, layout: Layout) -> np.ndarray:
-    _, channels, coding, order = layout
-    count = len(data) // (channels * WIDTHS[coding]) * channels
+    _, channels, coding, order, frame_bytes, _ = layout
+    count = len(data) // frame_bytes * channels
     if coding == "PCM_16":
         samples = np.frombuffer(data, order + "i2", count)
         return samples if count and order == "<" and samples.flags.aligned else samples.astype("i2")
-    if WIDTHS[coding] == 1:
+    if _WIDTHS[coding] == 1:
         return _byte_values(coding).take(np.frombuffer(data, np.uint8, count))
     if coding == "PCM_24":
         # Read each sample with one spare byte, as the top of a 32-bit number.
@@ -117,7 +131,3 @@ def _byte_values(coding: str) -> np.ndarray:
     every_byte = io.BytesIO(bytes(range(256)))
     raw = {"format": "RAW", "subtype": coding, "samplerate": 8000, "channels": 1}
     return soundfile.read(every_byte, dtype="int16", **raw)[0]
-
-
-def open_headerless(source: Source) -> Recording:
-    return open_pcm(source, Layout(16000, 1, "PCM_16", "<"), 0, source.size)

@@ -1,6 +1,6 @@
 """What every decoder gives, and the rules that they share."""
 
-from collections.abc import Generator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ MAX_SHORTFALL_S = 0.2
 
 # Interleaved samples, int16 or float32 on the int16 scale, and whether they are the last.
 # A faulty file yields its good samples, none of them as the last, and then raises BadAudio.
-Blocks = Generator[tuple[np.ndarray, bool], None, None]
+Blocks = Iterable[tuple[np.ndarray, bool]]
 
 
 class Recording(NamedTuple):

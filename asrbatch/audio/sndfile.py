@@ -5,6 +5,7 @@ changes an MP3's samples, and takes an exception in a callback (a fault of the s
 for the end of the file.
 """
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,19 +41,17 @@ class Decoder:
 
         self._ffi, self._library, self._file = _ffi, _snd, file
 
-        def read(pointer: Any, count: int, _: Any) -> int:
-            data = file.view(count)
-            _ffi.memmove(pointer, data, len(data))
-            return len(data)
+        # mpg123 reads twice for each frame, so that must cost no more Python than it has to.
+        buffered, as_buffer = io.BufferedReader(file, 1 << 16), _ffi.buffer
 
         def keep_fault(_: Any, error: BaseException, __: Any) -> None:
             file.fault = error
 
         actions = {
             "get_filelen": lambda _: file.size,
-            "seek": lambda offset, whence, _: file.seek(offset, whence),
-            "tell": lambda _: file.tell(),
-            "read": read,
+            "seek": lambda offset, whence, _: buffered.seek(offset, whence),
+            "tell": lambda _: buffered.tell(),
+            "read": lambda pointer, count, _: buffered.readinto(as_buffer(pointer, count)),
         }
         self._callbacks = {
             name: _ffi.callback(f"sf_vio_{name}", action, onerror=keep_fault)

@@ -1,6 +1,7 @@
 """The bytes of a recording, local or remote, seen through a window of bounded size."""
 
 import errno
+import io
 import os
 import stat
 from typing import Any
@@ -56,28 +57,34 @@ class Source:
         pass
 
 
+class InMemory(Source):
+    def __init__(self, data: memoryview) -> None:
+        self._window, self.size = data, len(data)
+
+    def read(self, start: int, count: int) -> memoryview:
+        return self._window[start : start + count]
+
+
 class LocalFile(Source):
     """Takes over an open file descriptor."""
 
     def __init__(self, descriptor: int, size: int, path: str) -> None:
         self._descriptor, self.size, self._path = descriptor, size, path
-        if size <= SHORT_FILE_BYTES:
-            self.read_ahead = size
 
     def _fill(self, buffer: memoryview, start: int) -> int:
-        filled = 0
-        while filled < len(buffer):
-            count = files.retrying(
-                self._path,
-                lambda: os.preadv(self._descriptor, [buffer[filled:]], start + filled),  # noqa: B023
-            )
-            if not count:
-                raise BadAudio("truncated: the file shrank while it was read")
-            filled += count
-        return filled
+        return files.retrying(self._path, lambda: _read_fully(self._descriptor, buffer, start))
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+def _read_fully(descriptor: int, buffer: memoryview, start: int) -> int:
+    filled = os.preadv(descriptor, [buffer], start)
+    while filled < len(buffer):
+        if not (count := os.preadv(descriptor, [buffer[filled:]], start + filled)):
+            raise BadAudio("truncated: the file shrank while it was read")
+        filled += count
+    return filled
 
 
 class RemoteFile(Source):
@@ -134,7 +141,7 @@ def open_file(location: str) -> Source:
     return files.retrying(location, lambda: _open_local(location))
 
 
-def _open_local(path: str) -> LocalFile:
+def _open_local(path: str) -> Source:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # else a named pipe would hang
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -143,14 +150,20 @@ def _open_local(path: str) -> LocalFile:
         if error.errno in _FAULTS_OF_ONE_FILE:
             raise BadAudio(f"unreadable file: {error.strerror}") from None
         raise
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadAudio("not audio: a folder or a special file")
+        if status.st_size > SHORT_FILE_BYTES:
+            return LocalFile(os.dup(descriptor), status.st_size, path)
+        data = new_buffer(status.st_size)
+        _read_fully(descriptor, data, 0)
+        return InMemory(data)
+    finally:
         os.close(descriptor)
-        raise BadAudio("not audio: a folder or a special file")
-    return LocalFile(descriptor, status.st_size, path)
 
 
-class Excerpt:
+class Excerpt(io.RawIOBase):
     """Part of a source as a file, for a decoding library.
 
     `head` is shown in place of the first bytes. With a `claimed_size`, reading stops at the true
@@ -166,34 +179,31 @@ class Excerpt:
         self.fault: BaseException | None = None
         self._position = 0
 
-    def view(self, count: int) -> bytes | memoryview:
-        position = self._position
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = b"" if self.fault else self._peek(self._position, len(buffer))
+        except BaseException as error:
+            self.fault, data = error, b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _peek(self, position: int, count: int) -> bytes | memoryview:
         if position > self._length:
             return bytes(max(0, min(count, self.size - position)))
-        count = min(count, self._length - position)
-        if count <= 0 or self.fault:
-            return b""
-        data: bytes | memoryview
-        try:
-            data = self._source.read(self._start + position, count)
-        except BaseException as error:
-            self.fault = error
-            return b""
-        if position < len(self._head):
-            shown = self._head[position : position + count]
-            data = shown + data[len(shown) :]
-        self._position = position + count
-        return data
-
-    def read(self, count: int) -> bytes:
-        return bytes(self.view(count))
+        data = self._source.read(self._start + position, min(count, self._length - position))
+        shown = self._head[position : position + len(data)]
+        return shown + data[len(shown) :] if shown else data
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self.size)[whence])
         return self._position
 
-    def tell(self) -> int:
-        return self._position
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
 
     def check(self) -> None:
         if self.fault:

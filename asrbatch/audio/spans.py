@@ -26,6 +26,9 @@ class Span(NamedTuple):
     speed: float = 1.0
 
 
+_WHOLE = Span()
+
+
 class Piece(NamedTuple):
     """The next samples of one span: 1-D, int16 or float32 on the int16 scale."""
 
@@ -49,13 +52,22 @@ def read_spans(
     source = Command(location) if command else open_file(location)
     try:
         recording = open_recording(source, "" if command else location)
+        rate, channels, _, blocks = recording
+        if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
+            # The commonest case. For a short clip, setting up a cut costs as much as reading.
+            for samples, last in blocks:
+                error = _invalid(samples)
+                yield Piece(0, samples, last or bool(error), rate, 1, error)
+                if error:
+                    break
+            return
         waiting = [_Cut(index, span, recording, sample_rate) for index, span in enumerate(spans)]
         if len(waiting) > 1:
             waiting.sort(key=lambda cut: (cut.first, cut.index), reverse=True)
         begun: list[_Cut] = []
         position = 0
-        for samples, is_end in recording.blocks:
-            after = position + len(samples) // recording.channels
+        for samples, is_end in blocks:
+            after = position + len(samples) // channels
             while waiting and (is_end or waiting[-1].first < after):
                 begun.append(waiting.pop())
             due, begun = begun, []
@@ -98,8 +110,7 @@ class _Cut:
         if not error:
             first, stop = max(self.first - position, 0), min(self._stop, after) - position
             samples = _one_channel(block[first * channels : stop * channels], channels, self._span)
-            if samples.itemsize > 2 and len(samples):
-                error = _invalid(samples)
+            error = _invalid(samples)
         if error:
             return Piece(self.index, np.empty(0, np.int16), True, self._rate, channels, error)
         last = is_end or self._stop <= after
@@ -141,6 +152,8 @@ def _one_channel(interleaved: np.ndarray, channels: int, span: Span) -> np.ndarr
 
 
 def _invalid(samples: np.ndarray) -> str | None:
+    if samples.itemsize == 2 or not len(samples):
+        return None
     peak = max(samples.max(), -samples.min())  # both are NaN if any sample is
     if peak <= MAX_AMPLITUDE:
         return None

@@ -36,6 +36,6 @@ def open_sphere(source: Source, start: int) -> Recording:
     coding = _PCM_BY_WIDTH.get(width) if name == "pcm" else _COMPANDED.get(name)
     if not coding:
         raise BadAudio(f"unsupported format: SPHERE coding {name[:40]!r} with {width} bytes")
-    layout = pcm.Layout(rate, channels, coding, "<" if byte_format.startswith("0") else ">")
-    declared = frames * channels * pcm.WIDTHS[coding] if frames > 0 else None
+    layout = pcm.make_layout(rate, channels, coding, "<" if byte_format.startswith("0") else ">")
+    declared = frames * layout.frame_bytes if frames > 0 else None
     return pcm.open_pcm(source, layout, start + header_bytes, declared)

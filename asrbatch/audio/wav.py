@@ -1,6 +1,7 @@
 """WAV headers. They are read here because libsndfile trusts the lengths in them."""
 
 import struct
+from functools import lru_cache
 
 from asrbatch.audio import mp3, pcm, sndfile, tags
 from asrbatch.audio.recording import Recording
@@ -26,15 +27,9 @@ _CODINGS = {
 def open_wav(source: Source, start: int, magic: bytes) -> Recording:
     order = ">" if magic == b"RIFX" else "<"
     fmt, data_start, declared = _find_data(source, start + 12, order)
-    tag, channels, rate, bytes_per_second, frame_bytes, bits = struct.unpack_from(
-        order + "HHIIHH", fmt
-    )
-    if tag == _EXTENSIBLE and len(fmt) >= 28:
-        (tag,) = struct.unpack_from(order + "I", fmt, 24)
-    if coding := _CODINGS.get((tag, (bits + 7) // 8)):
-        if coding == "PCM_24" and frame_bytes == 4 * channels:
-            raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
-        return pcm.open_pcm(source, pcm.Layout(rate, channels, coding, order), data_start, declared)
+    tag, bytes_per_second, layout = _read_format(fmt, order)
+    if layout:
+        return pcm.open_pcm(source, layout, data_start, declared)
 
     whole = source.seekable()
     present = whole.size - data_start
@@ -54,7 +49,19 @@ def open_wav(source: Source, start: int, magic: bytes) -> Recording:
     try:
         return sndfile.open_streams([repaired], fault)
     except sndfile.Refused:
-        raise BadAudio(f"unsupported format: WAV format tag {tag:#x} with {bits} bits") from None
+        raise BadAudio(f"unsupported format: WAV format tag {tag:#x}") from None
+
+
+@lru_cache(64)
+def _read_format(fmt: bytes, order: str) -> tuple[int, int, pcm.Layout | None]:
+    """The format tag, the bytes per second, and the layout if nothing is compressed."""
+    tag, channels, rate, per_second, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", fmt)
+    if tag == _EXTENSIBLE and len(fmt) >= 28:
+        (tag,) = struct.unpack_from(order + "I", fmt, 24)
+    coding = _CODINGS.get((tag, (bits + 7) // 8))
+    if coding == "PCM_24" and frame_bytes == 4 * channels:
+        raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
+    return tag, per_second, pcm.make_layout(rate, channels, coding, order) if coding else None
 
 
 def _find_data(source: Source, position: int, order: str) -> tuple[bytes, int, int | None]:
