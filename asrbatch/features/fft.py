@@ -4,7 +4,6 @@ Point n is rows 2n (real) and 2n + 1 (imaginary). Passes decimate in frequency, 
 points out of order, so the last step reads them through a table of `places`.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +15,19 @@ _ZERO = np.float32(0)
 
 
 class FftTables(NamedTuple):
-    radices: np.ndarray  # Of each pass. If their product is a quarter of the points, see `powers`.
-    twiddles: np.ndarray
-    places: np.ndarray
-    turns: np.ndarray
+    radices: np.ndarray  # Of each pass.
+    twiddles: np.ndarray  # For each pass in turn.
+    places: np.ndarray  # The row at which the passes leave each point, or each group of four.
+    turns: np.ndarray  # For the untangling, in the order of use.
 
 
 def make_tables(points: int, leave_fours: bool) -> FftTables:
+    """With `leave_fours` the tables suit `powers`, which does the last pass; else `bins`."""
     radices = _factor(points // 4 if leave_fours else points)
     twiddles, span = [np.zeros(0)], points
     for radix in radices:
         exponents = np.arange(span)
-        if radix in (4, 8):
+        if radix in (2, 4):
             exponents = np.outer(exponents[: span // radix], np.arange(1, radix)).ravel()
         twiddles.append(np.exp(-2j * np.pi * exponents / span))
         span //= radix
@@ -36,6 +36,8 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
         places = np.add.outer(places, np.arange(radix) * span).ravel()
         span *= radix
     turns = -1j * np.exp(-1j * np.pi * np.arange(points + 1) / points)
+    if leave_fours:
+        turns = turns[:-1].reshape(4, -1).T.ravel()
     return FftTables(
         np.array(radices, np.int32),
         np.concatenate(twiddles).astype(np.complex64),
@@ -46,9 +48,8 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
 
 def _factor(number: int) -> list[int]:
     radices = []
-    for radix in (8, 4, *range(2, number + 1)):
-        # 16 is better done as 4 x 4 than as 8 x 2.
-        while number % radix == 0 and not (radix == 8 and number & -number == 16):
+    for radix in (4, *range(2, number + 1)):
+        while number % radix == 0:
             radices.append(radix)
             number //= radix
     return radices
@@ -83,20 +84,12 @@ class _Point:
 
 
 def _dft(points: list[_Point]) -> list[_Point]:
-    """Of 1, 2, 4 or 8 points, whose roots of unity need next to no multiplying."""
-    size = len(points)
-    if size == 1:
-        return points
-    low, high = [], []
-    for k, (even, odd) in enumerate(zip(_dft(points[::2]), _dft(points[1::2]), strict=True)):
-        eighths = 8 * k // size
-        if eighths >= 2:
-            odd = _Point(odd.im, -odd.re)
-        if eighths % 2:
-            odd = _Point((odd.re + odd.im) * math.sqrt(0.5), (odd.im - odd.re) * math.sqrt(0.5))
-        low.append(even + odd)
-        high.append(even - odd)
-    return low + high
+    """Of 2 or 4 points, which needs no multiplying. Radix 8 would spill from AVX2's registers."""
+    if len(points) == 2:
+        return [points[0] + points[1], points[0] - points[1]]
+    (a, b), (c, d) = _dft(points[::2]), _dft(points[1::2])
+    turned = _Point(d.im, -d.re)
+    return [a + c, b + turned, a - c, b - turned]
 
 
 def _butterfly(radix: int, rows: Pointer, stride: Value, twiddles: Pointer) -> None:
@@ -112,8 +105,8 @@ def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
 
 
 @inlined
-def _radix_8(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    _butterfly(8, rows, stride, twiddles)
+def _radix_2(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    _butterfly(2, rows, stride, twiddles)
 
 
 @helper
@@ -145,11 +138,11 @@ def run_passes(
     for number in range(passes):
         radix = np.int64(radices[number])
         stride = span // radix
-        if radix == 8:
+        if radix == 2:
             for block in range(blocks):
                 for j in range(stride):
-                    _radix_8(rows + 2 * (block * span + j), 2 * stride, twiddles + 14 * j)
-            twiddles = twiddles + 14 * stride
+                    _radix_2(rows + 2 * (block * span + j), 2 * stride, twiddles + 2 * j)
+            twiddles = twiddles + 2 * stride
         elif radix == 4:
             for block in range(blocks):
                 for j in range(stride):
@@ -175,7 +168,7 @@ def _last_pass(rows: Pointer) -> list[_Point]:
 def _first_powers(rows: Pointer, quarter: Value, turns: Pointer, out: Pointer) -> None:
     points = _last_pass(rows)
     for j in range(3):
-        low, high = _untangle(points[j], points[-j], _Point.at(turns, quarter * (2 * j)))
+        low, high = _untangle(points[j], points[-j], _Point.at(turns, 2 * j))
         out[quarter * j], out[quarter * (4 - j)] = low.power(), high.power()
 
 
@@ -183,10 +176,12 @@ def _first_powers(rows: Pointer, quarter: Value, turns: Pointer, out: Pointer) -
 def _eight_powers(
     rows: Pointer, mirror_rows: Pointer, quarter: Value, turns: Pointer, up: Pointer, down: Pointer
 ) -> None:
-    points, mirrors = _last_pass(rows), _last_pass(mirror_rows)
-    for j in range(4):
-        low, high = _untangle(points[j], mirrors[3 - j], _Point.at(turns, quarter * (2 * j)))
-        up[quarter * j], down[quarter * (3 - j)] = low.power(), high.power()
+    # Each half loads its points afresh: all of them at once would spill from AVX2's registers.
+    for half in ((0, 2), (1, 3)):
+        points, mirrors = _last_pass(rows), _last_pass(mirror_rows)
+        for j in half:
+            low, high = _untangle(points[j], mirrors[3 - j], _Point.at(turns, 2 * j))
+            up[quarter * j], down[quarter * (3 - j)] = low.power(), high.power()
 
 
 @helper
@@ -197,7 +192,7 @@ def powers(rows: Any, points: int, places: Any, turns: Any, out: Any) -> None:
     for k in range(1, (quarter >> 1) + 1):
         mirror = quarter - k
         _eight_powers(
-            rows + places[k], rows + places[mirror], quarter, turns + 2 * k, out + k, out + mirror
+            rows + places[k], rows + places[mirror], quarter, turns + 8 * k, out + k, out + mirror
         )
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from asrbatch.compiled import helper
+from asrbatch.features import dither
 from asrbatch.features.simd import (
     LANES,
     Pointer,
@@ -14,7 +15,6 @@ from asrbatch.features.simd import (
     read_columns,
     shorts_at,
     splat,
-    words_at,
 )
 
 _ZERO = np.float32(0)
@@ -59,75 +59,46 @@ def copy_samples(
         done += 1
 
 
-@inlined
-def _gather_four(samples: Pointer, step: Value, rows: Pointer) -> Value:
-    a, b, c, d = rows[0], rows[1], rows[2], rows[3] = read_columns(samples, step)
+def _put_four(columns: list[Value], rows: Pointer) -> Value:
+    a, b, c, d = rows[0], rows[1], rows[2], rows[3] = columns
     return (a + b) + (c + d)
 
 
-@helper
-def gather(samples: Any, step: int, length: int, rows: Any) -> Any:
-    """Give each lane the frame that starts `step` after the previous lane's. Returns their sums."""
-    total = splat(_ZERO)
-    for i in range(length >> 2):
-        total = total + _gather_four(samples + 4 * i, step, rows + 4 * i)
-    whole = length & -4
-    _gather_four(samples + whole, step, rows + whole)
-    for i in range(whole, length):
-        total = total + rows[i]
-    return total
-
-
-def _gaussian(bits: Value, amount: Value) -> Value:
-    """For u uniform in (-1, 1), u (a - b log2(1 - u²)) is very nearly Gaussian.
-
-    A float's bits serve as its logarithm, and a and b give variance 1 and kurtosis 3.
-    """
-    a, b = 1.245558, 0.235062
-    u = bits.to_floats()  # Times 2³¹, which the constants undo.
-    log = (2.0**62 * (1 + 2.0**-16) - u * u).reinterpret().to_floats()
-    return u * (amount * ((a + b * (127 + 62)) * 2.0**-31) - amount * (b * 2.0**-54) * log)
+@inlined
+def _gather_four(samples: Pointer, step: Value, rows: Pointer) -> Value:
+    return _put_four(read_columns(samples, step), rows)
 
 
 @inlined
-def _dither_two(rows: Pointer, counters: Value, amount: Value) -> Value:
-    bits = counters.reinterpret()
-    for multiplier in (0x21F0AAAD, 0x735A2D97):
-        bits = (bits ^ bits >> 16) * multiplier
-    bits = bits ^ bits >> 16
-    first = rows[0] = rows[0] + _gaussian(bits, amount)
-    second = rows[1] = rows[1] + _gaussian(bits << 16 | bits >> 16, amount)
-    return first + second
-
-
-@inlined
-def _add_words(a: Value, b: Value) -> Value:
-    return (a.reinterpret() + b.reinterpret()).reinterpret()
+def _dither_four(
+    samples: Pointer, step: Value, rows: Pointer, first: Value, second: Value, deviation: Value
+) -> Value:
+    noise = dither.two_gaussians(first, deviation) + dither.two_gaussians(second, deviation)
+    return _put_four([x + n for x, n in zip(read_columns(samples, step), noise, strict=True)], rows)
 
 
 @helper
-def add_dither(rows: Any, length: int, amount: Any, seed: int, frame: int, spare: Any) -> Any:
-    """Add noise that depends on `seed`, the frame's number and the position. Returns the new sums.
-
-    Each frame hashes a counter of its own, whose start and stride come from SplitMix64.
-    """
-    words = words_at(spare)
-    for lane in range(LANES):
-        state = np.uint64(seed) + np.uint64(frame + lane) * np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-        state ^= state >> np.uint64(31)
-        words[lane] = state
-        words[LANES + lane] = state >> np.uint64(32) | np.uint64(1)
-    counters, strides, total = spare[0], spare[1], splat(_ZERO)
-    for i in range(length >> 1):
-        total = total + _dither_two(rows + 2 * i, counters, amount)
-        counters = _add_words(counters, strides)
-    if length & 1:
-        rows[length] = total
-        _dither_two(rows + (length - 1), counters, amount)
-        total = total + rows[length - 1]
-    return total
+def gather(
+    samples: Any, step: int, length: int, deviation: Any, seed: int, first_frame: int, rows: Any
+) -> Any:
+    """Give each lane the frame `step` after the previous lane's, dithered. Returns their sums."""
+    total = all_but_last = splat(_ZERO)
+    fours = (length >> 2) + 1  # The last is never whole.
+    if deviation:
+        dither.start(seed, first_frame, rows)
+        output, hidden = rows[0], rows[1]
+        for i in range(fours):
+            first = output
+            second, hidden = dither.next_output(hidden), dither.next_hidden(first, hidden)
+            output, hidden = dither.next_output(hidden), dither.next_hidden(second, hidden)
+            four = _dither_four(samples + 4 * i, step, rows + 4 * i, first, second, deviation)
+            all_but_last, total = total, total + four
+    else:
+        for i in range(fours):
+            all_but_last, total = total, total + _gather_four(samples + 4 * i, step, rows + 4 * i)
+    for i in range(length & -4, length):
+        all_but_last = all_but_last + rows[i]
+    return all_but_last
 
 
 @helper

@@ -26,12 +26,13 @@ from asrbatch.features.simd import (
 )
 
 _ZERO = np.float32(0)
-_VECTOR_BYTES = 4 * LANES
+# Far above any audio, and low enough that no power can overflow float32.
+_MOST_ENERGY = np.float32(1e31)
 
 
 @inlined
 def _log(number: Value, floor: Value) -> Value:
-    """As 2ᵉ m with m near 1, where a short series for 2 atanh((m - 1) / (m + 1)) is exact."""
+    """As 2ᵉ m with m near 1, where four terms of 2 atanh((m - 1) / (m + 1)) fill a float32."""
     root_half, one = 0x3F3504F3, 0x3F800000
     bits = number.at_least(floor).reinterpret() + (one - root_half)
     mantissa = ((bits & 0x7FFFFF) + root_half).reinterpret()
@@ -51,12 +52,13 @@ def _filter(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) ->
     rising = splat(_ZERO)
     for edge in range(filters + 1):
         bins = spectrum + slopes[2 * edge]
-        up = down = splat(_ZERO)
-        for _ in range(slopes[2 * edge + 1]):
-            a, b = bins[0], bins[1]
-            up = up + (a * weights[0] + b * weights[2])
-            down = down + (a * weights[1] + b * weights[3])
-            bins, weights = bins + 2, weights + 4
+        up = down = odd_up = odd_down = splat(_ZERO)
+        for i in range(slopes[2 * edge + 1]):
+            a, b = bins[2 * i], bins[2 * i + 1]
+            up, down = up + a * weights[4 * i], down + a * weights[4 * i + 1]
+            odd_up, odd_down = odd_up + b * weights[4 * i + 2], odd_down + b * weights[4 * i + 3]
+        weights = weights + 4 * slopes[2 * edge + 1]
+        up, down = up + odd_up, down + odd_down
         if edge:
             out[edge - 1] = rising + down
         rising = up
@@ -92,18 +94,20 @@ def _array(element: Any, dimensions: int = 1, readonly: bool = False) -> Any:
 def compute_frames(
     settings: Any, head: Any, body: Any, floats: bool, start: int, first_frame: int, count: int,
     seed: int, scratch: Any, out: Any,
-) -> None:  # fmt: skip
+) -> bool:  # fmt: skip
     """Write `count` frames to `out`, which needs room for LANES + 3 more rows than that.
 
     The audio is `head`, then the bytes `body`, and the first frame begins at its sample `start`.
+    Returns False if a frame holds NaN, an infinity or an absurdly large sample.
     """
     plan = settings[0]
     length, shift, points, dim = plan.length, plan.shift, plan.points, plan.dim
     size = len(head) + (len(body) >> (2 if floats else 1))
     rows = vectors_at((np.int64(scratch.ctypes.data) + 63) & -64)
-    spare, samples = rows + plan.spare_at, floats_at(rows + plan.samples_at)
+    spare = rows + plan.spare_at
+    samples = floats_at(spare)
     places, turns, zero = words_at(plan.places), floats_at(plan.turns), splat(_ZERO)
-    step = min(shift, length)
+    step, all_energy = min(shift, length), zero
 
     for frame in range(0, count, LANES):
         # Frames that overlap are copied as one run. Lanes past the last frame get silence.
@@ -117,11 +121,10 @@ def compute_frames(
         for i in range(runs * run, (LANES - 1) * step + length):
             samples[i] = _ZERO
 
-        total = frames.gather(samples, step, length, rows)
-        if plan.dither:
-            total = frames.add_dither(rows, length, plan.dither, seed, first_frame + frame, spare)
+        total = frames.gather(samples, step, length, plan.dither, seed, first_frame + frame, rows)
         mean = total / np.float32(length) if plan.remove_dc else zero
         energy = frames.shape(rows, length, mean, plan.preemphasis, floats_at(plan.window))
+        all_energy = all_energy + energy
         if not plan.raw_energy:
             energy = zero
             for i in range(length):
@@ -162,3 +165,8 @@ def compute_frames(
         table = floats_at(out.ctypes.data) + frame * dim
         for i in range((dim - 1) & -4, -1, -4):
             write_columns(table + i, dim, columns + i)
+
+    rows[0], sound = all_energy, True
+    for lane in range(LANES):
+        sound &= floats_at(rows)[lane] < _MOST_ENERGY
+    return sound

@@ -9,9 +9,7 @@ from asrbatch.features.simd import LANES
 EPSILON = np.float32(2.0**-23)
 
 _TABLES = "window radices twiddles places turns slopes weights dct"
-_WHOLE = (
-    "length shift points passes filters cepstra dim first_column energy_column spare_at samples_at"
-)
+_WHOLE = "length shift points passes filters cepstra dim first_column energy_column spare_at"
 _SWITCHES = "remove_dc raw_energy fused raw_fft magnitudes logarithm"
 _NUMBERS = "sample_scale dither preemphasis energy_floor"
 SETTINGS = np.dtype(
@@ -31,9 +29,9 @@ class Plan:
         # Halved, because the FFT's last step doubles.
         self.tables = {"window": (_window(front_end) / 2).astype(np.float32)}
         self.tables |= fft.make_tables(points, leave_fours=fused)._asdict()
-        # The scratch space holds two areas of vectors, then the samples of LANES frames.
+        # Two areas of vectors, and room to align them. The second holds samples, then spectra.
         area = max(2 * points, front_end.dim) + 8
-        self.scratch_floats = (2 * area + length + 8) * LANES
+        self.scratch_floats = 2 * area * LANES + 16
         values = {
             "length": length,
             "shift": front_end.shift_samples,
@@ -42,7 +40,6 @@ class Plan:
             "dim": front_end.dim,
             "energy_column": -1 if raw_fft else 0,
             "spare_at": area,
-            "samples_at": 2 * area,
             "remove_dc": front_end.remove_dc_offset,
             "raw_energy": front_end.raw_energy,
             "fused": fused,

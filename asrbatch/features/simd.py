@@ -60,7 +60,6 @@ class Value:
     __sub__, __rsub__ = _operation("fsub", "sub"), _operation("fsub", "sub", swap=True)
     __truediv__ = _operation("fdiv", None)
     __and__, __or__ = _operation(None, "and_"), _operation(None, "or_")
-    __xor__ = _operation(None, "xor")
     __lshift__, __rshift__ = _operation(None, "shl"), _operation(None, "lshr")
 
     def __neg__(self) -> "Value":
@@ -68,8 +67,8 @@ class Value:
 
     def at_least(self, other: Any) -> "Value":
         own, floor = self._pair(other)
-        compare = self.builder.fcmp_ordered if _is_float(own.type) else self.builder.icmp_signed
-        return self._new(self.builder.select(compare(">", own, floor), own, floor))
+        above = self.builder.fcmp_ordered(">", own, floor)
+        return self._new(self.builder.select(above, own, floor))
 
     def sqrt(self) -> "Value":
         signature = ir.FunctionType(_FLOATS, [_FLOATS])

@@ -15,8 +15,6 @@ from asrbatch.features.simd import LANES
 
 _INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
 _NOTHING = np.zeros(0, np.float32)
-# Far above any audio, and low enough that no power overflows float32.
-_LOUDEST = 2.0**31
 
 
 @lru_cache(maxsize=32)
@@ -49,7 +47,7 @@ class Stream:
         end = front_end.count_frames(total) if last else (total - offset - length) // shift + 1
         count = max(0, end - self._frames)
         out = np.empty((count + LANES + 3, front_end.dim), _FLOAT32)
-        compute_frames(
+        sound = compute_frames(
             self._plan.settings,
             self._kept,
             samples.view(_BYTE),
@@ -61,6 +59,8 @@ class Stream:
             np.empty(self._plan.scratch_floats, _FLOAT32),
             out,
         )
+        if not sound:
+            raise UsageError("samples must be finite and on the int16 scale; mend or rescale them")
         self._samples, self._frames, self._ended = total, self._frames + count, last
         if not last:
             # An unfinished frame, or its mirror image, reaches back less than a frame's length.
@@ -78,14 +78,11 @@ def _checked(samples: Any) -> np.ndarray:
         found = f"shape {array.shape}; pick a channel or average them"
         found = found if array.ndim else f"a {type(samples).__name__}; read the audio first"
         raise UsageError(f"samples must be a 1-D array, not {found}")
-    if array.dtype == _INT16:
+    if array.dtype in (_INT16, _FLOAT32):
         return np.ascontiguousarray(array)
     if array.dtype.kind not in "if" or array.itemsize == 1:
         raise UsageError(f"samples must be int16, or floats on that scale, not {array.dtype}")
-    limit = _LOUDEST if array.dtype.kind == "f" else 32768
-    if len(array) and not -limit <= float(array.min()) <= float(array.max()) <= limit:
-        raise UsageError(
-            f"samples must be finite and on the int16 scale, but run from {array.min()} to"
-            f" {array.max()}; mend or rescale them"
-        )
-    return np.ascontiguousarray(array, _FLOAT32)
+    if array.dtype.kind == "i" and (array != array.astype(_INT16)).any():
+        raise UsageError(f"these {array.dtype} samples exceed the int16 scale; rescale them to it")
+    with np.errstate(over="ignore"):  # The kernel reports the infinities.
+        return array.astype(_FLOAT32)
