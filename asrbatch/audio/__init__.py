@@ -10,8 +10,8 @@ Formats are told by content, whatever a file is called, except for `.pcm`.
 | Ogg | Vorbis and Opus, also files joined end to end |
 | SPHERE | PCM, mu-law, A-law; shorten needs a `sph2pipe` command |
 | `.pcm` | no header: 16 kHz mono 16-bit little-endian; an odd last byte is dropped |
-| AIFF, AU, CAF, Wave64 | what libsndfile reads; these four are not checked for truncation |
-| M4A, MP4, AAC, WebM, Matroska, AMR, WMA | the first audio track, with the `av` extra |
+| AIFF, AU, CAF, Wave64 | what libsndfile reads |
+| M4A, MP4, AAC, WebM, WMA, other Ogg codecs | the first audio track, with the `av` extra |
 
 Limits: 1,000 to 768,000 Hz; 1 to 256 channels; floating-point samples finite, and at most 65,536
 times full scale. Length has no limit, and memory does not depend on it.
@@ -19,7 +19,8 @@ times full scale. Length has no limit, and memory does not depend on it.
 Lengths. A placeholder in a streamed file's header is ignored, as is any length in a WAV that a
 successful command prints: the audio that is there is read. A file that holds over 0.2 s less than
 its header really declares is `truncated`, and one with a hole or a failed checksum is `damaged`,
-since its transcript would no longer match. Segments that end before the fault are kept.
+since its transcript would no longer match. Segments that end before the fault are kept. A file that
+declares no length, and any WMA file, can be cut short unnoticed.
 
 Segments are cut as by Kaldi's `extract-segments`, but have no least length. An end up to 0.5 s past
 the recording's is moved to it. Resampling is soxr's, at high quality. A change of speed is

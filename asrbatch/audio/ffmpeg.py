@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import (
     FULL_SCALE,
     Blocks,
@@ -15,13 +16,13 @@ from asrbatch.audio.recording import (
     format_change,
     shortfall,
 )
-from asrbatch.audio.source import Excerpt, Source
+from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 # Each group names a demuxer. FFmpeg never guesses one, since its playlists open other files.
 MAGICS = re.compile(
     rb"(?P<m4a>....ftyp)|(?P<webm>\x1a\x45\xdf\xa3)|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
-    rb"|(?P<amr>#!AMR)|(?P<asf>\x30\x26\xb2\x75)",
+    rb"|(?P<asf>\x30\x26\xb2\x75)",
     re.DOTALL,
 )
 
@@ -31,7 +32,7 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
         import av
     except ImportError:
         raise BadAudio(
-            f"needs the av extra: pip install 'asrbatch[av]' to read {demuxer.upper()}"
+            f"needs the av extra: pip install 'asrbatch[av]' to read this {demuxer.upper()} file"
         ) from None
 
     file: Any = Excerpt(source, start, source.size)
@@ -50,12 +51,14 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
         raise BadAudio("truncated: the file ends before its audio starts")
     rate, channels = first.sample_rate, first.layout.nb_channels
     size = block_frames(rate, channels)
-    # Only MP4 gives a track's own, exact length.
-    is_exact = demuxer == "m4a" and stream.duration and stream.time_base
-    declared_s = float(stream.duration * stream.time_base) if is_exact else 0
-    estimate = round(rate * (declared_s or (container.duration or 0) / av.time_base))
+    seconds = (container.duration or 0) / av.time_base
+    declared_s = 0.0  # unless it is this track's own, and no guess from the bit rate
+    if demuxer == "m4a" and stream.duration and stream.time_base:
+        declared_s = seconds = float(stream.duration * stream.time_base)
+    elif demuxer == "webm" and len(container.streams) == 1:
+        declared_s = seconds
     blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
-    return Recording(rate, channels, estimate or None, blocks)
+    return Recording(rate, channels, round(rate * seconds) or None, blocks)
 
 
 def _blocks(
@@ -74,14 +77,17 @@ def _blocks(
 
     try:
         for frame in frames:
+            reached = (frame.time or 0) + frame.samples / rate  # recorders may leave out silence
             frame.pts = None  # times may jitter, which the queue would refuse
             queue.write(frame)
             if queue.samples >= size:
                 yield take(), False
-        fault = shortfall(queue.samples_written / rate, declared_s)
+        fault = shortfall(max(reached, queue.samples_written / rate), declared_s)
     except av.FFmpegError as error:
         where = queue.samples_written / rate
         fault = BadAudio(f"damaged: after {where:.2f} s the decoder says '{error.strerror}'")
+        if file.tell() >= file.size:
+            fault = shortfall(where, declared_s) or fault
     except ValueError:
         fault = format_change(queue.samples_written / rate)
     file.check()

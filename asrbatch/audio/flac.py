@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.audio import sndfile, tags
+from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames
-from asrbatch.audio.source import Excerpt, Source
+from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 MAGIC = b"fLaC"
@@ -69,7 +70,7 @@ def _blocks(source: Source, stream: _Stream, size: int) -> Blocks:
     # libsndfile reads the unusual files too, and tells what is wrong with the others.
     tail = source.read(max(stream.start, source.size - 256), 256)
     end = source.size - len(tail) + tags.end_before_tags(tail)
-    file = Excerpt(source, stream.start - _HEAD_BYTES, end, stream.head)
+    file = Excerpt(source, stream.start - _HEAD_BYTES, end, [(0, stream.head)])
     for samples, last in sndfile.open_streams([file], frames=stream.frames).blocks:
         if len(samples) > done or last:
             yield samples[done:], last

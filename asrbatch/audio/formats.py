@@ -2,12 +2,11 @@
 
 from contextlib import closing
 
-from asrbatch.audio import ffmpeg, flac, mp3, ogg, pcm, sndfile, sphere, tags, wav
+from asrbatch.audio import ffmpeg, flac, mp3, ogg, other, pcm, sphere, tags, wav
 from asrbatch.audio.recording import Recording
-from asrbatch.audio.source import Excerpt, Source, open_file
+from asrbatch.audio.source import Source, open_file
 from asrbatch.errors import BadAudio
 
-_OTHER_SNDFILE_MAGICS = (b"FORM", b".snd", b"caff", b"riff")
 _LFS_POINTER = b"version http"
 # Headerless samples can look like a shorter magic by chance.
 _LONG_MAGICS = (*wav.MAGICS, sphere.MAGIC, flac.MAGIC, ogg.MAGIC, _LFS_POINTER)
@@ -34,9 +33,8 @@ def open_recording(source: Source, name: str) -> Recording:
         return ogg.open_ogg(source.seekable(), start)
     if match := ffmpeg.MAGICS.match(head):
         return ffmpeg.open_with_ffmpeg(source.seekable(), start, str(match.lastgroup))
-    if head.startswith(_OTHER_SNDFILE_MAGICS):
-        source = source.seekable()
-        return sndfile.open_streams([Excerpt(source, start, source.size)])
+    if head.startswith(other.MAGICS):
+        return other.open_other(source, start, head[:4])
     if head == _LFS_POINTER:
         raise BadAudio("not audio: a Git LFS pointer; fetch the audio with `git lfs pull`")
     # Decided before a command's output is copied to disk, since that may never end.

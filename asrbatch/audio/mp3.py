@@ -10,8 +10,9 @@ from functools import cache
 from typing import NamedTuple
 
 from asrbatch.audio import sndfile, tags
+from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, shortfall
-from asrbatch.audio.source import Excerpt, Source
+from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 _KBPS = {
@@ -82,6 +83,8 @@ def open_mp3(source: Source, start: int, end: int, fault: BadAudio | None = None
             fault = BadAudio(f"damaged: MP3 frames are missing at {samples / kind.rate:.2f} s")
             break
         fault = fault or missing
+    if not samples:
+        raise fault or BadAudio("empty file: an MP3 header and no audio")
     # The decoder drops the encoder's padding, so the count of frames is only an estimate.
     return sndfile.open_streams(streams, fault)._replace(estimated_frames=samples)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.audio import tags
-from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames, shortfall
+from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames, missing_audio
 from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
@@ -70,20 +70,13 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None) ->
                 break
         yield _convert(data[:step], layout), False
         position += step
-    per_second = layout.rate * layout.frame_bytes
-    fault = missing_audio(source, position + len(data) - start, declared, per_second)
+    fault = None
+    if declared and not source.lengths_are_guesses:
+        present = position + len(data) - start
+        fault = missing_audio(present, declared, layout.rate * layout.frame_bytes)
     yield _convert(data, layout), not fault
     if fault:
         raise fault
-
-
-def missing_audio(
-    source: Source, present: int, declared: int | None, bytes_per_second: int
-) -> BadAudio | None:
-    """The fault of a file with fewer bytes than declared, unless that number is made up."""
-    if declared is None or source.lengths_are_guesses or declared >= max(10**8, 100 * present):
-        return None
-    return shortfall(present / bytes_per_second, declared / bytes_per_second)
 
 
 def _is_more_audio(rest: memoryview) -> bool:

@@ -43,5 +43,17 @@ def shortfall(seconds: float, declared_seconds: float) -> BadAudio | None:
     return BadAudio(f"truncated: holds {seconds:.2f} s of the {declared_seconds:.2f} s declared")
 
 
+def is_placeholder(size: int) -> bool:
+    """Writers that cannot go back put 0 bytes, or a number at or just under 2 or 4 GiB."""
+    return size == 0 or 0 <= 2**31 - size <= 2**24 or 0 <= 2**32 - size <= 2**24
+
+
+def missing_audio(present: int, declared: int, bytes_per_second: float) -> BadAudio | None:
+    """The fault of a file with fewer bytes than it declares, unless that number is made up."""
+    if declared >= max(10**8, 100 * present):
+        return None
+    return shortfall(present / bytes_per_second, declared / bytes_per_second)
+
+
 def format_change(seconds: float) -> BadAudio:
     return BadAudio(f"unsupported format: the rate or the channels change at {seconds:.2f} s")

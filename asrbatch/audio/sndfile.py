@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.quiet import quiet_libraries
 from asrbatch.audio.recording import (
     FULL_SCALE,
@@ -20,7 +21,6 @@ from asrbatch.audio.recording import (
     format_change,
     shortfall,
 )
-from asrbatch.audio.source import Excerpt
 from asrbatch.errors import BadAudio
 
 # Samples asked for at once. A fault spoils one step, and a step stays in the cache.
@@ -28,7 +28,6 @@ _STEP = 1 << 15
 _UNKNOWN_LENGTH = 1 << 62
 _TYPE_MASK, _MPEG = 0x0FFF0000, 0x230000
 _SUBTYPE_MASK, _PCM_16 = 0xFFFF, 0x0002
-_UNIMPLEMENTED = "unimplemented"
 
 
 class Refused(BadAudio):
@@ -43,6 +42,7 @@ class Decoder:
 
         # mpg123 reads twice for each frame, so that must cost no more Python than it has to.
         buffered, as_buffer = io.BufferedReader(file, 1 << 16), _ffi.buffer
+        self._buffered = buffered
 
         def keep_fault(_: Any, error: BaseException, __: Any) -> None:
             file.fault = error
@@ -64,7 +64,7 @@ class Decoder:
         file.check()
         if not handle:
             reason = self._error()
-            kind = "unsupported format" if _UNIMPLEMENTED in reason else "damaged"
+            kind = "unsupported format" if "unimplemented" in reason else "damaged"
             raise Refused(f"{kind}: the decoder says '{reason}'")
         if info.format & _TYPE_MASK == _MPEG:
             # As soundfile.read does. It changes the rounding, so that the two agree to the bit.
@@ -84,6 +84,9 @@ class Decoder:
             with np.errstate(over="ignore", invalid="ignore"):
                 samples[:count] *= FULL_SCALE
         return count, self._error() if self._library.sf_error(self._handle) else ""
+
+    def has_read_everything(self) -> bool:
+        return self._buffered.tell() >= self._file.size
 
     def _error(self) -> str:
         text = self._ffi.string(self._library.sf_strerror(self._handle)).decode(errors="replace")
@@ -122,6 +125,8 @@ def _blocks(
         if problem and (count or not 0 < expected <= total):
             where = total / channels / rate
             fault = BadAudio(f"damaged: after {where:.2f} s the decoder says '{problem}'")
+            if count < step and decoder.has_read_everything():
+                fault = shortfall((total + count) / channels / rate, frames / rate) or fault
             break
         filled, total = filled + count, total + count
         if filled == size:

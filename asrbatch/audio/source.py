@@ -1,7 +1,6 @@
 """The bytes of a recording, local or remote, seen through a window of bounded size."""
 
 import errno
-import io
 import os
 import stat
 from typing import Any
@@ -161,50 +160,3 @@ def _open_local(path: str) -> Source:
         return InMemory(data)
     finally:
         os.close(descriptor)
-
-
-class Excerpt(io.RawIOBase):
-    """Part of a source as a file, for a decoding library.
-
-    `head` is shown in place of the first bytes. With a `claimed_size`, reading stops at the true
-    end, but a seek past it finds zeros. A library takes a failed read for the end of the file, so
-    a fault is kept for `check` to raise afterwards.
-    """
-
-    def __init__(
-        self, source: Source, start: int, end: int, head: bytes = b"", claimed_size: int = 0
-    ) -> None:
-        self._source, self._start, self._length, self._head = source, start, end - start, head
-        self.size = claimed_size or self._length
-        self.fault: BaseException | None = None
-        self._position = 0
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            data = b"" if self.fault else self._peek(self._position, len(buffer))
-        except BaseException as error:
-            self.fault, data = error, b""
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def _peek(self, position: int, count: int) -> bytes | memoryview:
-        if position > self._length:
-            return bytes(max(0, min(count, self.size - position)))
-        data = self._source.read(self._start + position, min(count, self._length - position))
-        shown = self._head[position : position + len(data)]
-        return shown + data[len(shown) :] if shown else data
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self.size)[whence])
-        return self._position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def check(self) -> None:
-        if self.fault:
-            raise self.fault

@@ -4,12 +4,13 @@ import struct
 from functools import lru_cache
 
 from asrbatch.audio import mp3, pcm, sndfile, tags
-from asrbatch.audio.recording import Recording
-from asrbatch.audio.source import Excerpt, Source
+from asrbatch.audio.excerpt import Excerpt
+from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
+from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
-_MP3, _EXTENSIBLE = 0x55, 0xFFFE
+_MPEG_TAGS, _EXTENSIBLE = (0x50, 0x55), 0xFFFE
 _MAX_CHUNKS = 1000
 # By format tag and bytes per sample.
 _CODINGS = {
@@ -32,20 +33,21 @@ def open_wav(source: Source, start: int, magic: bytes) -> Recording:
         return pcm.open_pcm(source, layout, data_start, declared)
 
     whole = source.seekable()
-    present = whole.size - data_start
-    fault = pcm.missing_audio(source, present, declared, max(1, bytes_per_second))
+    present, fault = whole.size - data_start, None
     if declared is None:
         tail = whole.read(max(data_start, whole.size - tags.MAX_TRAILER_BYTES), present)
         declared = present - len(tail) + tags.end_before_chunks(tail, order)
+    elif not source.lengths_are_guesses:
+        fault = missing_audio(present, declared, max(1, bytes_per_second))
     size = min(present, declared, 2**32 - 1 - data_start)
-    if tag == _MP3:
+    if tag in _MPEG_TAGS:
         return mp3.open_mp3(whole, data_start, data_start + size, fault)
     head = struct.pack(
         f"{order}4sI8sI{len(fmt)}s4sI",
         *(b"RIFX" if order == ">" else b"RIFF", 20 + len(fmt) + size, b"WAVEfmt "),
         *(len(fmt), fmt, b"data", size),
     )
-    repaired = Excerpt(whole, data_start - len(head), data_start + size, head)
+    repaired = Excerpt(whole, data_start - len(head), data_start + size, [(0, head)])
     try:
         return sndfile.open_streams([repaired], fault)
     except sndfile.Refused:
@@ -58,6 +60,7 @@ def _read_format(fmt: bytes, order: str) -> tuple[int, int, pcm.Layout | None]:
     tag, channels, rate, per_second, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", fmt)
     if tag == _EXTENSIBLE and len(fmt) >= 28:
         (tag,) = struct.unpack_from(order + "I", fmt, 24)
+        tag = tag >> 16 or tag  # sox writes two bytes, which in RIFX are the upper ones
     coding = _CODINGS.get((tag, (bits + 7) // 8))
     if coding == "PCM_24" and frame_bytes == 4 * channels:
         raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
@@ -77,7 +80,7 @@ def _find_data(source: Source, position: int, order: str) -> tuple[bytes, int, i
             if len(fmt) < 16:
                 raise BadAudio("damaged: the WAV header gives no format before the audio")
             size = long_size or size
-            return fmt, position, None if _is_placeholder(size) else size
+            return fmt, position, None if is_placeholder(size) else size
         if name == b"fmt ":
             fmt = bytes(source.read(position, min(size & ~1, 1024)))
         elif name == b"ds64":
@@ -87,8 +90,3 @@ def _find_data(source: Source, position: int, order: str) -> tuple[bytes, int, i
         if size % 2 and not tags.CHUNK_NAME.match(source.read(position, 4)):
             position += 1
     raise BadAudio("damaged: the WAV header leads to no audio")
-
-
-def _is_placeholder(size: int) -> bool:
-    """Writers that cannot go back put 0, or a number at or just under 2 or 4 GiB."""
-    return size == 0 or 0 <= 2**31 - size <= 2**24 or 0 <= 2**32 - size <= 2**24
