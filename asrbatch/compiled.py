@@ -12,6 +12,8 @@ import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
+from asrbatch.errors import AsrbatchError
+
 
 def compiled(function: Callable | None = None, /, signature: Any = None, **options: Any) -> Any:
     """Numba's `njit`, without the GIL and cached on disk. Use bare or with `njit`'s options.
@@ -21,7 +23,9 @@ def compiled(function: Callable | None = None, /, signature: Any = None, **optio
     """
     if function is None:
         return partial(compiled, signature=signature, **options)
-    defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise AsrbatchError("asrbatch needs Numba's compiler; unset NUMBA_DISABLE_JIT")
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = numba.njit(**defaults | options)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         dispatcher._cache = _QuickCache(function)
@@ -35,7 +39,11 @@ def helper(function: Callable | None = None, /, **options: Any) -> Any:
     """For a function that only compiled code calls: quicker to compile, cached with its caller."""
     if function is None:
         return partial(helper, **options)
-    defaults = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    defaults: dict[str, Any] = {
+        "error_model": "numpy",
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }
     return numba.njit(**defaults | options)(function)
 
 
@@ -54,10 +62,10 @@ class _QuickCache(FunctionCache):
             super().save_overload(signature, result)
 
     def _choose_file(self, signature: Any, codegen: Any) -> None:
-        """An index for each CPU and signature, or nodes that share a disk could swap their code."""
-        name = hashlib.sha256(repr((signature, codegen.magic_tuple())).encode()).hexdigest()[:16]
+        """Files for each CPU, signature and source: Numba's shared index races on a shared disk."""
         stamp = _digest_sources(self._py_func.__module__)
-        base = f"{self._impl.filename_base}.{name}"
+        name = hashlib.sha256(repr((signature, codegen.magic_tuple(), stamp)).encode()).hexdigest()
+        base = f"{self._impl.filename_base}.{name[:16]}"
         self._cache_file = IndexDataCacheFile(self._cache_path, base, stamp)
 
 

@@ -1,13 +1,14 @@
 """Reads Kaldi's conf files, such as conf/mfcc.conf."""
 
 import re
+from typing import Any
 
 from asrbatch.errors import UsageError
-from asrbatch.features.options import FRONT_ENDS, FrontEnd
+from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import convert, declared, flag, refuse_unknown
 
 # Kaldi wants exactly --name=value. These looser spellings can mean nothing else.
-_SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*)(?:(?:\s*=\s*|\s+)(.*))?")
+_SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*+)(?:(?:\s*+=\s*+|\s++)([^=]*))?")
 _RUN_OPTIONS = {"channel": int, "min_duration": float}
 # They change no number, or ask for the resampling that always happens.
 _HARMLESS = {
@@ -27,7 +28,7 @@ _ONLY_AS_DEFAULT = {
 }
 
 
-def parse_config(text: str, source: str, front_end_class: type[FrontEnd]) -> dict[str, str]:
+def parse_config(text: str, source: str, front_end_class: Any) -> dict[str, str]:
     """Option name, with underscores, to its last value in the file called `source`."""
     kinds = {name: kind for name, (kind, _) in declared(front_end_class).items()} | _RUN_OPTIONS
     values = {}
@@ -50,17 +51,18 @@ def parse_config(text: str, source: str, front_end_class: type[FrontEnd]) -> dic
 def _split(words: str) -> tuple[str, str]:
     match = _SETTING.fullmatch(words)
     if not match:
-        raise UsageError(f"write --name=value, or start a comment with #; not {words[:60]!r}")
+        raise UsageError(f"write --name=value, one option a line, not {words[:60]!r}")
     value = "true" if match[2] is None else match[2].strip("\"'")
     return match[1].lower().replace("-", "_"), value
 
 
-def _refuse_unless_default(name: str, value: str, front_end_class: type[FrontEnd]) -> None:
+def _refuse_unless_default(name: str, value: str, front_end_class: Any) -> None:
     if name in _ONLY_AS_DEFAULT:
         default, advice = _ONLY_AS_DEFAULT[name]
         if value.lower() == default:
             return
         raise UsageError(f"{flag(name)} is not supported; remove it: {advice}")
+    other_class: Any
     for kind, other_class in FRONT_ENDS.items():
         if name in declared(other_class):
             raise UsageError(

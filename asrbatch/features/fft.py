@@ -136,7 +136,7 @@ def run_passes(
 ) -> None:
     span, blocks = points, 1
     for number in range(passes):
-        radix = np.int64(radices[number])
+        radix = radices[number]
         stride = span // radix
         if radix == 2:
             for block in range(blocks):
