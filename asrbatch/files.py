@@ -10,7 +10,8 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -22,6 +23,7 @@ PathLike = str | os.PathLike[str]
 RETRY_DELAYS_S = (0.25, 0.5, 1, 2, 4, 8, 16, 30)
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY}
 _ABOUT_ONE_FILE = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::[\w:+.-]+://)")
 
 
@@ -107,7 +109,7 @@ def read(location: str, start: int | None = None, end: int | None = None) -> byt
 def open_read(location: str) -> IO[bytes]:
     if is_url(location):
         return _remote(location, lambda fs, path: fs.open(path, "rb"))
-    return retrying(location, lambda: open(location, "rb"))  # noqa: SIM115
+    return retrying(location, lambda: open(location, "rb"))
 
 
 @contextmanager
@@ -154,6 +156,12 @@ def write(location: str, *pieces: Any, exclusive: bool = False) -> None:
             raise
 
     _remote(location, write_remote) if is_url(location) else retrying(location, write_local)
+
+
+def write_all(folder: str, contents: Mapping[str, Any]) -> None:
+    """Store several files at once, since each mostly waits for the storage."""
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda name: write(join(folder, name), contents[name]), contents))
 
 
 def _has_folders(fs: Any) -> bool:
@@ -258,3 +266,8 @@ def remove(locations: Sequence[str]) -> None:
                 _remote(location, lambda fs, path: fs.rm(path, recursive=True))
             else:
                 (shutil.rmtree if os.path.isdir(location) else os.unlink)(location)
+
+
+def remove_partial(folder: str) -> None:
+    """Delete what writes into `folder` left behind when they were killed."""
+    remove([join(folder, name) for name in names(folder) if _PARTIAL.fullmatch(name)])

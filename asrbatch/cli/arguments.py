@@ -16,12 +16,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see '{self.prog} --help'")
 
-    def add_options(self, title: str, *options_classes: type) -> None:
+    def add_options(self, title: str, *options_classes: type, omit: str = "") -> None:
         """Add each declared field once. Only options that were typed reach `typed_options`."""
         group = self.add_argument_group(title)
         for options_class in options_classes:
             for name, (kind, field) in declared(options_class).items():
-                if flag(name) in self._option_string_actions:
+                if name == omit or flag(name) in self._option_string_actions:
                     continue
                 text = field.metadata["help"]
                 if field.default not in (None, ()):

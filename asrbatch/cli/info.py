@@ -1,0 +1,33 @@
+"""Describe an OUT (also while it runs), a tokenizer's folder, or an nnet1 file."""
+
+from argparse import Namespace
+
+from asrbatch import files
+from asrbatch.cli.arguments import Parser
+from asrbatch.errors import redact
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("path", metavar="PATH")
+
+
+def execute(arguments: Namespace) -> int:
+    print(redact(_describe(files.resolve(arguments.path))))
+    return 0
+
+
+def _describe(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    if name in ("tokenizer.json", "tokenizer.model", "tokens.txt"):
+        path = folder
+    if files.exists(files.join(path, "tokenizer.json")):
+        from asrbatch.pipeline.tokenizer_folder import open_tokenizer
+
+        return open_tokenizer(path).describe()
+    if files.exists(path) and not files.is_folder(path):
+        from asrbatch.cli.nnet import load
+
+        return load(path).info()
+    from asrbatch.store.summary import describe_out
+
+    return describe_out(path)

@@ -1,0 +1,51 @@
+"""Turn speech corpora into features, CMVN statistics, an nnet1 transform and a tokenizer.
+
+The same command resumes or updates OUT. Exit status: 0 done, 1 failed, 2 wrong usage, 3 finished
+with utterances skipped.
+"""
+
+import sys
+from argparse import Namespace
+
+from asrbatch.cli.arguments import Parser, typed_options
+from asrbatch.corpus.options import CorpusOptions
+from asrbatch.features.options import FRONT_ENDS
+from asrbatch.pipeline.options import Choices, RunOptions
+from asrbatch.pipeline.workers.options import WorkerOptions
+from asrbatch.recipe import Recipe
+from asrbatch.tokenizer.options import TokenizerOptions
+
+FINISHED_WITH_SKIPS = 3
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.usage = "%(prog)s CORPUS [CORPUS ...] OUT [options]"
+    parser.add_argument(
+        "corpus",
+        nargs="+",
+        metavar="CORPUS",
+        help="a folder of audio, a Kaldi directory or a manifest",
+    )
+    parser.add_argument("out", metavar="OUT", help="a new folder or URL, or an earlier run's")
+    parser.add_options("what to make", Choices, Recipe)
+    parser.add_options("reading the corpus", CorpusOptions)
+    parser.add_options("running", RunOptions, WorkerOptions)
+    parser.add_options("tokenizer", TokenizerOptions, omit="algorithm")
+    parser.add_options("features, with Kaldi's names and defaults", *FRONT_ENDS.values())
+
+
+def execute(arguments: Namespace) -> int:
+    from asrbatch.pipeline.api import excess_skips, run_job
+    from asrbatch.pipeline.job import make_job
+
+    corpus = arguments.corpus[0] if len(arguments.corpus) == 1 else arguments.corpus
+    job = make_job(corpus, arguments.out, typed_options(arguments))
+    if job.options.dry_run:
+        from asrbatch.pipeline.estimate import estimate
+
+        print(estimate(job))
+        return 0
+    if excess := excess_skips(job, run_job(job, eager=True)):
+        print(f"asrbatch: {excess}", file=sys.stderr)
+        return FINISHED_WITH_SKIPS
+    return 0

@@ -1,0 +1,72 @@
+"""`asrbatch.run`, and what the command line shares with it."""
+
+import sys
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from asrbatch import files
+from asrbatch.errors import SkippedWarning, redact
+from asrbatch.pipeline.display import showing_progress
+from asrbatch.pipeline.driver import Result, Run
+from asrbatch.pipeline.job import Job, make_job
+from asrbatch.store import layout
+from asrbatch.store.generation import Generation
+from asrbatch.store.summary import counted, summary_rows, table
+
+if TYPE_CHECKING:
+    from asrbatch.store.dataset import Dataset
+
+
+def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any) -> "Dataset":
+    """Turn `corpus` into features, statistics, a transform and a tokenizer in `out`, and open it.
+
+    `corpus` is a folder, a manifest, a DataFrame, a list of audio files, or a list of these.
+    `options` are those of `asrbatch run --help`, with underscores, and `features` also takes an
+    `Mfcc`, `Fbank` or `Spectrogram`. `client` is a Dask client whose workers do the work.
+    The same call resumes or updates `out`. With `dry_run=True` it returns an estimate instead.
+    """
+    job = make_job(corpus, out, options)
+    if job.options.dry_run:
+        from asrbatch.pipeline.estimate import estimate
+
+        return estimate(job, client)  # type: ignore[return-value]
+    generation = run_job(job, client)
+    if excess := excess_skips(job, generation):
+        warnings.warn(excess, SkippedWarning, stacklevel=2)
+    from asrbatch.store.dataset import Dataset
+
+    return Dataset(generation)
+
+
+def run_job(job: Job, client: Any = None, eager: bool = False) -> Generation:
+    """Run with progress and a closing summary on stderr."""
+    with showing_progress(job.options.quiet) as watch:
+        result = Run(job, client, watch, eager).execute()
+    if not job.options.quiet:
+        print(closing_summary(result), file=sys.stderr)
+    return result.generation
+
+
+def excess_skips(job: Job, generation: Generation) -> str | None:
+    """What to tell the user if more was skipped than the job allows."""
+    skipped, listed = generation.summary["skipped"], generation.summary["listed"]
+    if job.options.allows(skipped, listed):
+        return None
+    return redact(
+        f"{skipped:,} of {listed:,} utterances were skipped; mend the causes in "
+        f"{files.join(job.out, layout.SKIPPED)} and run again, or raise --max-skipped"
+    )
+
+
+def closing_summary(result: Result) -> str:
+    generation = result.generation
+    kept = generation.summary["listed"] - generation.summary["skipped"] - result.computed
+    work = f"{counted(result.computed, 'utterance')} computed in {result.elapsed:,.1f} s"
+    if result.computed_seconds:
+        work += f", {result.computed_seconds / result.elapsed:,.0f} times real time"
+    if kept > 0:
+        work += f"; {kept:,} kept from earlier runs"
+    names = [layout.ZARR, layout.INDEX, layout.STATS, layout.TRANSFORM]
+    names += [layout.TOKENIZER] * any(n.startswith(layout.TOKENIZER) for n in generation.checksums)
+    results = f"{generation.out}: {', '.join(names)}"
+    return redact(table([*summary_rows(generation), ("speed", work), ("results", results)]))

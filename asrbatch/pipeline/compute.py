@@ -1,0 +1,55 @@
+"""Sends partitions to the workers, and narrows a crash down to the file that causes it."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from asrbatch.pipeline.ledger import Ledger
+from asrbatch.pipeline.partition import describe, divide
+from asrbatch.pipeline.task import PartResult, compute_part
+from asrbatch.pipeline.workers import WorkerDied, Workers
+
+_SPLIT_INTO = 4
+# A worker can die of other things, so one death does not convict a file.
+_DEATHS_ALONE = 3
+
+
+def compute_partitions(
+    workers: Workers,
+    ledger: Ledger,
+    partitions: list[np.ndarray],
+    advance: Callable[[np.ndarray], None],
+) -> None:
+    """Enter every row of `partitions` in the ledger, telling `advance` of each batch done."""
+    task, prepare = partial(compute_part, ledger.destination), partial(describe, ledger.wanted)
+    deaths: Counter[int] = Counter()
+    while partitions:
+        attempts, partitions = workers.attempt(task, partitions, prepare), []
+        for rows, result in attempts:
+            if not isinstance(result, WorkerDied):
+                _enter(ledger, rows, result)
+                advance(rows)
+                continue
+            pieces = divide(ledger.wanted, rows, np.ones(len(rows)), _SPLIT_INTO)
+            deaths[rows[0]] += len(pieces) == 1
+            if deaths[rows[0]] < _DEATHS_ALONE:
+                partitions += pieces
+            else:
+                cause = f"crashed its worker: each of {_DEATHS_ALONE} times, {result}"
+                ledger.causes |= dict.fromkeys(rows.tolist(), cause)
+                advance(rows)
+
+
+def _enter(ledger: Ledger, rows: np.ndarray, result: PartResult) -> None:
+    if result.record:
+        fingerprints = ledger.wanted.fingerprints[rows]
+        order = np.argsort(fingerprints)
+        members = np.array(result.record.members["fingerprint"], np.int64)
+        ledger.enter(result.record, rows[order[np.searchsorted(fingerprints[order], members)]])
+    if result.causes:
+        ids = ledger.wanted.table["id"].take(rows).to_pylist()
+        for row, id in zip(rows.tolist(), ids, strict=True):
+            if id in result.causes:
+                ledger.causes[row] = result.causes[id]

@@ -1,0 +1,102 @@
+"""`--dry-run`: what a run would take, from a sample of the corpus that is really computed."""
+
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from asrbatch.audio import probe_seconds
+from asrbatch.corpus.read import read_corpus
+from asrbatch.errors import BadAudio
+from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.ledger import Ledger
+from asrbatch.pipeline.partition import describe, guess_seconds, is_imported
+from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
+from asrbatch.pipeline.sources import Recording
+from asrbatch.pipeline.task import compute_part
+from asrbatch.pipeline.wanted import Wanted
+from asrbatch.pipeline.workers import usable_cores
+from asrbatch.store.summary import counted, duration, size, table
+
+_FILES_PROBED = 200
+_TRIAL_S = 1200
+_START_UP_S = 1.5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    listed: int
+    to_compute: int
+    hours: float  # of audio to compute
+    bytes: float
+    core_seconds: float
+    workers: int
+
+    @property
+    def seconds(self) -> float:
+        return _START_UP_S + self.core_seconds / self.workers
+
+    def __str__(self) -> str:
+        timing = f"about {self.seconds:,.0f} s on {counted(self.workers, 'core')} like this one"
+        return table(
+            [
+                ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute"),
+                ("audio", f"about {duration(self.hours * 3600)}"),
+                ("output size", f"about {size(self.bytes)}"),
+                ("time", f"{timing} ({self.core_seconds:,.1f} core seconds)"),
+                ("note", "these are estimates from a sample; nothing was written"),
+            ]
+        )
+
+
+def estimate(job: Job, client: Any = None) -> Estimate:
+    previous = inspect_out(job)
+    corpus = read_corpus(job.corpus, job.reading).table
+    ledger = plan(settle_recipe(job, corpus), corpus, previous)
+    wanted, rows = ledger.wanted, ledger.remaining()
+    workers = sum(client.nthreads().values()) if client else job.placement.workers
+    workers = workers or usable_cores()
+    if not len(rows):
+        return Estimate(len(wanted.table), 0, 0, 0, 0, workers)
+    seconds = guess_seconds(wanted, rows)
+    sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
+    trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
+    recordings = describe(wanted, np.sort(rows[trial]))
+    measurable = not is_imported(wanted) and not wanted.table["command"].to_numpy()[rows].any()
+    if measurable and seconds[trial[0]] > 4 * _TRIAL_S:  # the start of a long recording will do
+        recordings[0].spans[0] = recordings[0].spans[0]._replace(start=0, end=_TRIAL_S)
+    _try(ledger, recordings[:1])  # loads the kernels, which is no part of the rate
+    elapsed, computed, stored = _try(ledger, recordings)
+    known, guessed = computed, seconds[trial].sum()
+    if measurable:
+        known, guessed = _probed(wanted, rows[sample]), seconds[sample].sum()
+    total = seconds.sum() * known / max(guessed, 1e-9)
+    scale = total / computed if computed else 0
+    return Estimate(
+        len(wanted.table), len(rows), total / 3600, stored * scale, elapsed * scale, workers
+    )
+
+
+def _probed(wanted: Wanted, rows: np.ndarray) -> float:
+    """The seconds in these rows, by their spans and their files' headers."""
+    seconds = 0.0
+    for recording in describe(wanted, rows):
+        for span in recording.spans:
+            with suppress(BadAudio):
+                end = span.end if span.end >= 0 else probe_seconds(recording.location)
+                seconds += max(0, end - span.start) / span.speed
+    return seconds
+
+
+def _try(ledger: Ledger, recordings: list[Recording]) -> tuple[float, float, int]:
+    """Compute into a temporary folder: the time taken, the audio's seconds, the bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        record = compute_part(ledger.destination._replace(out=folder), recordings).record
+        elapsed = time.perf_counter() - started
+    if not record:
+        return elapsed, 0, 0
+    return elapsed, sum(record.members["seconds"]), sum(record.sizes.values())

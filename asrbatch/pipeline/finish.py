@@ -1,0 +1,159 @@
+"""Turns a full ledger into a generation: index, statistics, transform, tokenizer and summary."""
+
+import csv
+import io
+from collections import Counter
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import cmvn, nnet
+from asrbatch.corpus.table import Corpus
+from asrbatch.errors import AsrbatchError, redact
+from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.ledger import NO_PART, Ledger
+from asrbatch.pipeline.statistics import measure_distances, reduce_statistics
+from asrbatch.pipeline.wanted import BATCH_ROWS
+from asrbatch.pipeline.workers import Workers
+from asrbatch.store import index, layout
+from asrbatch.store.reader import ArrayReader
+from asrbatch.store.shards import SUMS, array_specs
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def skipped_causes(ledger: Ledger) -> dict[str, str]:
+    rows = sorted(ledger.causes)
+    ids = ledger.wanted.table["id"].take(np.array(rows, np.int64)).to_pylist()
+    causes = (" ".join(redact(ledger.causes[row]).split()) for row in rows)
+    return dict(zip(ids, causes, strict=True))
+
+
+def refuse_empty(ledger: Ledger) -> None:
+    """Nothing written is a failure, and leaves a finished OUT as it was."""
+    if ledger.written.any():
+        return
+    listed, causes = len(ledger.wanted.table), skipped_causes(ledger)
+    if not causes:
+        raise AsrbatchError(
+            f"all {listed:,} utterances are outside --min-duration and --max-duration; widen them"
+        )
+    id, cause = next(iter(causes.items()))
+    raise AsrbatchError(f"none of the {listed:,} utterances is usable; mend them ({id}: {cause})")
+
+
+def summarize(ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
+    table, written = ledger.wanted.table, ledger.written
+    facts = {name: column[written] for name, column in ledger.columns.items()}
+    rates, counts = np.unique(facts["source_rate"], return_counts=True)
+    averaged = (facts["source_channels"] > 1) & (table["channel"].to_numpy()[written] < 0)
+    return {
+        "listed": len(table),
+        "written": int(written.sum()),
+        "skipped": len(ledger.causes),
+        "filtered": int(((ledger.part_numbers != NO_PART) & ~written).sum()),
+        "seconds": round(float(facts["seconds"].sum()), 6),
+        "frames": int(facts["frames"].sum()),
+        "speakers": pc.count_distinct(table["speaker"].filter(written)).as_py(),
+        "source_rates": {str(r): int(n) for r, n in zip(rates, counts, strict=True) if r},
+        "averaged": int(averaged.sum()),
+        "converted": int(facts["converted"].sum()),
+        "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
+        "transcripts_without_audio": corpus.transcripts_without_audio,
+        "skipped_by_cause": dict(
+            Counter(cause.partition(":")[0] for cause in ledger.causes.values()).most_common()
+        ),
+        "notes": list(map(redact, corpus.notes)),
+    }
+
+
+def digest(job: Job, ledger: Ledger, summary: dict[str, Any]) -> str:
+    """Equal for two runs only if they would write the same generation."""
+    like = job.like and job.like.name
+    described = [job.recipe.to_json(), like, sorted(ledger.parts), skipped_causes(ledger)]
+    hashed = blake2b(layout.to_json([*described, summary["transcripts_without_audio"]]))
+    words = ledger.wanted.table.select(["speaker", "text", "raw_text"])
+    for batch in words.to_batches(BATCH_ROWS):
+        hashed.update(batch.serialize())
+    return hashed.hexdigest()[:32]
+
+
+def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
+    """Each file of the generation, by name, except the tokenizer's."""
+    recipe, written = job.recipe, ledger.written
+    sizes = np.bincount(ledger.part_numbers[written], minlength=len(ledger.parts)).tolist()
+    counts = {part: size for part, size in zip(ledger.parts, sizes, strict=True) if size}
+    totals = reduce_statistics(workers, job.out, sorted(counts))
+    sums = ArrayReader(job.out, array_specs(recipe)[SUMS])
+    distances = measure_distances(workers, sums, totals.features, counts)
+    causes = skipped_causes(ledger)
+    contents = {
+        layout.INDEX: index.encode_index(_index(ledger, distances)),
+        layout.STATS: cmvn.to_bytes(totals.spliced),
+        layout.FEATURE_STATS: cmvn.to_bytes(totals.features),
+        layout.TRAINING_FEATURE_STATS: cmvn.to_bytes(totals.features),
+        layout.TRANSFORM: nnet.feature_transform(
+            recipe.dim, recipe.offsets, totals.spliced
+        ).to_bytes(),
+        layout.SKIPPED: _skipped_tsv(causes),
+        layout.SKIPPED_CAUSES: layout.to_json(causes),
+    }
+    if job.like:
+        for name in (layout.TRANSFORM, layout.TRAINING_FEATURE_STATS):
+            contents[name] = job.like.read(name)
+    return contents
+
+
+def tokenizer_files(workers: Workers, job: Job, ledger: Ledger, corpus: Corpus) -> dict[str, bytes]:
+    """Trained on the written utterances' text, each once whatever its number of speeds."""
+    used = np.zeros(len(corpus.table), bool)
+    used[ledger.wanted.table["corpus_row"].to_numpy()[ledger.written]] = True
+    texts = corpus.table["text"]
+    used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
+    contents = job.like.tokenizer_files() if job.like and job.recipe.tokenizer else {}
+    if job.recipe.tokenizer and used.any():
+        from asrbatch.pipeline.tokenizing import measure_texts, train_on_texts
+
+        texts = texts if used.all() else texts.filter(used)
+        if not job.like:
+            contents = train_on_texts(workers, texts, job.recipe.tokenizer)
+        elif contents:
+            contents = measure_texts(workers, texts, contents)
+    return {layout.TOKENIZER + name: data for name, data in contents.items()}
+
+
+def _index(ledger: Ledger, distances: dict[str, np.ndarray]) -> pa.Table:
+    written, table = ledger.written, ledger.wanted.table
+    table = table if written.all() else table.filter(written)
+    columns = {name: table[name] for name in table.column_names}
+    columns |= {name: column[written] for name, column in ledger.columns.items()}
+    numbers = ledger.part_numbers[written]
+    columns["part"] = pa.array(ledger.parts).take(numbers)
+    by_part = [distances.get(part, np.empty(0, np.float32)) for part in ledger.parts]
+    starts = np.cumsum([0, *map(len, by_part)])
+    columns["distance"] = np.concatenate(by_part)[starts[numbers] + columns["sums_row"]]
+    columns["audio"] = _without_secrets(table)
+    return pa.table({name: columns[name] for name in index.SCHEMA.names}).cast(index.SCHEMA)
+
+
+def _without_secrets(table: pa.Table) -> pa.ChunkedArray:
+    audio = table["audio"]
+    if pc.any(table["command"]).as_py():
+        audio = pc.if_else(table["command"], None, audio)
+    if pc.any(pc.match_substring_regex(audio, "://.*[@?]")).as_py():
+        batches = (audio[n : n + BATCH_ROWS].to_pylist() for n in range(0, len(audio), BATCH_ROWS))
+        cleaned = ([location and redact(location) for location in batch] for batch in batches)
+        audio = pa.chunked_array([pa.array(batch, pa.string()) for batch in cleaned])
+    return audio
+
+
+def _skipped_tsv(causes: dict[str, str]) -> bytes:
+    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    for row in [("id", "cause"), *causes.items()]:
+        writer.writerow("'" * cell.startswith(_FORMULA_STARTS) + cell for cell in row)
+    return text.getvalue().encode()

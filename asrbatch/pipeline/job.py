@@ -1,0 +1,124 @@
+"""Turns what the user asked for, in Python or on the command line, into one checked Job."""
+
+import dataclasses
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from asrbatch import files
+from asrbatch.corpus.options import CorpusOptions
+from asrbatch.errors import UsageError
+from asrbatch.features.config import parse_config
+from asrbatch.features.options import FRONT_ENDS, FrontEnd
+from asrbatch.options import declared, flag, refuse_unknown, take
+from asrbatch.pipeline.options import Choices, RunOptions
+from asrbatch.pipeline.workers.options import WorkerOptions
+from asrbatch.recipe import PRESETS, Recipe
+from asrbatch.store.generation import Generation, open_generation
+from asrbatch.tokenizer.options import TokenizerOptions
+
+FUNCTION = "function"  # stands in the store for a text rule that was one
+_MAX_CONFIG_BYTES = 1 << 20
+_OPTION_CLASSES = (
+    *(Choices, Recipe, *FRONT_ENDS.values(), TokenizerOptions),
+    *(CorpusOptions, WorkerOptions, RunOptions),
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    corpus: Any
+    out: str
+    recipe: Recipe
+    like: Generation | None
+    reading: CorpusOptions
+    placement: WorkerOptions
+    options: RunOptions
+
+
+def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
+    if not os.fspath(out).strip():
+        raise UsageError("OUT is empty; give a new or empty folder")
+    given = _flatten(given)
+    choices = Choices(**take(Choices, given))
+    like = open_generation(files.resolve(choices.like)) if choices.like else None
+    if like and like.out == files.resolve(out):
+        raise UsageError("--like names the training set's OUT; give this corpus an OUT of its own")
+
+    values = like.recipe.feature_options() if like else {}
+    values |= PRESETS[choices.preset or "nnet1"]
+    front_end_class = FRONT_ENDS[choices.features or values.get("features", "mfcc")]
+    values = take(front_end_class, values) | take(Recipe, values)
+    if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
+        values["text_rule"] = like.manifest["text_rule"]
+        if FUNCTION in values["text_rule"]:
+            raise UsageError(f"{like.out} had a Python function as its text_rule; give it here too")
+    if choices.config:
+        values |= _read_config(files.resolve(choices.config), front_end_class)
+    values |= given
+
+    recipe = Recipe(
+        front_end=front_end_class(**take(front_end_class, values)),
+        like=like is not None,
+        tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like),
+        **take(Recipe, values),
+    )
+    if like and (differences := recipe.differences(like.recipe)):
+        raise UsageError(f"--like fixes the features, so drop {', '.join(differences)}")
+    job = Job(
+        corpus=corpus,
+        out=files.resolve(out),
+        recipe=recipe,
+        like=like,
+        reading=CorpusOptions(**take(CorpusOptions, values)),
+        placement=WorkerOptions(**take(WorkerOptions, values)),
+        options=RunOptions(**take(RunOptions, values)),
+    )
+    _refuse_leftovers(values, front_end_class)
+    return job
+
+
+def _flatten(given: dict[str, Any]) -> dict[str, Any]:
+    """Python may pass Mfcc(...) for `features`, and None for no tokenizer or any default."""
+    given = dict(given)
+    if isinstance(front_end := given.get("features"), FrontEnd):
+        given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
+    if given.get("tokenizer", "") is None:
+        given["tokenizer"] = "none"
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _read_config(location: str, front_end_class: type[FrontEnd]) -> dict[str, str]:
+    try:
+        data = files.read(location, 0, _MAX_CONFIG_BYTES)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise UsageError(f"--config {location} is not a file; check the path") from None
+    if len(data) == _MAX_CONFIG_BYTES:
+        raise UsageError(f"--config {location} is over 1 MB; give a Kaldi conf file")
+    return parse_config(data.decode(errors="replace"), location, front_end_class)
+
+
+def _tokenizer(
+    choices: Choices, values: dict[str, Any], like: Generation | None
+) -> TokenizerOptions | None:
+    if choices.tokenizer == "none":
+        return None
+    if choices.tokenizer:
+        values["algorithm"] = choices.tokenizer
+    if not like:
+        return TokenizerOptions(**values)
+    theirs = like.recipe.tokenizer
+    if values and (not theirs or dataclasses.replace(theirs, **values) != theirs):
+        raise UsageError("--like takes the other run's tokenizer, so drop the tokenizer's options")
+    return theirs
+
+
+def _refuse_leftovers(values: dict[str, Any], front_end_class: type[FrontEnd]) -> None:
+    for name in values:
+        for kind, other_class in FRONT_ENDS.items():
+            if name in declared(other_class):
+                raise UsageError(
+                    f"{flag(name)} is no option of {front_end_class.kind}; "
+                    f"drop it, or add --features {kind}"
+                )
+    refuse_unknown(values, [name for owner in _OPTION_CLASSES for name in declared(owner)])

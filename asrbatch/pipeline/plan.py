@@ -1,0 +1,102 @@
+"""Compares a corpus with what its OUT holds already. It writes nothing."""
+
+import dataclasses
+from collections import Counter
+from contextlib import suppress
+from hashlib import blake2b
+
+import pyarrow as pa
+
+from asrbatch.errors import AsrbatchError, BadAudio, DamagedStore, UsageError
+from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.ledger import Ledger
+from asrbatch.pipeline.wanted import want
+from asrbatch.recipe import Recipe
+from asrbatch.store import layout
+from asrbatch.store.generation import Generation, current_generation
+from asrbatch.store.part import Destination
+from asrbatch.store.records import recorded_parts
+from asrbatch.store.shards import array_specs
+
+_MATRICES_SAMPLED = 25
+
+
+def inspect_out(job: Job) -> Generation | None:
+    """The OUT's current generation, once it is clear that the job may go there."""
+    try:
+        previous = current_generation(job.out)
+    except DamagedStore:
+        previous = None  # the parts are still there, and the run finishes them again
+    stored = previous.recipe if previous else layout.read_root(job.out)
+    if stored is None:
+        layout.refuse_foreign(job.out)
+    elif not job.options.overwrite and (previous or recorded_parts(job.out)):
+        differences = job.recipe.differences(stored)
+        if previous and stored.like != job.recipe.like:
+            differences.insert(0, "--like" if job.recipe.like else "no --like")
+        if differences:
+            raise UsageError(
+                f"{job.out} was made with other options: this run has {', '.join(differences)}; "
+                "give the same options, another OUT, or --overwrite"
+            )
+    return previous
+
+
+def settle_recipe(job: Job, corpus: pa.Table) -> Job:
+    """Features that come from Kaldi archives have the width that they have."""
+    usable = corpus.select(["audio", "features"]).filter(corpus["problem"].is_null())
+    imported = len(usable) - usable["features"].null_count
+    if 0 < imported < len(usable):
+        raise UsageError("some corpora are audio and others features; give each kind its own OUT")
+    if imported:
+        if job.recipe.speed != (1,):
+            raise UsageError("--speed needs audio, and this corpus is features; drop it")
+        recipe = dataclasses.replace(job.recipe, imported_dim=_commonest_width(usable))
+        job = dataclasses.replace(job, recipe=recipe)
+    if job.like and len(usable) and job.like.recipe.imported_dim != job.recipe.imported_dim:
+        raise UsageError(
+            f"{job.like.out} holds {job.like.recipe.describe()}, and this corpus gives "
+            f"{job.recipe.describe()}; --like needs the same kind"
+        )
+    return job
+
+
+def _commonest_width(entries: pa.Table) -> int:
+    from asrbatch.corpus.archive import MatrixReader
+
+    widths: Counter[int] = Counter()
+    cause = "they have no rows"
+    with MatrixReader() as reader:
+        for row in range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED)):
+            try:
+                matrix = reader.read(
+                    entries["audio"][row].as_py(), entries["features"][row].as_py()
+                )
+                widths[matrix.shape[1]] += len(matrix) > 0
+            except BadAudio as error:
+                cause = str(error)
+    with suppress(IndexError):
+        return (+widths).most_common(1)[0][0]
+    raise AsrbatchError(f"the corpus's matrices cannot be read ({cause}); check its archives")
+
+
+def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> str:
+    """Parts are reused only within a lineage. Overwriting a generation starts a new one."""
+    if previous and not overwrite:
+        if previous.recipe.imported_dim != recipe.imported_dim:
+            raise UsageError(
+                f"{previous.out} holds {previous.recipe.describe()}, and this corpus gives "
+                f"{recipe.describe()}; give another OUT, or --overwrite"
+            )
+        return previous.manifest["lineage"]
+    numbers = [recipe.feature_options(), recipe.imported_dim, array_specs(recipe)]
+    return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
+
+
+def plan(job: Job, corpus: pa.Table, previous: Generation | None) -> Ledger:
+    """A ledger in which every part that can be kept is entered."""
+    lineage = _lineage(job.recipe, previous, job.options.overwrite)
+    destination = Destination(job.out, job.recipe, lineage, previous.name if previous else None)
+    ledger = Ledger(want(corpus, job.recipe.speed), destination)
+    ledger.reuse_parts(previous.parts if previous else [])
+    return ledger

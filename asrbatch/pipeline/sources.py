@@ -1,0 +1,142 @@
+"""A partition's utterances as base features: computed from audio, or read from Kaldi archives."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch import files
+from asrbatch.audio import Piece, Span, read_spans
+from asrbatch.errors import BadAudio
+from asrbatch.features.options import FrontEnd
+from asrbatch.pipeline.spool import Spool
+from asrbatch.recipe import Recipe
+from asrbatch.store.records import Member
+
+_FULL_SCALE = 32700
+# A remote request mostly waits, so short files are fetched and decoded ahead.
+_FILES_AHEAD = 16
+_SHORT_FILE_BYTES = 1 << 20
+
+
+class Recording(NamedTuple):
+    """One file or command, and the utterances in it."""
+
+    location: str
+    command: bool
+    size: int
+    ids: list[str]
+    fingerprints: list[int]
+    spans: list[Span]
+    places: list[str]  # within an archive
+
+
+# An utterance's id, and its facts and frames or the cause of its being skipped.
+Outcome = tuple[str, tuple[Member, Spool] | str]
+
+
+def base_features(recordings: list[Recording], recipe: Recipe) -> Iterator[Outcome]:
+    if recipe.imported_dim:
+        yield from _from_archives(recordings, recipe)
+        return
+    for recording, pieces in _decoded(recordings, recipe.front_end.sample_rate):
+        yield from _from_audio(recording, pieces, recipe.front_end)
+
+
+def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording, Iterable[Piece]]]:
+    ahead: deque[tuple[Recording, Future]] = deque()
+    with ThreadPoolExecutor(_FILES_AHEAD) as threads:
+        for recording in recordings:
+            pieces = read_spans(
+                recording.location, recording.spans, rate, command=recording.command
+            )
+            remote = not recording.command and files.is_url(recording.location)
+            if remote and recording.size < _SHORT_FILE_BYTES and len(recording.spans) <= 3:
+                ahead.append((recording, threads.submit(list, pieces)))
+                if len(ahead) > _FILES_AHEAD:
+                    yield _arrived(*ahead.popleft())
+            else:
+                with closing(pieces):
+                    yield recording, pieces
+        while ahead:
+            yield _arrived(*ahead.popleft())
+
+
+def _arrived(recording: Recording, pieces: Future) -> tuple[Recording, Iterable[Piece]]:
+    # Lazily, so that a bad file raises where its pieces are taken.
+    return recording, (piece for future in [pieces] for piece in future.result())
+
+
+class _Utterance:
+    """One utterance while its audio arrives."""
+
+    def __init__(self, front_end: FrontEnd, id: str) -> None:
+        self._stream = front_end.stream(id)
+        self.spool = Spool()
+        self.samples = self.peak = self.clipped = 0
+
+    def feed(self, samples: np.ndarray, last: bool) -> None:
+        self.spool.append(self._stream.feed(samples, last))
+        if len(samples):
+            self.samples += len(samples)
+            peak = max(int(np.maximum.reduce(samples)), -int(np.minimum.reduce(samples)))
+            self.peak = max(self.peak, min(peak, 2**31 - 1))
+            if peak >= _FULL_SCALE:
+                extremes = (samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)
+                self.clipped += int(np.count_nonzero(extremes))
+
+
+def _from_audio(
+    recording: Recording, pieces: Iterable[Piece], front_end: FrontEnd
+) -> Iterator[Outcome]:
+    unfinished: dict[int, _Utterance | None] = dict.fromkeys(range(len(recording.ids)))
+    try:
+        for piece in pieces:
+            id = recording.ids[piece.span]
+            if piece.error:
+                del unfinished[piece.span]
+                yield id, piece.error
+                continue
+            utterance = unfinished[piece.span] = unfinished[piece.span] or _Utterance(front_end, id)
+            utterance.feed(piece.samples, piece.last)
+            if piece.last:
+                del unfinished[piece.span]
+                member = Member(
+                    id,
+                    recording.fingerprints[piece.span],
+                    utterance.spool.frames,
+                    utterance.samples / front_end.sample_frequency,
+                    piece.source_rate,
+                    piece.source_channels,
+                    piece.converted,
+                    utterance.peak,
+                    utterance.clipped,
+                )
+                yield id, (member, utterance.spool)
+    except BadAudio as cause:
+        for span in unfinished:
+            yield recording.ids[span], str(cause)
+
+
+def _from_archives(archives: list[Recording], recipe: Recipe) -> Iterator[Outcome]:
+    from asrbatch.corpus.archive import MatrixReader
+
+    with MatrixReader() as reader:
+        for ark in archives:
+            for id, fingerprint, place in zip(ark.ids, ark.fingerprints, ark.places, strict=True):
+                try:
+                    matrix = reader.read(ark.location, place)
+                except BadAudio as cause:
+                    yield id, str(cause)
+                    continue
+                frames, dim = matrix.shape
+                if frames and dim != recipe.imported_dim:
+                    yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
+                    continue
+                spool = Spool()
+                spool.append(matrix)
+                seconds = frames * recipe.frame_seconds
+                yield id, (Member(id, fingerprint, frames, seconds, 0, 0, False, 0, 0), spool)

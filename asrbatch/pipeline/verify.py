@@ -1,0 +1,36 @@
+"""`asrbatch.verify`: the store's checks, spread over workers."""
+
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import DamagedStore, redact
+from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.store.generation import open_generation
+from asrbatch.store.lease import Lease
+from asrbatch.store.records import record_location
+from asrbatch.store.verify import find_problems
+
+# Checking mostly runs outside the GIL, so threads do until the job outweighs starting processes.
+_SMALL_JOB_S = 50 * 3600
+
+
+def verify(
+    out: files.PathLike, *, forget_damaged: bool = False, client: Any = None, **placement: Any
+) -> list[str]:
+    """Read all of an OUT back, and return what is wrong with it: nothing, if it is whole.
+
+    With `forget_damaged`, the next run into the OUT computes the damaged parts again.
+    """
+    out = files.resolve(out)
+    try:
+        generation = open_generation(out)
+    except DamagedStore as damage:
+        return [str(damage)]
+    small = generation.summary["seconds"] < _SMALL_JOB_S
+    with start_workers(WorkerOptions(**placement), client, small) as workers:
+        workers.check(out, [])
+        problems, damaged = find_problems(generation, workers.map)
+    if forget_damaged and damaged:
+        with Lease(out):
+            files.remove([record_location(out, part) for part in damaged])
+    return list(map(redact, problems))

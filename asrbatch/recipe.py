@@ -1,0 +1,138 @@
+"""Everything that decides a run's results, as one frozen value, and the presets."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from asrbatch.errors import UsageError
+from asrbatch.features.options import FRONT_ENDS, FrontEnd, Mfcc
+from asrbatch.options import convert_fields, declared, flag, option, spell
+from asrbatch.tokenizer.options import TokenizerOptions
+
+MAX_SPLICE = 100
+MAX_SUBSAMPLE = 100
+MAX_DELTA_ORDER = 8
+MAX_DELTA_WINDOW = 50
+MAX_SPLICED_DIM = 65536
+SPEED_RANGE = (0.5, 2.0)
+
+PresetName = Literal["nnet1", "wenet", "funasr", "lhotse"]
+_FBANK_80 = {"features": "fbank", "num_mel_bins": 80, "dither": 0.0, "splice": 0}
+PRESETS: dict[str, dict[str, Any]] = {
+    "nnet1": {},
+    "wenet": _FBANK_80,
+    "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
+    "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
+}
+FRAME_OPTIONS = ("delta_order", "delta_window", "splice", "subsample")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    front_end: FrontEnd = field(default_factory=Mfcc)
+    imported_dim: int | None = None  # set when the features came from Kaldi archives, not audio
+    like: bool = False  # the transform and the tokenizer are another run's
+    tokenizer: TokenizerOptions | None = field(default_factory=TokenizerOptions)
+
+    splice: tuple[int, ...] = option((5,), "frames of context on each side", "N|LEFT,RIGHT")
+    subsample: int = option(1, "keep every Nth spliced frame")
+    delta_order: int = option(0, "append deltas up to this order")
+    delta_window: int = option(2, "frames on each side that a delta looks at")
+    speed: tuple[float, ...] = option((1.0,), "a copy at each speed, as in 0.9,1.0,1.1", "X,...")
+    min_duration: float = option(0.0, "filter out shorter utterances", "SECONDS")
+    max_duration: float | None = option(None, "filter out longer utterances", "SECONDS")
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+        if len(self.splice) not in (1, 2) or not all(0 <= n <= MAX_SPLICE for n in self.splice):
+            raise UsageError(f"--splice takes N or LEFT,RIGHT, each from 0 to {MAX_SPLICE}")
+        object.__setattr__(self, "splice", (self.splice[0], self.splice[-1]))
+        object.__setattr__(self, "speed", tuple(sorted(set(self.speed))))
+        for name, values, low, high in (
+            ("subsample", [self.subsample], 1, MAX_SUBSAMPLE),
+            ("delta_order", [self.delta_order], 0, MAX_DELTA_ORDER),
+            ("delta_window", [self.delta_window], 1, MAX_DELTA_WINDOW),
+            ("speed", self.speed, *SPEED_RANGE),
+        ):
+            if not values or not all(low <= value <= high for value in values):
+                raise UsageError(f"{flag(name)} takes {low} to {high}, not {spell(values)}")
+        if self.min_duration < 0:
+            raise UsageError("--min-duration is in seconds, and cannot be negative")
+        if self.max_duration is not None and self.max_duration < max(self.min_duration, 1e-9):
+            raise UsageError("--max-duration must be above 0 and no less than --min-duration")
+        if self.spliced_dim > MAX_SPLICED_DIM:
+            raise UsageError(
+                f"a spliced frame would have {self.spliced_dim:,} values, and the limit is "
+                f"{MAX_SPLICED_DIM:,}; use a smaller --splice"
+            )
+
+    @property
+    def dim(self) -> int:
+        """Values in a stored frame, deltas included."""
+        return (self.imported_dim or self.front_end.dim) * (self.delta_order + 1)
+
+    @property
+    def offsets(self) -> range:
+        return range(-self.splice[0], self.splice[1] + 1)
+
+    @property
+    def spliced_dim(self) -> int:
+        return self.dim * len(self.offsets)
+
+    @property
+    def stores_spliced(self) -> bool:
+        return len(self.offsets) > 1 or self.subsample > 1
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.front_end.shift_samples / self.front_end.sample_frequency
+
+    def count_spliced(self, frames: Any) -> Any:
+        """Spliced rows for a frame count, or an array of them."""
+        return (frames + self.subsample - 1) // self.subsample
+
+    def filters_out(self, seconds: Any) -> Any:
+        """Whether a duration, or each of an array, is outside the limits."""
+        return (seconds < self.min_duration) | (seconds > (self.max_duration or float("inf")))
+
+    def feature_options(self) -> dict[str, Any]:
+        """The options that decide an utterance's numbers, by the names that users type."""
+        front_end = {name: getattr(self.front_end, name) for name in declared(type(self.front_end))}
+        frames = {name: getattr(self, name) for name in FRAME_OPTIONS}
+        return {"features": self.front_end.kind, **front_end, **frames}
+
+    def differences(self, other: "Recipe") -> list[str]:
+        """How this recipe's features differ from `other`'s, as in '--dither=0 (not 1)'."""
+        ours, theirs = self.feature_options(), other.feature_options()
+        return [
+            f"{flag(name)}={spell(value)} (not {spell(theirs[name])})"
+            for name, value in ours.items()
+            if theirs.get(name, value) != value
+        ]
+
+    def describe(self) -> str:
+        """The features in a line, naming each option that is not at its default."""
+        kind = "imported" if self.imported_dim else self.front_end.kind
+        plain = Recipe(front_end=type(self.front_end)()).feature_options()
+        changed = [
+            f"{flag(name)}={spell(value)}"
+            for name, value in self.feature_options().items()
+            if value != plain[name]
+        ]
+        spliced = f", spliced to {self.spliced_dim}" if self.stores_spliced else ""
+        return f"{kind}, {self.dim} values a frame{spliced}" + (
+            f" ({' '.join(changed)})" if changed else ""
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        values = dataclasses.asdict(self)
+        options = self.feature_options()
+        values["front_end"] = {k: v for k, v in options.items() if k not in FRAME_OPTIONS}
+        return values
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        values, front_end = dict(stored), dict(stored["front_end"])
+        values["front_end"] = FRONT_ENDS[front_end.pop("features")](**front_end)
+        values["tokenizer"] = stored["tokenizer"] and TokenizerOptions(**stored["tokenizer"])
+        return cls(**values)

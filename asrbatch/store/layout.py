@@ -1,0 +1,105 @@
+"""Where everything stands in an OUT, and the root attributes that mark a folder as one."""
+
+import json
+import os
+import re
+import time
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
+from asrbatch.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+ZARR = "features.zarr"
+ROOT = f"{ZARR}/zarr.json"
+PARTS = f"{ZARR}/parts"
+RECORDS = "records"
+GENERATIONS = "generations"
+POINTER = "current.json"
+LEASES = ".leases"
+
+# In each generation, and copied to the top of OUT for other tools.
+INDEX = "utterances.parquet"
+STATS = "cmvn.stats"
+TRANSFORM = "final.feature_transform"
+SKIPPED = "skipped.tsv"
+TOKENIZER = "tokenizer/"
+# In each generation only.
+MANIFEST = "manifest.json"
+SKIPPED_CAUSES = "skipped.json"
+FEATURE_STATS = "features.stats"
+TRAINING_FEATURE_STATS = "training-features.stats"
+
+OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}")
+_LOG_SUFFIXES = (".log", ".out", ".err", "log.txt")
+
+
+def fresh_name() -> str:
+    """For a part or a generation. No two attempts, on any hosts, share one."""
+    return time.strftime("%Y%m%dT%H%M%S-", time.gmtime()) + os.urandom(6).hex()
+
+
+def is_copied(name: str) -> bool:
+    return name in (INDEX, STATS, TRANSFORM, SKIPPED) or name.startswith(TOKENIZER)
+
+
+def to_json(value: Any) -> bytes:
+    return json.dumps(value, indent=1, ensure_ascii=False).encode() + b"\n"
+
+
+def group_metadata(attributes: dict[str, Any] | None = None) -> bytes:
+    return to_json({"zarr_format": 3, "node_type": "group", "attributes": attributes or {}})
+
+
+def check_format(out: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise AsrbatchError(
+            f"{out} has store format {version}, and this asrbatch reads up to {FORMAT_VERSION}; "
+            "upgrade asrbatch"
+        )
+
+
+def write_root(out: str, recipe: Recipe) -> None:
+    attributes = {"asrbatch": {"format": FORMAT_VERSION, "recipe": recipe.to_json()}}
+    files.write(files.join(out, ROOT), group_metadata(attributes))
+    files.write(files.join(out, PARTS, "zarr.json"), group_metadata())
+
+
+def read_root(out: str) -> Recipe | None:
+    """The recipe in the root attributes, or None if `out` is not an OUT."""
+    try:
+        attributes = json.loads(files.read(files.join(out, ROOT)))["attributes"]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, KeyError):
+        raise DamagedStore(f"{files.join(out, ROOT)} is damaged; restore it") from None
+    if "asrbatch" not in attributes:
+        return None
+    check_format(out, attributes["asrbatch"]["format"])
+    return Recipe.from_json(attributes["asrbatch"]["recipe"])
+
+
+def require_out(out: str) -> Recipe:
+    recipe = read_root(out)
+    if recipe is None:
+        cause = "is not an asrbatch OUT" if files.exists(out) else "does not exist"
+        raise UsageError(f"{out} {cause}; make one with: asrbatch run CORPUS OUT")
+    return recipe
+
+
+def refuse_foreign(out: str) -> None:
+    """A new OUT goes into an empty folder, so that nothing of the user's can be replaced."""
+    if files.exists(out) and not files.is_folder(out):
+        raise UsageError(f"{out} is a file; give a new or empty folder as OUT, after the corpus")
+    names = files.names(out)
+    if ZARR in names:  # without root attributes, which only a run killed at its start leaves
+        names += [f"{ZARR}/{name}" for name in files.names(files.join(out, ZARR))]
+    for name in names:
+        hidden = name.rpartition("/")[2].startswith(".")
+        if name != ZARR and not hidden and not name.endswith(_LOG_SUFFIXES):
+            raise UsageError(
+                f"{out} holds {name}, which asrbatch did not write; "
+                "give a new or empty folder as OUT, after the corpus"
+            )

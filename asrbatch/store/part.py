@@ -1,0 +1,98 @@
+"""Writes one part: its arrays first, then the record that makes it count."""
+
+import os
+import socket
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch import cmvn, files
+from asrbatch.recipe import Recipe
+from asrbatch.store import layout
+from asrbatch.store.records import Member, Record, write_record
+from asrbatch.store.shards import FEATURES, SPLICED, SUMS, ArrayWriter, array_specs
+
+_WRITES_IN_FLIGHT = 8
+
+
+class Destination(NamedTuple):
+    """Where a run's parts go, and what marks them as that run's."""
+
+    out: str
+    recipe: Recipe
+    lineage: str
+    after: str | None
+
+
+class PartWriter:
+    """Use it in a `with` block. Files are stored in the background, while the next are computed."""
+
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._name = layout.fresh_name()
+        self._threads = ThreadPoolExecutor(_WRITES_IN_FLIGHT)
+        self._writes: deque[Future] = deque()
+        self._sizes: dict[str, int] = {}
+        self._members: list[Member] = []
+        recipe = destination.recipe
+        self._feature_stats = cmvn.empty(recipe.dim)
+        self._spliced_stats = cmvn.empty(recipe.spliced_dim)
+        observers = {SPLICED: partial(cmvn.accumulate, self._spliced_stats)}
+        self._arrays = {
+            name: ArrayWriter(spec, self._save, observers.get(name))
+            for name, spec in array_specs(recipe).items()
+        }
+
+    def __enter__(self) -> "PartWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
+
+    def add(self, member: Member, blocks: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> None:
+        """Append an utterance, given as consecutive blocks of (features, spliced features)."""
+        self._members.append(member)
+        if not member.frames:
+            return
+        stats = np.zeros_like(self._feature_stats)
+        for features, spliced in blocks:
+            cmvn.accumulate(stats, features)
+            self._arrays[FEATURES].append(features)
+            if spliced is not None:
+                self._arrays[SPLICED].append(spliced)
+        self._arrays[SUMS].append(stats.reshape(1, -1))
+        self._feature_stats += stats
+
+    def commit(self) -> Record | None:
+        """Make the part count. A part without members leaves nothing."""
+        if not self._members:
+            return None
+        if self._arrays[FEATURES].rows:
+            for array in self._arrays.values():
+                array.close()
+            self._save("zarr.json", layout.group_metadata())
+        for write in self._writes:
+            write.result()
+        record = Record(
+            part=self._name,
+            lineage=self._destination.lineage,
+            after=self._destination.after,
+            worker=f"{socket.gethostname()}:{os.getpid()}",
+            sizes=self._sizes,
+            feature_stats=self._feature_stats,
+            spliced_stats=self._spliced_stats if SPLICED in self._arrays else self._feature_stats,
+            members=dict(zip(Member._fields, map(list, zip(*self._members)), strict=True)),  # noqa: B905
+        )
+        write_record(self._destination.out, record)
+        return record
+
+    def _save(self, key: str, data: bytes | bytearray) -> None:
+        while self._writes and (self._writes[0].done() or len(self._writes) >= _WRITES_IN_FLIGHT):
+            self._writes.popleft().result()
+        self._sizes[key] = len(data)
+        location = files.join(self._destination.out, layout.PARTS, self._name, key)
+        self._writes.append(self._threads.submit(files.write, location, data))

@@ -1,0 +1,80 @@
+"""A part's record: written last, it vouches for the part and says who is in it."""
+
+import gzip
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrbatch import files
+from asrbatch.errors import DamagedStore
+from asrbatch.recipe import Recipe
+from asrbatch.store import layout
+
+_SUFFIX = ".jsonl.gz"
+
+
+class Member(NamedTuple):
+    """What was learnt of an utterance. One with no frames was filtered out by its duration."""
+
+    id: str
+    fingerprint: int  # of its id, path, size, modification time or ETag, span, channel and speed
+    frames: int
+    seconds: float
+    source_rate: int  # 0 for imported features, as are the next ones
+    source_channels: int
+    converted: bool  # from another sample format than 16 bits
+    peak: int  # the largest sample, on the int16 scale
+    clipped: int  # samples at full scale
+
+
+@dataclass(frozen=True)
+class Record:
+    part: str
+    lineage: str  # parts can share a generation only if they share this
+    after: str | None  # the generation that was current while the part was written
+    worker: str  # host:pid
+    sizes: dict[str, int]  # of each file in the part
+    feature_stats: np.ndarray
+    spliced_stats: np.ndarray
+    members: dict[str, list[Any]]  # a column for each field of Member, in the order of the rows
+
+
+def place_rows(frames: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
+    """Where each member stands in a part's arrays, as columns of the index."""
+    spliced = recipe.count_spliced(frames)
+    lengths = {"offset": frames, "spliced_offset": spliced, "sums_row": frames > 0}
+    starts = {name: np.cumsum(counts) - counts for name, counts in lengths.items()}
+    return starts | {"spliced_frames": spliced}
+
+
+def record_location(out: str, part: str) -> str:
+    return files.join(out, layout.RECORDS, part + _SUFFIX)
+
+
+def recorded_parts(out: str) -> list[str]:
+    names = (name.removesuffix(_SUFFIX) for name in files.names(files.join(out, layout.RECORDS)))
+    return [name for name in names if layout.OUR_NAME.fullmatch(name)]
+
+
+def write_record(out: str, record: Record) -> None:
+    header = {name: value for name, value in vars(record).items() if name != "members"}
+    lines = [json.dumps(line, default=np.ndarray.tolist) for line in (header, record.members)]
+    # Gzip for its checksum.
+    files.write(record_location(out, record.part), gzip.compress("\n".join(lines).encode(), 1))
+
+
+def read_record(out: str, part: str, members: bool = True) -> Record:
+    location = record_location(out, part)
+    try:
+        header_line, members_line = gzip.decompress(files.read(location)).split(b"\n")
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+        raise DamagedStore(
+            f"{location} is missing or damaged; run the same 'asrbatch run' again to mend it"
+        ) from None
+    header = json.loads(header_line)
+    for name in ("feature_stats", "spliced_stats"):
+        header[name] = np.array(header[name])
+    return Record(**header, members=json.loads(members_line) if members else {})

@@ -1,0 +1,108 @@
+"""An OUT in words: for the end of a run, and for `asrbatch info`."""
+
+from typing import Any
+
+from asrbatch import cmvn, files
+from asrbatch.store import layout
+from asrbatch.store.generation import Generation, current_generation
+from asrbatch.store.lease import latest_run
+from asrbatch.store.records import recorded_parts
+
+_COLUMNS_NAMED = 20
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    hours = f"{seconds / 3600:,.2f} hours"
+    return hours if seconds >= 360 else f"{hours} ({seconds:.1f} s)"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if count >= scale:
+            return f"{count / scale:,.1f} {unit}"
+    return f"{count / 1e3:.0f} kB"
+
+
+def describe_progress(progress: dict[str, Any]) -> str:
+    if progress["stage"] != "computing":
+        return progress["stage"]
+    done, total, hours = progress["done"], progress["total"], progress["seconds"] / 3600
+    return f"computing: {done:,} of {total:,} utterances, {hours:,.2f} hours"
+
+
+def table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:<12}{text}" for label, text in rows)
+
+
+def summary_rows(generation: Generation) -> list[tuple[str, str]]:
+    facts, recipe = generation.summary, generation.recipe
+    fates = ", ".join(f"{facts[fate]:,} {fate}" for fate in ("written", "skipped", "filtered"))
+    speakers = f", {counted(facts['speakers'], 'speaker')}" if facts["speakers"] else ""
+    rows = [
+        ("utterances", f"{facts['listed']:,} listed: {fates}"),
+        ("audio", f"{duration(facts['seconds'])}, {counted(facts['frames'], 'frame')}{speakers}"),
+        ("features", recipe.describe()),
+        *_audio_rows(facts, recipe.front_end.sample_rate),
+    ]
+    if facts["skipped"]:
+        causes = "; ".join(f"{n:,} {cause}" for cause, n in facts["skipped_by_cause"].items())
+        rows.append(("skipped", f"{causes}. See {files.join(generation.out, layout.SKIPPED)}"))
+    if lacking := facts["without_transcript"]:
+        rows.append(("text", f"{counted(lacking, 'utterance')} with no transcript"))
+    if spare := facts["transcripts_without_audio"]:
+        rows.append(("text", f"{counted(spare, 'transcript')} with no audio"))
+    if contents := generation.tokenizer_files():
+        from asrbatch.tokenizer.codec import Tokenizer
+
+        lines = Tokenizer(contents).describe().splitlines()
+        rows += [("" if number else "tokenizer", line) for number, line in enumerate(lines)]
+    return rows + [("note", note) for note in [*facts["notes"], *_constant_columns(generation)]]
+
+
+def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
+    rows = []
+    sources = {int(source): count for source, count in facts["source_rates"].items()}
+    if others := [f"{n:,} from {source} Hz" for source, n in sources.items() if source != rate]:
+        text = f"to {rate} Hz: {', '.join(others)}"
+        if max(sources) < rate:
+            text += f". No audio reaches {rate} Hz, so try --sample-frequency={max(sources)}"
+        rows.append(("resampled", text))
+    if count := facts["averaged"]:
+        rows.append(("channels", f"averaged in {counted(count, 'utterance')}; --channel picks one"))
+    if count := facts["converted"]:
+        rows.append(("samples", f"converted to the int16 scale in {counted(count, 'utterance')}"))
+    return rows
+
+
+def _constant_columns(generation: Generation) -> list[str]:
+    columns = cmvn.constant_columns(cmvn.from_bytes(generation.read(layout.FEATURE_STATS)))
+    if not columns:
+        return []
+    named = ", ".join(map(str, columns[:_COLUMNS_NAMED])) + " ..." * (len(columns) > _COLUMNS_NAMED)
+    return [
+        f"feature columns {named} are constant, so the transform does not scale them; "
+        "is the audio digital silence, with --dither=0?"
+    ]
+
+
+def describe_out(out: str) -> str:
+    """What an OUT holds, and what its latest run is doing or why it ended."""
+    generation, run = current_generation(out), latest_run(out)
+    if generation:
+        rows = [*summary_rows(generation), ("store", counted(len(generation.parts), "part"))]
+    else:
+        recipe, parts = layout.require_out(out), counted(len(recorded_parts(out)), "part")
+        rows = [("features", recipe.describe()), ("store", f"{parts} done so far")]
+    state = "finished" if generation else "unfinished"
+    if run and run["state"] == "running":
+        doing = describe_progress(run["progress"]) if run["progress"] else "starting"
+        state = f"{'finished, and an update is ' if generation else ''}running ({doing})"
+    elif not generation or (run and run["state"] != "finished"):
+        cause = f" ({run['cause']})" if run and run["cause"] else ""
+        state += f"; its last run {run['state'] if run else 'stopped'}{cause}."
+        state += " Run the same command again to complete it"
+    return table([("out", out), ("state", state), *rows])
