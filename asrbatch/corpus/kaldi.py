@@ -1,0 +1,104 @@
+"""Kaldi data directories: wav.scp or feats.scp, with segments, text and utt2spk."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.archive import list_archive
+from asrbatch.corpus.arrays import Column, blank_to_null, first_true, positions
+from asrbatch.corpus.lines import Keyed, Origin, opened, read_keyed, refuse_repeats
+from asrbatch.corpus.numbers import to_numbers
+from asrbatch.corpus.paths import bases, file_name, locate, parent
+from asrbatch.corpus.table import Listing
+from asrbatch.corpus.text import nfc
+from asrbatch.errors import AsrbatchError
+
+
+def read_wav_scp(location: str, encoding: str) -> Listing:
+    scp = read_keyed([location], encoding)
+    entries = blank_to_null(pc.utf8_rtrim_whitespace(scp.values))
+    command = pc.ends_with(entries, "|")
+    listing = Listing({"id": scp.keys, "command": command}, scp.origin)
+    folders = bases(location, working_first=True)
+    if pc.any(command).as_py():
+        paths = locate(pc.if_else(command, None, entries), folders, location, listing.notes)
+        commands = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(entries, 0, -1))
+        listing.columns["audio"] = pc.if_else(command, commands, paths)
+    else:
+        listing.columns["audio"] = locate(entries, folders, location, listing.notes)
+    listing.skip(pc.is_null(entries), "no audio file is named")
+    del scp, entries
+    if segments := _beside(location, "segments"):
+        listing = _cut(listing, read_keyed([segments], encoding), location)
+    return _annotate(listing, location, encoding)
+
+
+def read_features(location: str, encoding: str) -> Listing:
+    """A feats.scp or an ark."""
+    with opened(location):
+        entries = list(list_archive(location, encoding))
+    names = ("id", "audio", "features", "problem")
+    columns = {
+        name: pa.array([entry[field] for entry in entries], pa.string())
+        for field, name in enumerate(names)
+    }
+    columns["id"], columns["features"] = nfc(columns["id"]), columns["features"].fill_null("")
+    listing = Listing(columns, lambda row: f"{location} entry {row + 1}")
+    return _annotate(listing, location, encoding)
+
+
+def _beside(location: str, name: str) -> str | None:
+    for path in (files.join(parent(location), name + suffix) for suffix in ("", ".gz", ".txt")):
+        if files.exists(path) and not files.is_folder(path):
+            return path
+    return None
+
+
+def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
+    refuse_repeats(recordings.columns["id"], recordings.place)
+    recording, start, end, channel = _segment_fields(segments.values, segments.origin)
+    found = positions(nfc(recording), recordings.columns["id"])
+    columns = {name: column.take(found) for name, column in recordings.columns.items()}
+    columns["id"] = segments.keys
+    for name, column in (("start", start), ("end", end), ("channel", channel)):
+        columns[name] = to_numbers(column, name, segments.origin)
+    listing = Listing(columns, segments.origin, notes=recordings.notes)
+    listing.skip(
+        pc.is_null(found), lambda row: f"the recording {recording[row]} is not in {file_name(scp)}"
+    )
+    if (row := first_true(recordings.columns["command"])) is not None:
+        listing.first_command = recordings.place(row)
+    if unused := len(recordings) - pc.count_distinct(found).as_py():
+        listing.notes.append(f"{scp} has recordings that no segment uses: {unused:,}.")
+    return listing
+
+
+def _segment_fields(values: Column, origin: Origin) -> list[Column]:
+    fields = pc.utf8_split_whitespace(pc.utf8_rtrim_whitespace(values))
+    count = pc.list_value_length(fields)
+    if (row := first_true(pc.or_(pc.less(count, 3), pc.greater(count, 4)))) is not None:
+        raise AsrbatchError(
+            f"{origin(row)} must hold an utterance, a recording, a start, an end and "
+            "perhaps a channel"
+        )
+    fields = pc.list_slice(fields, 0, 4, return_fixed_size_list=True)
+    return [pc.list_element(fields, index) for index in range(4)]
+
+
+def _annotate(listing: Listing, location: str, encoding: str) -> Listing:
+    """Add the transcripts and speakers that stand beside `location`."""
+    for name, column in (("text", "raw_text"), ("utt2spk", "speaker")):
+        if path := _beside(location, name):
+            keyed = read_keyed([path], encoding)
+            refuse_repeats(keyed.keys, keyed.origin)
+            if keyed.keys.equals(listing.columns["id"]):
+                values, unused = keyed.values, 0
+            else:
+                found = positions(listing.columns["id"], keyed.keys)
+                values, unused = keyed.values.take(found), len(keyed.keys) - pc.count(found).as_py()
+            if name == "text":
+                listing.transcripts_without_audio = unused
+            else:
+                values = blank_to_null(pc.utf8_rtrim_whitespace(values))
+            listing.columns[column] = values
+    return listing

@@ -1,0 +1,217 @@
+"""Text files to Arrow columns of lines, a block at a time."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.arrays import Column, change_where, flags, repeated
+from asrbatch.corpus.text import nfc
+from asrbatch.errors import AsrbatchError
+
+MAX_LINE_BYTES = 16 << 20
+BLOCK_BYTES = 4 << 20
+
+Place = Callable[[int], str]  # where a row came from, for messages
+
+_REMOTE_READERS = 16
+
+
+@dataclass
+class Lines:
+    """The lines of a file, or of several, that are not blank; without their line ends."""
+
+    text: pa.ChunkedArray
+    origin: "Origin"
+
+
+@dataclass
+class Origin:
+    """Each row's file and line."""
+
+    locations: Sequence[str]
+    numbers: np.ndarray
+    file: np.ndarray | None = None  # null for a single file
+    unit: str = "line"
+
+    def __call__(self, row: int) -> str:
+        location = self.locations[0 if self.file is None else self.file[row]]
+        return f"{location} {self.unit} {self.numbers[row]}"
+
+    def __getitem__(self, rows: Any) -> "Origin":
+        file = None if self.file is None else self.file[rows]
+        return Origin(self.locations, self.numbers[rows], file, self.unit)
+
+
+@contextmanager
+def opened(location: str) -> Iterator[IO[bytes]]:
+    """The file's bytes, unzipped if its name ends in .gz."""
+    try:
+        with files.open_read(location) as file:
+            if location.lower().endswith(".gz"):
+                with gzip.open(file) as unzipped:
+                    yield unzipped  # type: ignore[misc]
+            else:
+                yield file
+    except (FileNotFoundError, NotADirectoryError):
+        raise AsrbatchError(f"{location} does not exist; check the path") from None
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise AsrbatchError(f"{location} is no whole gzip file ({error}); copy it again") from None
+    except OSError as error:
+        raise files.storage_error(location, error) from error
+
+
+def not_text(location: str, line: int, encoding: str) -> AsrbatchError:
+    others = " or ".join([name for name in ("utf-8", "cp949", "utf-16") if name != encoding][:2])
+    return AsrbatchError(
+        f"{location} line {line} is not {encoding} text; "
+        f"mend that line, or name the file's encoding with --encoding, such as {others}"
+    )
+
+
+def too_long(place: str) -> AsrbatchError:
+    return AsrbatchError(
+        f"{place} is longer than the limit of {MAX_LINE_BYTES >> 20} MB; is this the right file?"
+    )
+
+
+def count_lines(block: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
+
+
+def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
+    """The file as UTF-8 with Unix line ends, cut anywhere, and the line where each piece starts."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line, after_return = 1, False
+    with opened(location) as file:
+        while True:
+            data = file.read(BLOCK_BYTES)
+            try:
+                text = decoder.decode(data, final=not data)
+                chunk = data if encoding == "utf-8" else text.encode()
+            except UnicodeError as error:
+                before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+                raise not_text(location, line + before.count(b"\n"), encoding) from None
+            if not data:
+                return
+            if after_return:
+                chunk = chunk.removeprefix(b"\n")
+            after_return = chunk.endswith(b"\r")
+            if b"\r" in chunk:
+                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            if "\ufeff" in text:  # also in mid-file, where files were concatenated
+                chunk = chunk.replace(codecs.BOM_UTF8, b"")
+            if (zero := chunk.find(b"\0")) >= 0:
+                raise not_text(location, line + chunk.count(b"\n", 0, zero), encoding)
+            yield line, chunk
+            line += count_lines(chunk)
+
+
+def read_blocks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
+    """Runs of whole lines, each ending in a newline, and the number of each run's first line."""
+    rest, rest_line = b"", 1
+    for line, chunk in read_chunks(location, encoding):
+        rest_line = line
+        end = chunk.rfind(b"\n") + 1
+        if len(rest) + (chunk.find(b"\n") if end else len(chunk)) > MAX_LINE_BYTES:
+            raise too_long(f"{location} line {line}")
+        if end:
+            yield line, b"".join([rest, memoryview(chunk)[:end]])
+            rest = chunk[end:]
+            rest_line += count_lines(chunk) if rest else 0
+        else:
+            rest += chunk
+    if rest:
+        yield rest_line, rest + b"\n"
+
+
+def split_lines(block: bytes) -> pa.Array:
+    """The lines of a block, each with its newline. Nothing is copied."""
+    ends = np.flatnonzero(np.frombuffer(block, np.uint8) == 10) + 1
+    offsets = np.concatenate([[0], ends]).astype(np.int32)
+    return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block))
+
+
+def for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Iterator[Any]:
+    """`read` of each location, in order; remote ones are fetched side by side."""
+    if len(locations) < 2 or not files.is_url(locations[0]):
+        yield from map(read, locations)
+        return
+    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
+        for start in range(0, len(locations), 1024):
+            yield from pool.map(read, locations[start : start + 1024])
+
+
+def read_lines(locations: Sequence[str], encoding: str) -> Lines:
+    """The lines of all these files. Small files share a block, since Arrow costs per call."""
+    chunks: list[pa.Array] = []
+    kept, counts, waiting, size = [np.zeros(0, bool)], [], [], 0
+
+    def flush() -> None:
+        lines = split_lines(b"".join(waiting))
+        filled = pc.invert(pc.utf8_is_space(lines))
+        lines = pc.ascii_rtrim(lines, "\n")
+        chunks.append(lines.filter(filled) if filled.false_count else lines)
+        kept.append(flags(filled))
+        waiting.clear()
+
+    gather: Callable[[Any], Iterable] = list if len(locations) > 1 else iter
+    for blocks in for_each_file(lambda path: gather(read_blocks(path, encoding)), locations):
+        counts.append(0)
+        for _, block in blocks:
+            waiting.append(block)
+            counts[-1] += count_lines(block)
+            if (size := size + len(block)) >= BLOCK_BYTES // 2:
+                flush()
+                size = 0
+    flush()
+    rows = np.flatnonzero(np.concatenate(kept)).astype(np.int32)
+    starts = np.cumsum([0, *counts], dtype=np.int32)
+    file = (np.searchsorted(starts, rows, side="right") - 1).astype(np.int32)
+    return Lines(pa.chunked_array(chunks), Origin(locations, rows - starts[file] + 1, file))
+
+
+@dataclass
+class Keyed:
+    """Lines that start with an id."""
+
+    keys: Column
+    values: Column  # empty where the id stands alone
+    origin: Origin
+
+
+def read_keyed(locations: Sequence[str], encoding: str) -> Keyed:
+    lines = read_lines(locations, encoding)
+    chunks, keys, values, origin = lines.text.chunks, [], [], lines.origin
+    del lines
+    while chunks:
+        chunk = pc.utf8_ltrim_whitespace(chunks.pop(0))
+        chunk = change_where(chunk, r"^[^ \t]*$", _add_space).chunks or [chunk]
+        for parts in (pc.utf8_split_whitespace(batch, max_splits=1) for batch in chunk):
+            keys.append(pc.list_element(parts, 0))
+            values.append(pc.list_element(parts, 1))
+    return Keyed(nfc(pa.chunked_array(keys)), pa.chunked_array(values), origin)
+
+
+def _add_space(lines: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(lines, "", " ")
+
+
+def refuse_repeats(keys: Column, place: Place, ids: Column | None = None) -> None:
+    """Stop at the first key that stands twice. `ids` are what the message calls the keys."""
+    if len(rows := np.flatnonzero(repeated(keys))):
+        first, second = np.flatnonzero(flags(pc.equal(keys, keys[rows[0]])))[:2]
+        name = (keys if ids is None else ids)[first].as_py()
+        raise AsrbatchError(
+            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; "
+            "remove or rename one"
+        )

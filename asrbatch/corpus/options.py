@@ -1,0 +1,59 @@
+"""How a corpus is read."""
+
+import codecs
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from asrbatch.errors import UsageError
+from asrbatch.options import convert_fields, option
+
+TextRule = str | Callable[[str], str]
+
+MARKUP_RULES = ("spelling", "pronunciation", "verbatim")
+TEXT_RULES = ("lower", "upper", "no-punctuation", *MARKUP_RULES)
+MAX_CHANNEL = 1023
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorpusOptions:
+    encoding: str = option("utf-8", "encoding of manifests and transcripts", "NAME")
+    allow_commands: bool = option(False, "run the shell commands that a manifest holds")
+    channel: int | None = option(None, "take this channel, counted from 0, not the average of all")
+    text_rule: Any = option(
+        (),
+        "changes to transcripts, in order: lower, upper, no-punctuation; for KsponSpeech's "
+        "markup, spelling (its default), pronunciation or verbatim",
+        "RULE,...",
+    )
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+        try:
+            b"\0\0\0\0".decode(self.encoding)  # refuses codecs that do not give text
+            encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"--encoding takes a name such as utf-8, cp949 or utf-16, not {self.encoding!r}"
+            ) from None
+        # Files called EUC-KR hold syllables that only its superset has.
+        object.__setattr__(self, "encoding", "cp949" if encoding == "euc_kr" else encoding)
+        if self.channel is not None and not -1 <= self.channel <= MAX_CHANNEL:
+            raise UsageError(f"--channel takes 0 to {MAX_CHANNEL}, not {self.channel}")
+        object.__setattr__(self, "text_rule", _parse_rules(self.text_rule))
+
+
+def _parse_rules(given: Any) -> tuple[TextRule, ...]:
+    rules: list[TextRule] = []
+    for item in given if isinstance(given, list | tuple) else [given]:
+        if callable(item):
+            rules.append(item)
+        elif item is not None:
+            rules += str(item).lower().replace("_", "-").replace(",", " ").split()
+    for rule in rules:
+        if not callable(rule) and rule not in TEXT_RULES:
+            raise UsageError(f"--text-rule takes {', '.join(TEXT_RULES)}, not {rule!r}")
+    for rivals in (MARKUP_RULES, ("lower", "upper")):
+        if len(chosen := [rule for rule in rivals if rule in rules]) > 1:
+            raise UsageError(f"--text-rule takes only one of {' and '.join(chosen)}")
+    return tuple(rules)

@@ -1,0 +1,139 @@
+"""Finds the files that a manifest's paths mean."""
+
+import os
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.arrays import (
+    Column,
+    change_where,
+    concat,
+    cut_at_last,
+    flags,
+    in_python,
+    matches,
+    repeated,
+    whole,
+)
+from asrbatch.corpus.text import nfc
+from asrbatch.errors import AsrbatchError
+
+_ABSOLUTE = r"^(/|[A-Za-z][\w+.-]*(://|::[\w:+.-]+://))"
+_LOCAL_SAMPLE, _REMOTE_SAMPLE = 200, 6
+
+
+def parent(location: str) -> str:
+    return location.rpartition("/")[0] or "/"
+
+
+def file_name(location: str) -> str:
+    """The last part of a location, without a URL's query."""
+    return (location.partition("?")[0] if "://" in location else location).rpartition("/")[2]
+
+
+def bases(manifest: str | None, *subfolders: str, working_first: bool = False) -> list[str]:
+    """Where relative paths may start. The first is where the format says that they do."""
+    if manifest is None:
+        return [os.getcwd()]
+    folder = parent(manifest)
+    found = [files.join(folder, name) for name in subfolders] + [folder]
+    while (above := parent(found[-1])) != found[-1] and not above.endswith(":/"):
+        found.append(above)
+    found.insert(0 if working_first and not files.is_url(manifest) else len(found), os.getcwd())
+    return list(dict.fromkeys(found))
+
+
+def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str]) -> Column:
+    """Absolute paths or URLs. All relative paths start from the same one of `folders`."""
+    paths = change_where(paths, r"""\\|^(~|\./|file://|".*"$)""", _respell)
+    relative = pc.invert(matches(paths, _ABSOLUTE))
+    base = ""
+    if pc.any(relative).as_py():
+        sample = _sample(paths, relative, folders[0])
+        base = _choose_base(sample, folders, source, notes).rstrip("/") + "/"
+        joined = concat(base, paths)
+        paths = joined if pc.all(relative).as_py() else pc.if_else(relative, joined, paths)
+    return _match_unicode_form(paths, base)
+
+
+def _respell(paths: pa.Array) -> pa.Array:
+    paths = pc.replace_substring(pc.ascii_trim(paths, '"'), "\\", "/")
+    paths = pc.replace_substring_regex(paths, r"^(file://|(\./+)+)", "")
+    return change_where(paths, "^~", in_python(os.path.expanduser)).chunk(0)
+
+
+def _sample(column: Column, mask: Column, near: str) -> list[str]:
+    rows = np.flatnonzero(flags(mask))
+    size = min(len(rows), _REMOTE_SAMPLE if files.is_url(near) else _LOCAL_SAMPLE)
+    chosen = rows[np.linspace(0, len(rows) - 1, size).astype(int)]
+    return list(dict.fromkeys(column[row].as_py() for row in chosen))
+
+
+def _existing(base: str, path: str) -> str | None:
+    """The file, whichever way its name is composed: macOS stores Hangul decomposed."""
+    forms = (path, unicodedata.normalize("NFD", path), unicodedata.normalize("NFC", path))
+    return next((base + form for form in dict.fromkeys(forms) if files.exists(base + form)), None)
+
+
+def _choose_base(sample: list[str], folders: Sequence[str], source: str, notes: list[str]) -> str:
+    found: dict[str, dict[str, str]] = {}
+    for folder in folders:
+        hits = {path: _existing(folder.rstrip("/") + "/", path) for path in sample}
+        found[folder] = {path: hit for path, hit in hits.items() if hit}
+        if files.is_url(folder) and found[folder]:
+            return folder  # folders above it may be closed to this user
+    usual = folders[0]
+    most = max(folders, key=lambda folder: len(found[folder]))
+    best = usual if 2 * len(found[usual]) >= len(found[most]) else most
+    for other in folders:
+        for path in sorted(found[best].keys() & found[other].keys()):
+            if os.path.samefile(found[best][path], found[other][path]):
+                continue
+            if best == usual:
+                notes.append(f"Paths in {source} were read from {best}, not from {other}.")
+                return best
+            raise AsrbatchError(
+                f"{source}: {path} could be {found[best][path]} or {found[other][path]}; "
+                "make the paths absolute"
+            )
+    return best
+
+
+def _match_unicode_form(paths: Column, base: str) -> Column:
+    def on_disk(path: str) -> str:
+        prefix = base if path.startswith(base) else ""
+        return _existing(prefix, path[len(prefix) :]) or path
+
+    foreign = r"^/.*[^ -~]"
+    sample = _sample(paths, matches(paths, foreign), "/")
+    if all(on_disk(path) == path for path in sample):
+        return paths
+    return change_where(paths, foreign, in_python(on_disk))
+
+
+def stems(paths: Column) -> Column:
+    """File names without folder or suffix, in NFC."""
+    paths = change_where(paths, r"://.*\?", in_python(lambda url: url.partition("?")[0]))
+    paths = change_where(paths, r"^[^/]*$", lambda rows: concat("/", rows))
+    names = change_where(cut_at_last(paths, "/")[1], r"^.?[^.]*$", lambda rows: concat(rows, "."))
+    return nfc(cut_at_last(names, ".")[0])
+
+
+def ids_from_paths(paths: Column, root: str | None = None) -> Column:
+    """Each file's stem, or where different files share one, the path below `root`."""
+    ids = stems(paths)
+    if not repeated(ids).any():
+        return ids
+    distinct = pc.dictionary_encode(whole(paths))
+    paths, ids = distinct.dictionary, stems(distinct.dictionary)
+    if root is None:
+        ends = pc.min_max(paths).as_py()
+        root = os.path.commonprefix(list(ends.values())).rpartition("/")[0]
+    below = pc.utf8_slice_codeunits(paths, len(root.rstrip("/")) + 1)
+    below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
+    return pc.if_else(pa.array(repeated(ids)), below, ids).take(distinct.indices)

@@ -1,0 +1,168 @@
+"""The table of utterances: what each reader lists, and how the listings become one corpus."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch.corpus.arrays import Column, first_true, flags, is_ascending, whole
+from asrbatch.corpus.lines import Place, refuse_repeats
+from asrbatch.corpus.options import MARKUP_RULES, MAX_CHANNEL, CorpusOptions
+from asrbatch.corpus.text import apply_rules, nfc
+from asrbatch.errors import AsrbatchError, UsageError
+
+SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("audio", pa.string()),  # an absolute path, a URL or a command
+        ("command", pa.bool_()),
+        ("start", pa.float64()),  # seconds
+        ("end", pa.float64()),  # -1: to the end
+        ("channel", pa.int16()),  # -1: the average
+        ("speaker", pa.string()),
+        ("text", pa.large_string()),
+        ("raw_text", pa.large_string()),
+        ("features", pa.string()),  # with `audio` an ark, the place of a matrix in it
+        ("problem", pa.string()),  # why the row must be skipped
+    ]
+)
+MAX_ID_BYTES = 4096
+
+_DEFAULTS = {"audio": "", "command": False, "start": 0.0, "end": -1.0, "channel": -1}
+
+
+@dataclass
+class Corpus:
+    table: pa.Table  # SCHEMA, sorted by id, each id once
+    transcripts_without_audio: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Listing:
+    """What one reader found: any of SCHEMA's columns but `text`, in the source's order."""
+
+    columns: dict[str, Column]
+    place: Place
+    transcripts_without_audio: int = 0
+    notes: list[str] = field(default_factory=list)
+    marked_up: bool = False  # transcripts in KsponSpeech's notation
+    first_command: str | None = None  # its place, where that is not a row's
+
+    def __len__(self) -> int:
+        return len(self.columns["id"])
+
+    def skip(self, mask: Column, cause: str | Callable[[int], str]) -> None:
+        """Give the rows in `mask` a problem, unless they have one."""
+        mask = mask if isinstance(mask, np.ndarray) else flags(mask)
+        if mask.any():
+            problems = pa.nulls(len(self), pa.string())
+            causes = [
+                f"{cause if isinstance(cause, str) else cause(row)} ({self.place(row)})"
+                for row in np.flatnonzero(mask).tolist()
+            ]
+            added = pc.replace_with_mask(problems, pa.array(mask), pa.array(causes, pa.string()))
+            self.columns["problem"] = pc.coalesce(self.columns.get("problem", problems), added)
+
+
+def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
+    """Join the listings, which this empties to save memory, into one sorted, checked table."""
+    starts = np.cumsum([0, *map(len, listings)])
+    marked_up = np.repeat([listing.marked_up for listing in listings], np.diff(starts))
+
+    def place(row: int) -> str:
+        index = int(np.searchsorted(starts, row, side="right")) - 1
+        return listings[index].place(row - starts[index])
+
+    for listing in listings:
+        _complete(listing, options)
+    columns = {
+        name: pa.chunked_array(
+            [chunk for listing in listings for chunk in listing.columns.pop(name).chunks], kind
+        )
+        for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
+        if name != "text"
+    }
+    if 0 < columns["features"].null_count < starts[-1]:
+        raise UsageError("one run takes audio or Kaldi features, not both; give each its own OUT")
+    if not is_ascending(columns["id"]):
+        order = pc.sort_indices(whole(columns["id"]))
+        if not is_ascending(ids := columns["id"].take(order)):
+            refuse_repeats(columns["id"], place)
+        columns["id"], marked_up = ids, marked_up[order.to_numpy()]
+        for name in columns.keys() - {"id"}:
+            columns[name] = whole(columns[name])  # frees the chunks before the copy is made
+            columns[name] = columns[name].take(order)
+    columns["text"] = _clean_text(columns["raw_text"], marked_up, options)
+    table = pa.Table.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
+    pa.default_memory_pool().release_unused()
+    return Corpus(
+        table,
+        sum(listing.transcripts_without_audio for listing in listings),
+        list(dict.fromkeys(note for listing in listings for note in listing.notes)),
+    )
+
+
+def _complete(listing: Listing, options: CorpusOptions) -> None:
+    """Check the rows, and give the listing every column, chunked, in its final type."""
+    columns = listing.columns
+    columns["id"] = nfc(columns["id"])
+    if (row := first_true(pc.greater(pc.binary_length(columns["id"]), MAX_ID_BYTES))) is not None:
+        raise AsrbatchError(
+            f"{listing.place(row)}: the id is longer than the limit of {MAX_ID_BYTES} bytes"
+        )
+    commands = columns.get("command", pa.array([], pa.bool_()))
+    if not options.allow_commands and (row := first_true(commands)) is not None:
+        raise UsageError(
+            f"{listing.first_command or listing.place(row)} holds a shell command; nothing was run. "
+            "If you trust this corpus, pass --allow-commands"
+        )
+    if "speaker" in columns:
+        columns["speaker"] = nfc(columns["speaker"])
+    if "channel" in columns:
+        channel = whole(columns["channel"]).fill_null(-1).to_numpy()
+        wrong = (channel < -1) | (channel > MAX_CHANNEL) | (channel != np.floor(channel))
+        listing.skip(wrong, lambda row: f"there is no channel {channel[row]:g}")
+        columns["channel"] = pa.array(channel, mask=wrong | (channel == -1))
+    defaults = _DEFAULTS if options.channel is None else {**_DEFAULTS, "channel": options.channel}
+    if "start" in columns or "end" in columns:
+        _check_spans(listing)
+    for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True):
+        column = columns[name].cast(kind) if name in columns else pa.nulls(len(listing), kind)
+        if name in defaults and column.null_count:
+            column = column.fill_null(defaults[name])
+        columns[name] = (
+            column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+        )
+
+
+def _check_spans(listing: Listing) -> None:
+    start, end = (
+        whole(listing.columns[name]).fill_null(_DEFAULTS[name]).to_numpy()
+        if name in listing.columns
+        else np.full(len(listing), _DEFAULTS[name])
+        for name in ("start", "end")
+    )
+    listing.skip(
+        ~((start >= 0) & ((end > start) | (end == -1)) & np.isfinite(start) & np.isfinite(end)),
+        lambda row: f"no audio lies between start {start[row]:.10g} s and end {end[row]:.10g} s",
+    )
+
+
+def _clean_text(raw: Column, marked_up: np.ndarray, options: CorpusOptions) -> Column:
+    # Markup is resolved first: the other rules would destroy it.
+    rules = sorted(options.text_rule, key=lambda rule: rule not in MARKUP_RULES)
+    if not marked_up.any() or (rules and rules[0] in MARKUP_RULES):
+        text = apply_rules(raw, rules)
+    elif marked_up.all():
+        text = apply_rules(raw, ["spelling", *rules])
+    else:
+        mask = pa.array(marked_up)
+        text = pc.coalesce(
+            apply_rules(pc.if_else(mask, raw, None), ["spelling", *rules]),
+            apply_rules(pc.if_else(mask, None, raw), rules),
+        )
+    # Manifests of untranscribed speech often hold an empty text in every row.
+    return text if pc.max(pc.binary_length(text)).as_py() else pa.nulls(len(text), text.type)

@@ -1,0 +1,92 @@
+"""Lists the files of a corpus folder."""
+
+import os
+from collections import deque
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.arrays import Column, matches
+
+_STORE = "features.zarr"  # marks an OUT
+_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_IGNORED = (*_SYSTEM_FOLDERS, _STORE)
+
+
+@dataclass
+class Tree:
+    paths: Column  # below the root, each starting with a slash
+    misnamed: list[str]  # those that are not UTF-8, with their bad bytes escaped
+
+
+def list_tree(root: str) -> Tree:
+    """Every file below `root`, but for hidden ones, system folders and any OUT."""
+    return _list_remote(root) if files.is_url(root) else _list_local(root.rstrip("/"))
+
+
+def printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _list_remote(root: str) -> Tree:
+    paths = pa.array(["/" + path for path in files.walk(root) if path], pa.string())
+    stores = paths.filter(pc.match_substring(paths, f"/{_STORE}/")).to_pylist()
+    outs = {path.partition(f"/{_STORE}/")[0] for path in stores} - {""}
+    ignored = [r"/\.", "/$", *(rf"/\Q{name}\E/" for name in _IGNORED)]
+    ignored += [rf"^\Q{out}\E/" for out in outs]
+    return Tree(paths.filter(pc.invert(matches(paths, "|".join(ignored)))), [])
+
+
+def _list_local(root: str) -> Tree:
+    chunks, misnamed, paths = [], [], []
+    # Links wait until the end, so that a folder with two names is listed under its real one.
+    folders, links, seen = [""], deque[str](), set()
+    while folders or links:
+        folder = folders.pop() if folders else links.popleft()
+        location = root + folder or "/"
+        identity, names, inner, linked = files.retrying(location, lambda: _scan(location))  # noqa: B023
+        if identity in seen or (folder and _STORE in inner):
+            continue
+        seen.add(identity)
+        folders += [f"{folder}/{name}" for name in sorted(inner)[::-1] if name not in _IGNORED]
+        links += [f"{folder}/{name}" for name in sorted(linked) if not _loops(location, name, root)]
+        paths += [f"{folder}/{name}" for name in names]
+        if len(paths) > 1 << 16 or not (folders or links):
+            chunks.append(_to_arrow(paths, misnamed))
+            paths = []
+    return Tree(pa.chunked_array([*chunks, _to_arrow(paths, misnamed)]), misnamed)
+
+
+def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]]:
+    """A folder's identity, and the names of its files, its folders and its links to folders."""
+    names, inner, linked = list[str](), list[str](), list[str]()
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name[0] == ".":
+                continue
+            if entry.is_file(follow_symlinks=False):
+                names.append(name)
+            elif entry.is_symlink():
+                (linked if os.path.isdir(entry.path) else names).append(name)
+            elif entry.is_dir():
+                inner.append(name)
+    status = os.stat(folder)
+    return (status.st_dev, status.st_ino), names, inner, linked
+
+
+def _loops(folder: str, link: str, root: str) -> bool:
+    """Whether a link leads upwards, where it would draw in the corpus's neighbours."""
+    target = os.path.realpath(f"{folder}/{link}").rstrip("/") + "/"
+    return any(f"{os.path.realpath(inside)}/".startswith(target) for inside in (folder, root))
+
+
+def _to_arrow(paths: list[str], misnamed: list[str]) -> pa.Array:
+    try:
+        return pa.array(paths, pa.string())
+    except UnicodeError:
+        shown = list(map(printable, paths))
+        misnamed += [name for name, path in zip(shown, paths, strict=True) if name != path]
+        return pa.array(shown, pa.string())
