@@ -1,6 +1,7 @@
 """The feature kernel on one core, beside Kaldi's programs and Lhotse's extractor.
 
-Kaldi reads WAV from the page cache and writes to /dev/null. The others get arrays, a clip a call.
+Kaldi reads WAV from the page cache and writes to /dev/null, and its start-up is subtracted.
+The others get arrays, a clip a call.
 """
 
 import importlib.util
@@ -59,7 +60,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         yield Row("fbank-80 kernel, Lhotse's settings", ours, _time_lhotse(hour), "Lhotse")
 
     for kind, options in HARD_MIXES:
-        corpus = inputs.corpus(bench, 0.1, rate=int(options.get("sample_frequency", 16000)))
+        corpus = inputs.corpus(bench, 0.25, rate=int(options.get("sample_frequency", 16000)))
         yield _compare(f"{kind} kernel {_flags(options)}".strip(), corpus, kind, **options)
 
     script = "import asrbatch; asrbatch.Mfcc().compute([0] * 16000)"
@@ -75,8 +76,12 @@ def time_ours(corpus: Path | str, kind: str, **options: float) -> float:
 def _compare(name: str, corpus: Path, kind: str, **options: float) -> Row:
     program, scp = f"compute-{kind}-feats", inputs.kaldi_dir(corpus) / "wav.scp"
     command = f"{program} {_flags({'dither': 0} | options)} scp:{scp} ark:/dev/null"
-    theirs = min(time_command(command, **_ONE_THREAD).seconds for _ in range(3))
+    theirs = _time_kaldi(command) - _time_kaldi(f"{program} --help")
     return Row(name, time_ours(corpus, kind, **options), theirs, program)
+
+
+def _time_kaldi(command: str) -> float:
+    return min(time_command(command, **_ONE_THREAD).seconds for _ in range(3))
 
 
 def _time_lhotse(corpus: Path) -> float:

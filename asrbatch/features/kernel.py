@@ -66,13 +66,20 @@ def _filter(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) ->
 
 @helper
 def _cepstra(logs: Any, filters: int, dct: Any, count: int, out: Any) -> None:
-    for four in range((count + 3) >> 2):
-        a = b = c = d = splat(_ZERO)
-        for j in range(filters):
-            log = logs[j]
-            a, b, c, d = a + log * dct[0], b + log * dct[1], c + log * dct[2], d + log * dct[3]
-            dct = dct + 4
-        out[4 * four], out[4 * four + 1], out[4 * four + 2], out[4 * four + 3] = a, b, c, d
+    """Even cosines are symmetric and odd ones the opposite, so folding `logs` halves the work."""
+    half = (filters + 1) >> 1
+    for j in range(filters >> 1):
+        low, high = logs[j], logs[filters - 1 - j]
+        logs[j], logs[filters - 1 - j] = low + high, low - high
+    for _ in range((count + 7) >> 3):
+        a = b = c = d = e = f = g = h = splat(_ZERO)
+        for j in range(half):
+            even, odd = logs[j], logs[filters - 1 - j]
+            a, b, c, d = a + even * dct[0], b + odd * dct[1], c + even * dct[2], d + odd * dct[3]
+            e, f, g, h = e + even * dct[4], f + odd * dct[5], g + even * dct[6], h + odd * dct[7]
+            dct = dct + 8
+        out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7] = a, b, c, d, e, f, g, h
+        out = out + 8
 
 
 def _array(element: Any, dimensions: int = 1, readonly: bool = False) -> Any:
@@ -156,10 +163,13 @@ def compute_frames(
             for i in range(width):
                 values[i] = _log(values[i], EPSILON)
         if plan.cepstra:
-            columns, wanted = spare, dim - (plan.energy_column >= 0)
-            _cepstra(values, width, floats_at(plan.dct), wanted, spare + plan.first_column)
-        if plan.energy_column >= 0:
-            columns[plan.energy_column] = _log(energy, plan.energy_floor)
+            columns = spare
+            _cepstra(values, width, floats_at(plan.dct), dim, columns)
+        if plan.use_energy:
+            columns[0] = _log(energy, plan.energy_floor)
+        if plan.first_goes_last:
+            columns[dim] = columns[0]
+            columns = columns + 1
 
         # Last columns first: what they spill into the next row is then written over.
         table = floats_at(out.ctypes.data) + frame * dim

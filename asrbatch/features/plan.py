@@ -9,8 +9,10 @@ from asrbatch.features.simd import LANES
 EPSILON = np.float32(2.0**-23)
 
 _TABLES = "window radices twiddles places turns slopes weights dct"
-_WHOLE = "length shift points passes filters cepstra dim first_column energy_column spare_at"
-_SWITCHES = "remove_dc raw_energy fused raw_fft magnitudes logarithm"
+_WHOLE = "length shift points passes filters dim first_column spare_at"
+_SWITCHES = (
+    "remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy first_goes_last"
+)
 _NUMBERS = "sample_scale dither preemphasis energy_floor"
 SETTINGS = np.dtype(
     [(name, np.int64) for name in f"{_TABLES} {_WHOLE} {_SWITCHES}".split()]
@@ -38,7 +40,7 @@ class Plan:
             "points": points,
             "passes": len(self.tables["radices"]),
             "dim": front_end.dim,
-            "energy_column": -1 if raw_fft else 0,
+            "use_energy": not raw_fft,
             "spare_at": area,
             "remove_dc": front_end.remove_dc_offset,
             "raw_energy": front_end.raw_energy,
@@ -52,16 +54,15 @@ class Plan:
         }
         if isinstance(front_end, MelFrontEnd):
             self.tables["slopes"], self.tables["weights"] = _mel_slopes(front_end)
-            energy_column = front_end.dim - 1 if front_end.htk_compat else 0
-            values["filters"] = front_end.num_mel_bins
-            values["energy_column"] = energy_column if front_end.use_energy else -1
-            values["first_column"] = front_end.use_energy and not front_end.htk_compat
+            values["filters"], values["use_energy"] = front_end.num_mel_bins, front_end.use_energy
         if isinstance(front_end, Fbank):
             values["magnitudes"] = not front_end.use_power
             values["logarithm"] = front_end.use_log_fbank
+            values["first_column"] = front_end.use_energy
+            values["first_goes_last"] = front_end.use_energy and front_end.htk_compat
         if isinstance(front_end, Mfcc):
             self.tables["dct"] = _dct(front_end)
-            values["cepstra"] = front_end.num_ceps
+            values["cepstra"], values["first_goes_last"] = True, front_end.htk_compat
         self.settings = np.zeros(1, SETTINGS)
         for name, value in values.items():
             self.settings[name] = value
@@ -100,17 +101,13 @@ def _mel_slopes(front_end: MelFrontEnd) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _dct(front_end: Mfcc) -> np.ndarray:
-    """With the lifter, in output order, and laid out to make four coefficients at a time."""
+    """The first half of each cosine, liftered, laid out to make eight coefficients at a time."""
     filters, lifter = front_end.num_mel_bins, front_end.cepstral_lifter
-    k = np.arange(front_end.num_ceps)[:, None]
-    rows = np.sqrt(2 / filters) * np.cos(np.pi * k * (np.arange(filters) + 0.5) / filters)
+    k = np.arange(-(-front_end.num_ceps // 8) * 8).reshape(-1, 1, 8)
+    j = np.arange((filters + 1) // 2).reshape(-1, 1)
+    table = np.sqrt(2 / filters) * np.cos(np.pi * k * (j + 0.5) / filters)
     if lifter:
-        rows *= 1 + lifter / 2 * np.sin(np.pi * k / lifter)
-    if front_end.use_energy:
-        rows = rows[1:]
-    elif front_end.htk_compat:
-        rows = np.roll(rows, -1, axis=0)
-    else:
-        rows[0] /= np.sqrt(2)
-    fours = np.pad(rows, [(0, -len(rows) % 4), (0, 0)]).reshape(-1, 4, filters)
-    return np.ascontiguousarray(fours.transpose(0, 2, 1), np.float32)
+        table *= 1 + lifter / 2 * np.sin(np.pi * k / lifter)
+    if not front_end.htk_compat:
+        table[0, :, 0] /= np.sqrt(2)
+    return table.astype(np.float32)
