@@ -22,20 +22,11 @@ from asrbatch.corpus.arrays import (
     whole,
 )
 from asrbatch.corpus.kspon import read_trn_lines
-from asrbatch.corpus.lines import (
-    MAX_LINE_BYTES,
-    Keyed,
-    for_each_file,
-    not_text,
-    read_keyed,
-    refuse_repeats,
-    too_long,
-)
+from asrbatch.corpus.lines import Keyed, NotText, read_keyed, read_texts, refuse_repeats
 from asrbatch.corpus.paths import ids_from_paths, stems
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.tree import Tree, printable
-from asrbatch.errors import AsrbatchError
 
 AUDIO = f"(?i)({'|'.join(map(re.escape, AUDIO_SUFFIXES))})$"
 
@@ -138,8 +129,8 @@ def _add_transcripts(
         if wanted.true_count:
             kspon = pc.all(matches(listing.columns["audio"].filter(wanted), _KSPON_AUDIO)).as_py()
             listing.marked_up |= kspon
-            read_texts = _read_kspon_texts if kspon and encoding == "utf-8" else _read_texts
-            texts = read_texts(concat(root, sidecars.take(found.filter(wanted))), encoding)
+            read_all = _read_kspon_texts if kspon and encoding == "utf-8" else read_texts
+            texts = read_all(concat(root, sidecars.take(found.filter(wanted))), encoding)
             text = pc.replace_with_mask(whole(text), wanted, texts)
         if found.null_count < len(found) or "lab" in pattern:
             lone = pc.and_not(_unpaired(found, len(sidecars)), matches(sidecars, _DOCUMENTS))
@@ -184,37 +175,12 @@ def _unpaired(found: pa.Array, count: int) -> pa.Array:
     return pa.array(mask)
 
 
-class _NotText(AsrbatchError):
-    pass
-
-
-def _read_texts(locations: pa.Array, encoding: str) -> pa.Array:
-    def read(location: str) -> str | None:
-        try:
-            data = files.read(location, 0, MAX_LINE_BYTES + 1)
-            text = data.decode(encoding)
-        except FileNotFoundError:
-            return None  # a broken link
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise _NotText(str(not_text(location, line, encoding))) from None
-        if len(data) > MAX_LINE_BYTES:
-            raise too_long(location)
-        if "\0" in text:
-            raise not_text(location, 1, encoding)
-        return text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\r\n")
-
-    batches = (locations[start : start + 65536] for start in range(0, len(locations), 65536))
-    texts = [pa.array(for_each_file(read, batch.to_pylist()), pa.string()) for batch in batches]
-    return pa.concat_arrays(texts)
-
-
 def _read_kspon_texts(locations: pa.Array, encoding: str) -> pa.Array:
     """KsponSpeech ships its .txt files in CP949, and many copies were converted since."""
     try:
-        return _read_texts(locations, encoding)
-    except _NotText:
-        return _read_texts(locations, "cp949")
+        return read_texts(locations, encoding)
+    except NotText:
+        return read_texts(locations, "cp949")
 
 
 def _speakers(root: str, audio: _Names) -> Column:

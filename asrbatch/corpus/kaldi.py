@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.corpus.archive import list_archive
 from asrbatch.corpus.arrays import Column, blank_to_null, first_true, positions
+from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.lines import Keyed, Origin, opened, read_keyed, refuse_repeats
-from asrbatch.corpus.numbers import to_numbers
 from asrbatch.corpus.paths import bases, file_name, locate, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc

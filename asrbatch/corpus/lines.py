@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, change_where, flags, repeated
+from asrbatch.corpus.arrays import Column, change_where, flags, map_batches, repeated, whole
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
@@ -24,6 +24,7 @@ BLOCK_BYTES = 4 << 20
 Place = Callable[[int], str]  # where a row came from, for messages
 
 _REMOTE_READERS = 16
+_SMALL_FILE_BYTES = 1 << 16
 
 
 @dataclass
@@ -70,9 +71,13 @@ def opened(location: str) -> Iterator[IO[bytes]]:
         raise files.storage_error(location, error) from error
 
 
-def not_text(location: str, line: int, encoding: str) -> AsrbatchError:
+class NotText(AsrbatchError):
+    """A file is not in the encoding that it was read in."""
+
+
+def not_text(location: str, line: int, encoding: str) -> NotText:
     others = " or ".join([name for name in ("utf-8", "cp949", "utf-16") if name != encoding][:2])
-    return AsrbatchError(
+    return NotText(
         f"{location} line {line} is not {encoding} text; "
         f"mend that line, or name the file's encoding with --encoding, such as {others}"
     )
@@ -116,22 +121,20 @@ def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
             line += count_lines(chunk)
 
 
-def read_blocks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
+def whole_lines(chunks: Iterable[tuple[int, bytes]], location: str) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, each ending in a newline, and the number of each run's first line."""
-    rest, rest_line = b"", 1
-    for line, chunk in read_chunks(location, encoding):
-        rest_line = line
+    rest, line, chunk = b"", 1, b""
+    for line, chunk in chunks:
         end = chunk.rfind(b"\n") + 1
         if len(rest) + (chunk.find(b"\n") if end else len(chunk)) > MAX_LINE_BYTES:
             raise too_long(f"{location} line {line}")
         if end:
             yield line, b"".join([rest, memoryview(chunk)[:end]])
             rest = chunk[end:]
-            rest_line += count_lines(chunk) if rest else 0
         else:
             rest += chunk
     if rest:
-        yield rest_line, rest + b"\n"
+        yield line + count_lines(chunk), rest + b"\n"
 
 
 def split_lines(block: bytes) -> pa.Array:
@@ -151,6 +154,31 @@ def for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Itera
             yield from pool.map(read, locations[start : start + 1024])
 
 
+def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
+    """The content of each small file; null where it is missing."""
+
+    def read(location: str) -> str | None:
+        try:
+            data = files.read(location, 0, _SMALL_FILE_BYTES)
+            if len(data) == _SMALL_FILE_BYTES:
+                data = files.read(location, 0, MAX_LINE_BYTES + 1)
+            if len(data) > MAX_LINE_BYTES:
+                raise too_long(location)
+            text = data.decode(encoding)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
+        except UnicodeDecodeError as error:
+            raise not_text(location, data.count(b"\n", 0, error.start) + 1, encoding) from None
+        if "\0" in text:
+            raise not_text(location, 1, encoding)
+        return text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\r\n")
+
+    def read_batch(batch: pa.Array) -> pa.Array:
+        return pa.array(list(for_each_file(read, batch.to_pylist())), pa.string())
+
+    return whole(map_batches(locations, read_batch))
+
+
 def read_lines(locations: Sequence[str], encoding: str) -> Lines:
     """The lines of all these files. Small files share a block, since Arrow costs per call."""
     chunks: list[pa.Array] = []
@@ -164,8 +192,11 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
         kept.append(flags(filled))
         waiting.clear()
 
-    gather: Callable[[Any], Iterable] = list if len(locations) > 1 else iter
-    for blocks in for_each_file(lambda path: gather(read_blocks(path, encoding)), locations):
+    def read(location: str) -> Iterable[tuple[int, bytes]]:
+        blocks = whole_lines(read_chunks(location, encoding), location)
+        return list(blocks) if len(locations) > 1 else blocks
+
+    for blocks in for_each_file(read, locations):
         counts.append(0)
         for _, block in blocks:
             waiting.append(block)

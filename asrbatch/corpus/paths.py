@@ -41,7 +41,7 @@ def bases(manifest: str | None, *subfolders: str, working_first: bool = False) -
     if manifest is None:
         return [os.getcwd()]
     folder = parent(manifest)
-    found = [files.join(folder, name) for name in subfolders] + [folder]
+    found = [*filter(files.is_folder, (files.join(folder, name) for name in subfolders)), folder]
     while (above := parent(found[-1])) != found[-1] and not above.endswith(":/"):
         found.append(above)
     found.insert(0 if working_first and not files.is_url(manifest) else len(found), os.getcwd())

@@ -116,8 +116,8 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
     commands = columns.get("command", pa.array([], pa.bool_()))
     if not options.allow_commands and (row := first_true(commands)) is not None:
         raise UsageError(
-            f"{listing.first_command or listing.place(row)} holds a shell command; nothing was run. "
-            "If you trust this corpus, pass --allow-commands"
+            f"{listing.first_command or listing.place(row)} holds a shell command; "
+            "nothing was run. If you trust this corpus, pass --allow-commands"
         )
     if "speaker" in columns:
         columns["speaker"] = nfc(columns["speaker"])

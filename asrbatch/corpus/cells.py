@@ -1,0 +1,73 @@
+"""A manifest's cells as strings or numbers, whatever wrote them and however they were typed."""
+
+import re
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches
+from asrbatch.corpus.lines import Place
+from asrbatch.errors import AsrbatchError
+
+_ABSENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_GROUPED = r"^[1-9]\d{0,2}(,\d{3})+"
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d*)?)")
+
+
+def to_strings(column: Column, name: str, place: Place) -> Column:
+    if pa.types.is_floating(column.type):  # pandas' column of whole numbers with a gap
+        column = pc.if_else(pc.is_nan(column), None, column)
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())
+    try:
+        return column.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise AsrbatchError(f"{place(0)}: {name} must hold text, not {column.type}") from None
+
+
+def to_names(column: Column, name: str, place: Place) -> Column:
+    """Ids, paths or speakers: space around them means nothing."""
+    return blank_to_null(pc.utf8_trim_whitespace(to_strings(column, name, place)))
+
+
+def to_numbers(column: Column, name: str, place: Place) -> Column:
+    """The column as float64, null where a cell is empty."""
+    if pa.types.is_duration(column.type):
+        return pc.divide(column.cast(pa.duration("ns")).cast(pa.int64()), 1e9)
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        column = _settle_commas(to_names(column, name, place), name, place)
+    try:
+        numbers = column.cast(pa.float64(), safe=False)
+    except pa.ArrowInvalid:
+        cells = enumerate(column.to_pylist())
+        numbers = pa.array([_parse(cell, name, place, row) for row, cell in cells], pa.float64())
+    return pc.if_else(pc.is_nan(numbers), None, numbers)
+
+
+def _settle_commas(column: Column, name: str, place: Place) -> Column:
+    commas = pc.match_substring(column, ",")
+    if (row := first_true(commas)) is None:
+        return column
+    if pc.any(pc.and_not(commas, matches(column, _GROUPED + r"(\.\d*)?$"))).as_py():
+        return pc.replace_substring(
+            pc.replace_substring_regex(column, r"\.(\d{3},)", r"\1"), ",", "."
+        )
+    if pc.any(matches(column, _GROUPED + r"\.")).as_py():
+        return pc.replace_substring(column, ",", "")
+    raise AsrbatchError(
+        f"{place(row)}: the comma in {name} {column[row].as_py()!r} could mark decimals or "
+        "thousands; write it with a decimal point and no comma"
+    )
+
+
+def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
+    text = str(cell).lower()
+    if text in _ABSENT:
+        return None
+    if clock := _CLOCK.fullmatch(text):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    try:
+        return float(text.removesuffix("s"))
+    except ValueError:
+        raise AsrbatchError(f"{place(row)}: {name} must be a number, not {cell!r:.60}") from None

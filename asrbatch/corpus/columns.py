@@ -1,0 +1,198 @@
+"""Manifests with one utterance to a row and named columns.
+
+NeMo and WeNet JSON lines, Common Voice, CSV, TSV, Parquet and DataFrames all end here.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch.corpus import fields
+from asrbatch.corpus.arrays import Column, flags, repeated, whole
+from asrbatch.corpus.cells import to_names, to_numbers, to_strings
+from asrbatch.corpus.delimited import read_delimited
+from asrbatch.corpus.lines import Origin, Place, opened, read_texts
+from asrbatch.corpus.paths import bases, ids_from_paths, locate
+from asrbatch.corpus.records import read_records
+from asrbatch.corpus.table import Listing
+from asrbatch.errors import AsrbatchError, UsageError
+
+# What a JSON line may hold although the first line does not.
+_JSON_FIELDS = (
+    *("audio_filepath", "audio_filename", "id", "key", "text", "txt", "text_filepath"),
+    *("normalized_text", "speaker", "speaker_id", "offset", "start", "end", "duration", "channel"),
+)
+
+
+def read_csv(location: str, encoding: str) -> Listing:
+    table, origin, names = read_delimited(location, encoding)
+    return _list_rows(_take_roles(table, origin), origin, location, encoding, names)
+
+
+def read_json(location: str, encoding: str, first: dict[str, Any]) -> Listing:
+    _need_audio(list(first), location)
+    shape: dict[str, Any] = {
+        name: float if role in fields.NUMERIC else str
+        for role, names in fields.roles({*first, *_JSON_FIELDS}).items()
+        for name in names
+    }
+    if isinstance(first.get("audio"), dict):
+        shape["audio"] = {"path": str}
+    parts, numbers = [], []
+    for table, origin in read_records(location, encoding, shape):
+        parts.append(pa.table(_take_roles(table, origin)))
+        numbers.append(origin.numbers)
+    table = pa.concat_tables(parts, promote_options="default")
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    origin = Origin([location], np.concatenate(numbers))
+    return _list_rows(columns, origin, location, encoding, list(first))
+
+
+def read_parquet(location: str, encoding: str) -> Listing:
+    from pyarrow.parquet import ParquetFile
+
+    with opened(location) as file:
+        try:
+            parquet = ParquetFile(file)
+            schema = parquet.schema_arrow
+            _need_audio(schema.names, location)
+            wanted = [name for names in fields.roles(schema.names).values() for name in names]
+            # Embedded audio is never loaded: of a struct, only the path is.
+            nested = {field.name for field in schema if pa.types.is_struct(field.type)}
+            table = parquet.read([f"{name}.path" if name in nested else name for name in wanted])
+        except pa.ArrowException as error:
+            raise AsrbatchError(f"{location} cannot be read as Parquet: {error}") from None
+    origin = Origin([location], np.arange(1, len(table) + 1), unit="row")
+    return _list_rows(_take_roles(table, origin), origin, location, encoding, schema.names)
+
+
+def read_frame(frame: Any, encoding: str) -> Listing:
+    """A pandas DataFrame, a dictionary of columns, or anything that Arrow takes as a table."""
+    if hasattr(frame, "reset_index"):
+        if frame.index.name in frame.columns or frame.index.name is None:
+            frame = frame.reset_index(drop=True)
+        else:
+            frame = frame.reset_index()
+        frame = {str(name): column for name, column in frame.items()}
+    try:
+        names = list(map(str, frame)) if isinstance(frame, dict) else pa.table(frame).column_names
+        _need_audio(names, "the table")
+        wanted = [name for names in fields.roles(names).values() for name in names]
+        if isinstance(frame, dict):
+            frame = {name: _to_arrow(frame[name]) for name in wanted}
+        table = pa.table(frame).select(wanted)
+    except (pa.ArrowException, TypeError, UnicodeError) as error:
+        raise UsageError(f"cannot take this {type(frame).__name__} as a corpus: {error}") from None
+
+    def place(row: int) -> str:
+        return f"row {row} of the table"
+
+    return _list_rows(_take_roles(table, place), place, None, encoding, names)
+
+
+def _to_arrow(column: Any) -> Column:
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Path objects, or numbers among strings
+        empty = pa.array([cell is None or str(cell) == "<NA>" or cell != cell for cell in column])
+        return pc.if_else(empty, None, pa.array(list(map(str, column))))
+
+
+def _need_audio(names: Sequence[str], source: str) -> None:
+    if "audio" not in fields.roles(names):
+        raise AsrbatchError(
+            f"{source} names no audio files: its fields are {', '.join(names):.200}; "
+            + fields.NO_AUDIO_COLUMN
+        )
+
+
+def _take_roles(table: pa.Table, place: Place) -> dict[str, Column]:
+    """One column of strings or numbers for each role that has any value."""
+    columns = {}
+    for role, names in fields.roles(table.column_names).items():
+        filled = []
+        for name in names:
+            column = table[name]
+            if pa.types.is_struct(column.type) and "path" in column.type.names:
+                column = pc.struct_field(column, "path")
+            if column.null_count == len(column):
+                continue
+            if role in fields.NUMERIC:
+                seconds = to_numbers(column, name, place)
+                filled.append(pc.divide(seconds, float(fields.units_per_second(name))))
+            else:
+                filled.append((to_strings if "text" in role else to_names)(column, name, place))
+            if not filled[-1].null_count:
+                break
+        if filled:
+            columns[role] = pc.coalesce(*filled) if len(filled) > 1 else filled[0]
+    return columns or {"audio": pa.nulls(len(table), pa.string())}
+
+
+def _list_rows(
+    columns: dict[str, Column],
+    place: Place,
+    manifest: str | None,
+    encoding: str,
+    names: Sequence[str],
+) -> Listing:
+    source, nothing = manifest or "the table", pa.nulls(len(next(iter(columns.values()))), "string")
+    listing = Listing({"id": nothing}, place)
+    folders = bases(manifest, "clips") if fields.is_common_voice(names) else bases(manifest)
+    audio = locate(columns.pop("audio", nothing), folders, source, listing.notes)
+    listing.skip(pc.is_null(audio), "no audio file is named")
+    listing.columns["audio"] = audio
+    listing.columns |= {role: columns[role] for role in ("speaker", "channel") if role in columns}
+    if "start" in columns or "end" in columns:
+        listing.columns |= _spans(columns, audio)
+    ids = columns.get("id", nothing)
+    listing.columns["id"] = pc.coalesce(ids, _make_ids(listing)) if ids.null_count else ids
+
+    if "text_file" in columns:
+        wanted = whole(pc.is_null(columns.get("text", nothing)))
+        wanted = pc.and_(wanted, whole(pc.is_valid(columns["text_file"])))
+        paths = locate(columns["text_file"].filter(wanted), folders, source, listing.notes)
+        texts = read_texts(whole(paths), encoding)
+        columns["text_file"] = pc.replace_with_mask(nothing, wanted, texts)
+    if texts := [columns[role] for role in ("text", "text_file", "other_text") if role in columns]:
+        listing.columns["raw_text"] = pc.coalesce(*texts) if texts[0].null_count else texts[0]
+    elif unknown := [name for name in names if name and not fields.roles([name])]:
+        listing.notes.append(
+            f"No transcripts were found in {source}. If one of {', '.join(unknown):.200} "
+            "holds them, name it text."
+        )
+    return listing
+
+
+def _spans(columns: dict[str, Column], audio: Column) -> dict[str, Column]:
+    """A duration cuts only a segment: for a whole file, manifests often state it wrongly."""
+    nothing = pa.nulls(len(audio), pa.float64())
+    start, end = columns.get("start", nothing), columns.get("end", nothing)
+    if "duration" in columns:
+        if start.null_count:
+            start = pc.if_else(pa.array(repeated(audio)), start.fill_null(0.0), start)
+        end = pc.coalesce(end, pc.add(start, columns["duration"]))
+    return {"start": start, "end": end}
+
+
+def _make_ids(listing: Listing) -> Column:
+    """The file's stem; where a file recurs, also the span in milliseconds and the channel."""
+    columns = listing.columns
+    ids = ids_from_paths(columns["audio"])
+    parts = [name for name in ("start", "end", "channel") if name in columns]
+    if parts and (recurs := repeated(ids)).any():
+        suffixes = []
+        for name in parts:
+            values = pc.round(pc.multiply(columns[name], 1.0 if name == "channel" else 1000.0))
+            digits = pc.max_element_wise(values, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+            suffixes.append(pc.ascii_lpad(digits, 1 if name == "channel" else 8, "0"))
+        longer = pc.binary_join_element_wise(ids, *suffixes, "-")
+        ids = pc.if_else(pa.array(recurs), longer, ids)
+    if ids.null_count:
+        missing = flags(pc.is_null(ids))
+        places = pa.array([listing.place(row) for row in np.flatnonzero(missing)], pa.string())
+        ids = pc.replace_with_mask(whole(ids), pa.array(missing), places)
+    return ids

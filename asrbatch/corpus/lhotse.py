@@ -1,0 +1,266 @@
+"""Lhotse manifests: recordings with or without supervisions, and cuts."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.arrays import Column, concat, first_true, flags, positions, whole
+from asrbatch.corpus.cells import to_names, to_numbers, to_strings
+from asrbatch.corpus.lines import Origin, Place, refuse_repeats
+from asrbatch.corpus.paths import bases, file_name, locate, parent
+from asrbatch.corpus.records import Shape, read_records
+from asrbatch.corpus.table import Listing
+from asrbatch.errors import AsrbatchError
+
+MANIFEST_NAME = re.compile(
+    r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
+)
+
+_SOURCE = {"type": str, "channels": [float], "source": str}
+_RECORDING = {"id": str, "sources": [_SOURCE], "transforms": [{"name": str}]}
+_SPAN = {"id": str, "start": float, "duration": float, "channel": [float]}
+_SUPERVISION = {**_SPAN, "recording_id": str, "text": str, "speaker": str}
+_CUT = {**_SPAN, "type": str, "recording": _RECORDING, "supervisions": [_SUPERVISION]}
+_PLAIN_CUTS = pa.array(["MonoCut", "MultiCut", "Cut"])
+_READABLE_SOURCES = pa.array(["file", "url", "command"])
+_CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
+
+
+def kind_of(record: dict[str, Any]) -> str | None:
+    """Which Lhotse manifest starts with this record, if any does."""
+    if "storage_type" in record:
+        return "features"
+    if "supervisions" in record or "tracks" in record or str(record.get("type")).endswith("Cut"):
+        return "cuts"
+    if "sources" in record and "id" in record:
+        return "recordings"
+    return "supervisions" if {"recording_id", "start", "duration"} <= record.keys() else None
+
+
+def counterpart(location: str) -> str | None:
+    """The supervisions that stand beside recordings under the same name, or the reverse."""
+    other = {"recordings": "supervisions", "supervisions": "recordings"}
+    name = re.sub("|".join(other), lambda word: other[word[0]], file_name(location))
+    plain = re.sub(r"\.jsonl?(\.gz)?$", "", name)
+    names = [name, *(plain + suffix for suffix in (".jsonl.gz", ".jsonl", ".json.gz", ".json"))]
+    paths = (files.join(parent(location), name) for name in names)
+    return next(filter(files.exists, paths), None) if name != file_name(location) else None
+
+
+def read_cuts(location: str, encoding: str) -> Listing:
+    table, origin = _read([location], encoding, _CUT, _flatten_cuts)
+    return _listing(table, origin, location)
+
+
+def read_recordings(
+    recordings: Sequence[str], supervisions: Sequence[str], encoding: str
+) -> Listing:
+    """An utterance for each supervision or, without any, for each recording."""
+    sources, origin = _read(recordings, encoding, _RECORDING, _flatten_recordings)
+    refuse_repeats(sources["id"], origin)
+    notes = []
+    if supervisions:
+        spans, span_origin = _read(supervisions, encoding, _SUPERVISION, _flatten_supervisions)
+        found = positions(spans["recording_id"], sources["id"])
+        if unused := len(sources) - pc.count_distinct(found).as_py():
+            notes.append(f"{recordings[0]} has recordings that no supervision uses: {unused:,}.")
+        columns = _pick_channels(sources, found, spans["channels"])
+        unknown = concat("the recording ", spans["recording_id"].fill_null(""), " is not listed")
+        columns["problem"] = pc.if_else(pc.is_null(found), unknown, columns["problem"])
+        names = ("id", "start", "end", "raw_text", "speaker")
+        table = pa.table(columns | {name: spans[name] for name in names})
+        origin = span_origin
+    else:
+        rows = pa.array(np.arange(len(sources)))
+        table = pa.table(_pick_channels(sources, rows, None) | {"id": sources["id"]})
+    listing = _listing(table, origin, recordings[0])
+    listing.notes += notes
+    if (row := first_true(table["command"])) is not None:
+        listing.first_command = f"the recording of {origin(row)}"
+    return listing
+
+
+def _read(
+    locations: Sequence[str], encoding: str, shape: Shape, flatten: Callable
+) -> tuple[pa.Table, Origin]:
+    tables, numbers, indices = [], [], []
+    for index, location in enumerate(locations):
+        for records, origin in read_records(location, encoding, shape):
+            table, rows = flatten(records.combine_chunks().to_struct_array().chunk(0), origin)
+            if (row := first_true(pc.is_null(table["id"]))) is not None:
+                raise AsrbatchError(f"{origin[rows](row)} has no id")
+            tables.append(table)
+            numbers.append(origin.numbers[rows])
+            indices.append(np.full(len(table), index, np.int32))
+    origin = Origin(locations, np.concatenate(numbers), np.concatenate(indices))
+    return pa.concat_tables(tables), origin
+
+
+def _listing(table: pa.Table, origin: Origin, manifest: str) -> Listing:
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    problems, listing = columns.pop("problem"), Listing(columns, origin)
+    listing.skip(pc.is_valid(problems), lambda row: problems[row].as_py())
+    audio, command = columns["audio"], columns["command"]
+    paths = pc.if_else(command, None, audio) if pc.any(command).as_py() else audio
+    located = locate(paths, bases(manifest, working_first=True), manifest, listing.notes)
+    columns["audio"] = located if paths is audio else pc.coalesce(located, audio)
+    return listing
+
+
+def _field(structs: pa.Array, name: str) -> pa.Array:
+    return pc.struct_field(structs, name)
+
+
+def _lengths(lists: Column) -> np.ndarray:
+    return whole(pc.list_value_length(lists)).fill_null(0).to_numpy()
+
+
+def _lists(lengths: np.ndarray, values: pa.Array) -> pa.Array:
+    return pa.ListArray.from_arrays(np.append(0, np.cumsum(lengths)).astype(np.int32), values)
+
+
+def _channel_lists(column: pa.Array, place: Place) -> pa.Array:
+    """Channels as lists of numbers. None at all means channel 0."""
+    if pa.types.is_list(column.type):
+        lengths, values = _lengths(column), column.flatten()
+    else:
+        lengths, values = np.ones(len(column), int), column
+    owners = np.repeat(np.arange(len(column)), lengths)
+    values = to_numbers(values, "channel", lambda row: place(owners[row])).fill_null(0.0)
+    numbers = np.insert(values.to_numpy(), np.cumsum(lengths)[lengths == 0], 0)
+    return _lists(np.maximum(lengths, 1), pa.array(np.clip(numbers, -1, 32767).astype(np.int16)))
+
+
+def _flatten_recordings(recordings: pa.Array, place: Place) -> tuple[pa.Table, slice]:
+    """Each recording with its channels, and for each channel the source that holds it."""
+    sources = _field(recordings, "sources")
+    counts, sources = _lengths(sources), sources.flatten()
+    owners = np.repeat(np.arange(len(recordings)), counts)
+    channels = _channel_lists(_field(sources, "channels"), lambda row: place(owners[row]))
+    widths = _lengths(channels)
+    source = np.repeat(np.arange(len(sources)), widths)
+    kinds = to_names(_field(sources, "type"), "type", place).fill_null("file")
+    tracks = pa.StructArray.from_arrays(
+        [
+            channels.flatten(),
+            pa.array(np.arange(len(source)) - (np.cumsum(widths) - widths)[source], pa.int16()),
+            pa.array(widths[source], pa.int16()),
+            kinds.take(source),
+            pc.if_else(
+                pc.is_in(kinds, _READABLE_SOURCES),
+                to_names(_field(sources, "source"), "source", place),
+                None,
+            ).take(source),
+        ],
+        ["channel", "position", "width", "type", "source"],
+    )
+    transforms = _field(recordings, "transforms")
+    names = _lists(
+        _lengths(transforms),
+        to_names(_field(transforms.flatten(), "name"), "name", place).fill_null("?"),
+    )
+    table = {
+        "id": to_names(_field(recordings, "id"), "id", place),
+        "tracks": _lists(np.bincount(owners, widths, len(recordings)).astype(int), tracks),
+        "transforms": pc.binary_join(names, ", "),
+    }
+    return pa.table(table), slice(None)
+
+
+def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) -> dict[str, Column]:
+    """For the recording in each of `rows`, the file and the channel in it that give `wanted`."""
+    lists = whole(recordings["tracks"])
+    tracks, counts = lists.flatten(), _lengths(lists)
+    known, owner = flags(pc.is_valid(rows)), whole(rows).fill_null(0).to_numpy().astype(np.int64)
+    starts = np.cumsum(counts) - counts
+    if wanted is None:
+        sizes = counts[owner]
+        track = pa.array(starts[owner], mask=sizes == 0)
+    else:
+        sizes = _lengths(wanted)
+        keys = np.repeat(np.arange(len(counts)), counts) << 16
+        keys += _field(tracks, "channel").to_numpy()
+        first = whole(pc.list_element(wanted, 0)).to_numpy()
+        track = positions(pa.array((owner << 16) + first, mask=~known), pa.array(keys))
+    chosen = tracks.take(track)
+    kind, source = _field(chosen, "type"), _field(chosen, "source")
+    transforms = whole(recordings["transforms"].take(rows))
+    widths = _field(chosen, "width").fill_null(0).to_numpy()
+    single = (sizes == 1) & (wanted is not None)
+    checks: list[tuple[Column, Callable[[], Column | str]]] = [
+        (
+            pc.not_equal(transforms, ""),
+            lambda: concat("Lhotse's transforms are not applied (", transforms, ")"),
+        ),
+        (pc.is_null(track), lambda: "its recording has no source for that channel"),
+        (pc.is_null(source), lambda: concat("a Lhotse source of type ", kind, " cannot be read")),
+        (
+            pa.array(~single & (sizes != widths)),
+            lambda: "its channels are neither one nor all of one file",
+        ),
+    ]
+    problem = pa.nulls(len(owner), pa.string())
+    for mask, cause in checks:
+        if mask.true_count:
+            problem = pc.coalesce(problem, pc.if_else(mask, cause(), None))
+    return {
+        "audio": source,
+        "command": pc.equal(kind, "command"),
+        "channel": pc.if_else(pa.array(single), _field(chosen, "position"), None),
+        "problem": problem,
+    }
+
+
+def _flatten_spans(spans: pa.Array, place: Place) -> dict[str, Column]:
+    start = to_numbers(_field(spans, "start"), "start", place).fill_null(0.0)
+    return {
+        "id": to_names(_field(spans, "id"), "id", place),
+        "start": start,
+        "end": pc.add(start, to_numbers(_field(spans, "duration"), "duration", place)),
+        "channels": _channel_lists(_field(spans, "channel"), place),
+    }
+
+
+def _flatten_supervisions(supervisions: pa.Array, place: Place) -> tuple[pa.Table, slice]:
+    columns = _flatten_spans(supervisions, place)
+    columns["raw_text"] = to_strings(_field(supervisions, "text"), "text", place)
+    for name in ("recording_id", "speaker"):
+        columns[name] = to_names(_field(supervisions, name), name, place)
+    return pa.table(columns), slice(None)
+
+
+def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]:
+    """A row for each supervision, and for each cut that has none."""
+    lists = _field(cuts, "supervisions")
+    counts = _lengths(lists)
+    rows = np.repeat(np.arange(len(cuts)), np.maximum(counts, 1))
+    supervised = counts[rows] > 0
+    inner = _flatten_supervisions(lists.flatten(), origin[rows[supervised]])[0]
+    inner = inner.take(pa.array(np.cumsum(supervised) - 1, mask=~supervised))
+    outer = pa.table(_flatten_spans(cuts, origin)).take(rows)
+    recording = _field(cuts, "recording")
+    # A cut's channel is the one that Lhotse loads, whatever its supervisions say.
+    columns = _pick_channels(
+        _flatten_recordings(recording, origin)[0], pa.array(rows), outer["channels"]
+    )
+    columns["start"] = pc.add(outer["start"], pc.max_element_wise(inner["start"], 0.0))
+    columns["end"] = pc.coalesce(pc.add(outer["start"], inner["end"]), outer["end"])
+    outside = pc.or_kleene(
+        pc.less(inner["start"], -_CUT_TOLERANCE_S),
+        pc.greater(columns["end"], pc.add(outer["end"], _CUT_TOLERANCE_S)),
+    ).fill_null(False)
+    shared = pc.if_else(outside, concat(outer["id"], "-", inner["id"]), inner["id"])
+    columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])
+    kind = to_names(_field(cuts, "type"), "type", origin).fill_null("MonoCut").take(rows)
+    columns["problem"] = pc.coalesce(
+        pc.if_else(pc.is_in(kind, _PLAIN_CUTS), None, concat("a ", kind, " is not one recording")),
+        pc.if_else(pc.is_null(recording).take(rows), "the cut has no recording", None),
+        pc.if_else(outside, "the supervision reaches outside its cut", None),
+        columns["problem"],
+    )
+    return pa.table(columns | {name: inner[name] for name in ("raw_text", "speaker")}), rows

@@ -1,0 +1,196 @@
+"""JSON lines and JSON arrays to Arrow tables, a block at a time.
+
+A `Shape` names the fields to keep, in a record's own form: `str` or `float` for a value, a
+dictionary for an object, and a list of one shape for an array.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.lines import (
+    MAX_LINE_BYTES,
+    Origin,
+    read_chunks,
+    split_lines,
+    too_long,
+    whole_lines,
+)
+from asrbatch.errors import AsrbatchError
+
+Shape = Any
+
+_READ = pyarrow.json.ReadOptions(block_size=1 << 20)
+
+
+def first_record(location: str, encoding: str) -> dict[str, Any]:
+    for block, numbers in _blocks(location, encoding):
+        return _load(block[: block.index(b"\n")], f"{location} line {numbers[0]}")
+    raise AsrbatchError(f"{location} lists no utterances")
+
+
+def read_records(location: str, encoding: str, shape: Shape) -> Iterator[tuple[pa.Table, Origin]]:
+    for block, numbers in _blocks(location, encoding):
+        origin = Origin([location], numbers)
+        first = _load(block[: block.index(b"\n")], origin(0))
+        table = _parse_uniform(block, pa.schema(_arrow_type(shape, first)))
+        if table is None or len(table) != len(numbers):
+            table = _parse_each(block, shape, origin)
+        yield table, origin
+
+
+def _parse_uniform(block: bytes, schema: pa.Schema) -> pa.Table | None:
+    """Arrow's parser, which is quick but wants each field's type to stay that of the first line."""
+    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
+        if b"\\u" in block:
+            table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
+    except pa.ArrowInvalid:
+        return None
+    return table
+
+
+def _parse_each(block: bytes, shape: Shape, origin: Origin) -> pa.Table:
+    records = []
+    for row, line in enumerate(block.split(b"\n")[:-1]):
+        try:
+            records.append(_conform(_load(line, ""), shape, ""))
+        except AsrbatchError as error:
+            raise AsrbatchError(f"{origin(row)}{error}") from None
+    return pa.Table.from_pylist(records, pa.schema(_arrow_type(shape, None, typed_numbers=False)))
+
+
+def _load(line: bytes, place: str) -> dict[str, Any]:
+    try:
+        record = json.loads(line.rstrip(b", \t").decode(), strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = f"{error.msg} at column {error.colno}" if hasattr(error, "colno") else "too large"
+        raise AsrbatchError(f"{place} is not valid JSON ({cause}); mend that line") from None
+    if not isinstance(record, dict):
+        raise AsrbatchError(f"{place} must hold one JSON object for each utterance")
+    return record
+
+
+def _arrow_type(shape: Shape, example: Any, typed_numbers: bool = True) -> pa.DataType:
+    if isinstance(shape, dict):
+        example = example if isinstance(example, dict) else {}
+        return pa.struct(
+            {name: _arrow_type(shape[name], example.get(name), typed_numbers) for name in shape}
+        )
+    if isinstance(shape, list):
+        if isinstance(example, int):  # Lhotse writes one channel with or without brackets
+            return _arrow_type(shape[0], example)
+        item = example[0] if isinstance(example, list) and example else None
+        return pa.list_(_arrow_type(shape[0], item, typed_numbers))
+    if shape is float and typed_numbers and not isinstance(example, str):
+        return pa.float64()
+    return pa.int64() if isinstance(example, int) else pa.string()
+
+
+def _conform(value: Any, shape: Shape, name: str) -> Any:
+    """`value` cut down to `shape`, with strings for leaves."""
+    if value is None:
+        return None
+    if isinstance(shape, dict):
+        if not isinstance(value, dict):
+            raise AsrbatchError(f": {name} must be an object")
+        return {key: _conform(item, shape[key], key) for key, item in value.items() if key in shape}
+    if isinstance(shape, list):
+        items = value if isinstance(value, list) else [value]
+        return [_conform(item, shape[0], name) for item in items]
+    if isinstance(value, dict | list):
+        raise AsrbatchError(f": {name} must be one {'number' if shape is float else 'string'}")
+    try:
+        return None if value != value else str(value).encode()  # NaN is pandas' empty cell
+    except UnicodeEncodeError:
+        raise AsrbatchError(f": {name} holds half of a Unicode surrogate pair") from None
+
+
+def _blocks(location: str, encoding: str) -> Iterator[tuple[bytes, np.ndarray]]:
+    """Records, one to a line, and the line of the file where each starts."""
+    chunks = read_chunks(location, encoding)
+    for line, chunk in chunks:
+        if start := chunk.lstrip()[:4096].partition(b"\n")[0].rstrip():
+            indented = start == b"{" or start.startswith(b"[")
+            split = _cut_objects if indented else _drop_blank_lines
+            yield from split(chain([(line, chunk)], chunks), location)
+            return
+
+
+def _drop_blank_lines(
+    chunks: Iterator[tuple[int, bytes]], location: str
+) -> Iterator[tuple[bytes, np.ndarray]]:
+    for line, block in whole_lines(chunks, location):
+        lines = split_lines(block)
+        rows = np.flatnonzero(~flags(pc.utf8_is_space(lines))).astype(np.int32)
+        if len(rows) == len(lines):
+            yield block, rows + line
+        elif len(rows):
+            yield b"".join(lines.take(rows).cast(pa.binary()).to_pylist()), rows + line
+
+
+def _cut_objects(
+    chunks: Iterator[tuple[int, bytes]], location: str
+) -> Iterator[tuple[bytes, np.ndarray]]:
+    """Rewrite an array, or indented objects, as lines, without parsing or holding all of it."""
+    rest, line, brackets = b"", 0, 0
+    for chunk_line, chunk in chunks:
+        block, line = rest + chunk, line or chunk_line
+        starts, ends = _object_bounds(block)
+        data = np.frombuffer(block, np.uint8)
+        newlines = np.flatnonzero(data == 10)
+        done = int(ends[-1]) if len(ends) else 0
+        if done:
+            # Each object, then the gap after it, as the items of an Arrow array.
+            offsets = np.stack([np.append(0, ends[:-1]), starts[: len(ends)]], axis=1)
+            flat = pa.py_buffer(block.replace(b"\n", b" ", len(newlines)))
+            edges = pa.py_buffer(np.append(offsets, done).astype(np.int32))
+            items = pa.StringArray.from_buffers(offsets.size, edges, flat)
+            numbers = (line + np.searchsorted(newlines, starts[: len(ends)])).astype(np.int32)
+            gaps = pc.ascii_trim(items.take(np.arange(0, len(items), 2)), " \t,")
+            brackets += _check_gaps(gaps, Origin([location], numbers))
+            objects = pc.binary_join_element_wise(items.take(np.arange(1, len(items), 2)), "", "\n")
+            yield (
+                objects.buffers()[2][: pc.sum(pc.binary_length(objects)).as_py()].to_pybytes(),
+                numbers,
+            )
+        rest, line = block[done:], line + int(np.searchsorted(newlines, done))
+        if len(rest) > MAX_LINE_BYTES:
+            raise too_long(f"the record at {location} line {line}")
+    if rest.strip(b" \t\n,[]") or brackets + rest.count(b"[") != rest.count(b"]"):
+        raise AsrbatchError(
+            f"{location} is cut short, or no list of JSON objects, from line {line}; mend it"
+        )
+
+
+def _check_gaps(gaps: pa.Array, origin: Origin) -> int:
+    """How many arrays open between these objects, where nothing else may stand."""
+    opened = 0
+    for row in np.flatnonzero(flags(pc.not_equal(gaps, ""))):
+        gap = gaps[row].as_py()
+        if gap.strip(" \t,[]"):
+            raise AsrbatchError(f"{origin(row)}: expected a JSON object, not {gap!r:.40}")
+        opened += gap.count("[") - gap.count("]")
+    return opened
+
+
+def _object_bounds(block: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Where the outermost objects start, and where those that are whole end."""
+    if b"\\" in block:
+        block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    data = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+    braces = np.flatnonzero((data == ord("{")) | (data == ord("}")))
+    braces = braces[np.searchsorted(quotes, braces) % 2 == 0]
+    opens = data[braces] == ord("{")
+    depth = np.cumsum(np.where(opens, 1, -1))
+    sound = np.minimum.accumulate(depth) >= 0
+    return braces[sound & opens & (depth == 1)], braces[sound & ~opens & (depth == 0)] + 1
