@@ -74,7 +74,9 @@ class Command(Source):
         return filled
 
     def _check_status(self) -> None:
-        if status := self._process.wait():
+        status = self._process.wait()
+        self._end_group()  # now, before another process can be given its number
+        if status:
             ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
             raise BadAudio(": ".join(filter(None, ["command failed", ending, self._last_line()])))
 
@@ -101,10 +103,13 @@ class Command(Source):
     def finish(self) -> None:
         self._discard_until(sys.maxsize)
 
-    def close(self) -> None:
-        # A group keeps its number while it has members, even after its leader has been reaped.
+    def _end_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            self._end_group()
         self._process.stdout.close()
         self._process.wait()
         self._messages.close()

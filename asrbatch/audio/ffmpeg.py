@@ -58,7 +58,8 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
     elif demuxer == "webm" and len(container.streams) == 1:
         declared_s = seconds
     blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
-    return Recording(rate, channels, round(rate * seconds) or None, blocks)
+    converted = not first.format.name.startswith("s16")
+    return Recording(rate, channels, round(rate * seconds) or None, blocks, converted)
 
 
 def _blocks(

@@ -43,7 +43,7 @@ def open_flac(source: Source, start: int) -> Recording:
     head = b"".join([MAGIC, b"\x80\0\0\x22", head[8:18], no_length, head[26:]])
     stream = _Stream(head, audio_start, channels, bits, frames)
     blocks = _blocks(source, stream, block_frames(rate, channels))
-    return Recording(rate, channels, frames or None, blocks)
+    return Recording(rate, channels, frames or None, blocks, bits != 16)
 
 
 def _skip_metadata(source: Source, position: int) -> int:

@@ -47,7 +47,8 @@ def open_pcm(source: Source, layout: Layout, start: int, declared_bytes: int | N
     else:
         blocks = _blocks(source, layout, start, declared_bytes)
         present = max(0, min(present, declared_bytes or present))
-    return Recording(layout.rate, layout.channels, present // layout.frame_bytes, blocks)
+    frames = present // layout.frame_bytes
+    return Recording(layout.rate, layout.channels, frames, blocks, layout.coding != "PCM_16")
 
 
 def _blocks(source: Source, layout: Layout, start: int, declared: int | None) -> Blocks:

@@ -25,6 +25,7 @@ class Recording(NamedTuple):
     channels: int
     estimated_frames: int | None
     blocks: Blocks
+    converted: bool  # from anything but lossless 16-bit samples
 
 
 def block_frames(rate: int, channels: int) -> int:

@@ -107,7 +107,7 @@ def open_streams(
     size = block_frames(first.rate, first.channels) * first.channels
     estimate = frames or (first.frames if len(streams) == 1 else None)
     blocks = _blocks(first, streams, size, fault, frames or 0)
-    return Recording(first.rate, first.channels, estimate, blocks)
+    return Recording(first.rate, first.channels, estimate, blocks, first.dtype is not np.int16)
 
 
 def _blocks(

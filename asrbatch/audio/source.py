@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -126,7 +127,7 @@ class RemoteFile(Source):
 
         return self._request(fetch)
 
-    def _request(self, action: Any) -> int:
+    def _request(self, action: Callable[[], int]) -> int:
         try:
             return files.retrying(self._url, action)
         except FileNotFoundError:

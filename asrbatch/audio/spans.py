@@ -38,6 +38,7 @@ class Piece(NamedTuple):
     source_rate: int
     source_channels: int
     error: str | None = None  # why the span, its earlier pieces included, is unusable
+    converted: bool = False  # from anything but lossless 16-bit samples
 
 
 def read_spans(
@@ -52,12 +53,12 @@ def read_spans(
     source = Command(location) if command else open_file(location)
     try:
         recording = open_recording(source, "" if command else location)
-        rate, channels, _, blocks = recording
+        rate, channels, _, blocks, converted = recording
         if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
             # The commonest case. For a short clip, setting up a cut costs as much as reading.
             for samples, last in blocks:
                 error = _invalid(samples)
-                yield Piece(0, samples, last or bool(error), rate, 1, error)
+                yield Piece(0, samples, last or bool(error), rate, 1, error, converted)
                 if error:
                     break
             return
@@ -89,6 +90,7 @@ class _Cut:
     def __init__(self, index: int, span: Span, recording: Recording, sample_rate: int) -> None:
         self.index, self._span, self._sample_rate = index, span, sample_rate
         self._rate, self._channels = recording.rate, recording.channels
+        self._converted = recording.converted
         self._resampler: Any = None
         self._error = None
         self.first, self._stop = 0, _NEVER
@@ -116,7 +118,7 @@ class _Cut:
         last = is_end or self._stop <= after
         if self._rate * self._span.speed != self._sample_rate:
             samples = self._resample(samples, last)
-        return Piece(self.index, samples, last, self._rate, channels)
+        return Piece(self.index, samples, last, self._rate, channels, None, self._converted)
 
     def _overshoot(self, seconds: float) -> str | None:
         start, end, _, _ = self._span
