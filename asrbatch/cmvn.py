@@ -110,7 +110,7 @@ def to_bytes(stats: np.ndarray) -> bytes:
 def from_bytes(data: bytes) -> np.ndarray:
     """Global statistics from a Kaldi matrix file, binary or text."""
     data = data.removeprefix(b"\xef\xbb\xbf")
-    stream = io.BufferedReader(io.BytesIO(data))
+    stream: io.BufferedReader = io.BufferedReader(io.BytesIO(data))
     if not data.lstrip().startswith((kaldi_io.BINARY, b"[")):
         raise kaldi_io.FormatError(_why_not_global(stream))
     stats = kaldi_io.read_matrix(stream).astype(np.float64)

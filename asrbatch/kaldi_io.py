@@ -17,8 +17,9 @@ BINARY = b"\0B"
 MAX_COLUMNS = 1 << 20
 MAX_KEY_BYTES = 4096
 
-_PLAIN = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
-_COMPRESSED = {b"CM ": np.dtype("u1"), b"CM2 ": np.dtype("<u2"), b"CM3 ": np.dtype("u1")}
+_PLAIN: dict[bytes, np.dtype] = {b"FM ": np.dtype("<f4"), b"DM ": np.dtype("<f8")}
+_BYTE = np.dtype("u1")
+_COMPRESSED: dict[bytes, np.dtype] = {b"CM ": _BYTE, b"CM2 ": np.dtype("<u2"), b"CM3 ": _BYTE}
 _PLAIN_SIZES = struct.Struct("<bibi")
 _COMPRESSED_HEADER = struct.Struct("<ffii")
 _KEY = re.compile(rb"\s*(\S+)[ \t]")
@@ -50,16 +51,16 @@ def numbers_text(values: Iterable[float]) -> str:
     return "".join([f"{value:.7g} " for value in values])
 
 
-def matrix_header(matrix: np.ndarray) -> bytes:
-    """What precedes the values of a binary matrix."""
+def matrix_header(matrix: np.ndarray, rows: int) -> bytes:
+    """What precedes the values of a binary matrix with `rows` rows like those of `matrix`."""
     token = b"DM " if matrix.itemsize == 8 else b"FM "
-    return BINARY + token + _PLAIN_SIZES.pack(4, len(matrix), 4, matrix.shape[1])
+    return BINARY + token + _PLAIN_SIZES.pack(4, rows, 4, matrix.shape[1])
 
 
 def matrix_bytes(matrix: np.ndarray, binary: bool = True) -> bytes:
     """A float32 or float64 matrix as a file of its own, or as it follows a key in an archive."""
     if binary:
-        return matrix_header(matrix) + matrix.tobytes()
+        return matrix_header(matrix, len(matrix)) + matrix.tobytes()
     row = "\n  " + "%.7g " * matrix.shape[1]
     return f" [{row * len(matrix) % tuple(matrix.ravel().tolist()) or ' '}]\n".encode()
 

@@ -18,9 +18,8 @@ from asrbatch.errors import AsrbatchError, BadAudio
 from asrbatch.kaldi_io import FormatError
 
 _REMOTE_BLOCK_BYTES = 1 << 20
-_LOCAL_BUFFER_BYTES = 1 << 13
 _ROW_OVERSHOOT = 3  # Kaldi forgives a range this far past the end, for rounding in segment times
-_ARK_START = re.compile(rb"\s*\S+[ \t]\s*(\0B|\[)")
+ARK_START = re.compile(rb"\s*\S+[ \t]\s*(\0B|\[[\s\d.\]-])")
 _RANGE = r"\s*(?:(\d{1,18})\s*:\s*(\d{1,18})|:?)\s*"
 _PLACE = re.compile(rf"(\d{{1,18}})(?:\[{_RANGE}(?:,{_RANGE})?\])?")
 
@@ -51,7 +50,7 @@ def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
 
 
 def is_ark(stream: io.BufferedReader) -> bool:
-    return _ARK_START.match(stream.peek()) is not None
+    return ARK_START.match(stream.peek()) is not None
 
 
 def _list_ark(location: str, stream: io.BufferedReader) -> Iterator[Entry]:
@@ -107,7 +106,7 @@ def _find_ark(name: str, folder: str) -> str:
 
 def open_archive(location: str) -> io.BufferedReader:
     if not files.is_url(location):
-        return files.retrying(location, lambda: open(location, "rb", _LOCAL_BUFFER_BYTES))
+        return files.retrying(location, lambda: io.BufferedReader(io.FileIO(location)))
     return io.BufferedReader(_RemoteFile(location), _REMOTE_BLOCK_BYTES)
 
 

@@ -1,6 +1,7 @@
 """Writes a Kaldi archive as fast as the disk takes it."""
 
 import os
+from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, Any
@@ -32,19 +33,27 @@ class ArkWriter:
 
     def add(self, key: str, matrix: np.ndarray) -> int:
         """Append `matrix`, which must not change afterwards. Returns its offset, for an scp."""
-        name = f"{key} ".encode()
-        offset = self._position + len(name)
         if self._binary:
-            header = kaldi_io.matrix_header(matrix)
-            self._batch += (name, header, np.ascontiguousarray(matrix))
-            self._position = offset + len(header) + matrix.nbytes
-        else:
-            text = kaldi_io.matrix_bytes(matrix, binary=False)
-            self._batch += (name, text)
-            self._position = offset + len(text)
+            return self.add_blocks(key, len(matrix), [matrix])
+        offset = self._append(f"{key} ".encode())
+        self._append(kaldi_io.matrix_bytes(matrix, binary=False))
+        return offset
+
+    def add_blocks(self, key: str, rows: int, blocks: Iterable[np.ndarray]) -> int:
+        """The same in binary, for a matrix that comes some rows at a time."""
+        offset = self._append(f"{key} ".encode())
+        for block in blocks:
+            if self._position == offset:
+                self._append(kaldi_io.matrix_header(block, rows))
+            self._append(np.ascontiguousarray(block), block.nbytes)
+        return offset
+
+    def _append(self, data: Any, size: int = 0) -> int:
+        self._batch.append(data)
+        self._position += size or len(data)
         if self._position - self._batch_start >= _BATCH_BYTES:
             self._hand_over()
-        return offset
+        return self._position
 
     def _hand_over(self) -> Future:
         if self._writing:

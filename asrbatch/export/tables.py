@@ -31,7 +31,7 @@ def open_input(name: str) -> io.BufferedReader:
     """A file or URL, or standard input for `-`."""
     _refuse_command(name)
     if name == "-":
-        return open(sys.stdin.fileno(), "rb", _STREAM_BUFFER_BYTES, closefd=False)
+        return io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False), _STREAM_BUFFER_BYTES)
     try:
         return archive.open_archive(files.resolve(name))
     except FileNotFoundError:

@@ -1,0 +1,26 @@
+"""Write a finished OUT as another toolkit's files. Running it again replaces the export."""
+
+import argparse
+import sys
+
+from asrbatch.cli.arguments import Parser, typed_options
+from asrbatch.errors import redact
+from asrbatch.export.options import TARGETS, ExportOptions
+from asrbatch.pipeline.workers.options import WorkerOptions
+
+
+def add_arguments(parser: Parser) -> None:
+    parser.add_argument("out", metavar="OUT", help="what 'asrbatch run' made")
+    targets = "; ".join(f"{name}: {what}" for name, what in TARGETS.items())
+    parser.add_argument("target", metavar="TARGET", help=targets)
+    parser.add_argument("dest", metavar="DEST", help="the folder to write to")
+    parser.add_options("settings", ExportOptions, WorkerOptions)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from asrbatch.export.api import export
+
+    done = export(arguments.out, arguments.target, arguments.dest, **typed_options(arguments))
+    summary = f"Exported to {done.dest}: {', '.join(sorted(done.files))}"
+    print(redact("\n".join([summary, *done.notes])), file=sys.stderr)
+    return 0

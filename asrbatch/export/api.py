@@ -1,0 +1,76 @@
+"""`asrbatch.export`."""
+
+from collections.abc import Collection
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import UsageError
+from asrbatch.export.destination import Destination
+from asrbatch.export.job import Exported, Job
+from asrbatch.export.options import TARGETS, ExportOptions
+from asrbatch.features.options import FRONT_ENDS
+from asrbatch.options import declared, flag, refuse_unknown, spell, take
+from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.recipe import PRESETS, Recipe
+from asrbatch.store import dataset
+
+# Up to here threads keep the disk busy, and are done before processes would have started.
+_SMALL_UTTERANCES = 20_000
+_SMALL_VALUES = 1 << 30
+_FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
+
+
+def export(
+    out: files.PathLike | dataset.Dataset,
+    target: str,
+    dest: files.PathLike,
+    *,
+    client: Any = None,
+    **options: Any,
+) -> Exported:
+    """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".
+
+    The options are the command line's: `workers`, `scheduler`, `cluster` and `any_front_end`.
+    """
+    target = str(target).lower()
+    if target not in TARGETS:
+        raise UsageError(f"cannot export to {target!r}; the targets are {', '.join(TARGETS)}")
+    where = WorkerOptions(**take(WorkerOptions, options))
+    how = ExportOptions(**take(ExportOptions, options))
+    refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
+
+    data = out if isinstance(out, dataset.Dataset) else dataset.open(out)
+    writer = import_module(f"asrbatch.export.{target}")
+    if writer.EXPECTS and not how.any_front_end:
+        _require_preset(data.recipe, target, writer.EXPECTS)
+    destination = Destination(files.resolve(dest), target, writer.NAMES)
+    values = data.utterances["frames"].to_numpy().sum() * data.recipe.dim
+    small = len(data) <= _SMALL_UTTERANCES and values <= _SMALL_VALUES
+    start = partial(start_workers, where, client, small=small, preload=[writer.__name__])
+    job = Job(data, destination, start)
+    lists = writer.write(job)
+    destination.publish(lists)
+    return Exported(destination.location, list(lists), job.notes)
+
+
+def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> None:
+    """`expects` names the stages that the target computes for itself: front_end, stacking."""
+    preset = dict(PRESETS[target])
+    frames = take(Recipe, preset)
+    front_end = FRONT_ENDS[preset.pop("features")](**preset)
+    wanted, ours = Recipe(front_end=front_end, **frames).feature_options(), recipe.feature_options()
+    free = _FREE_OPTIONS | (set() if "stacking" in expects else {"splice", "subsample"})
+    differences = [
+        f"{flag(name)}={spell(ours[name])} (not {spell(value)})"
+        for name, value in wanted.items()
+        if name not in free and ours.get(name, value) != value
+    ]
+    if recipe.imported_dim:
+        differences = ["features from Kaldi archives, whose front end is unknown"]
+    if differences:
+        raise UsageError(
+            f"{target} expects another front end: this OUT has {', '.join(differences)}; "
+            f"make an OUT with --preset {target}, or add --any-front-end and set {target} to match"
+        )

@@ -1,0 +1,140 @@
+"""Lhotse cuts, with features in .npy files: the one lossless storage that a plain Lhotse reads."""
+
+import gzip
+import json
+import os
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import audio, files
+from asrbatch.errors import BadAudio
+from asrbatch.export import batches, recordings
+from asrbatch.export.job import Job
+from asrbatch.recipe import Recipe
+from asrbatch.store.reader import ArrayReader
+from asrbatch.store.shards import FEATURES
+
+EXPECTS = ("front_end",)
+NAMES = ("cuts.jsonl.gz",)
+
+_FILES_PER_FOLDER = 2000
+_COLUMNS = (
+    *("id", "speaker", "text", "frames", "seconds", "part", "offset"),
+    *("audio", "start", "end", "channel", "speed", "source_rate", "source_channels"),
+)
+_NPY_START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
+
+
+def write(job: Job) -> dict[str, Any]:
+    table, recipe = job.data.utterances.select(_COLUMNS), job.data.recipe
+    recording_ids = table["id"]
+    if pc.any(recordings.is_segment(table)).as_py():
+        recording_ids = recordings.recording_ids(table)
+    table = table.append_column("recording", recording_ids)
+    folder, reader = job.features_folder(), job.reader(FEATURES)
+    tasks = [
+        partial(_write_batch, reader, recipe, table.take(rows), f"{folder}/{number}")
+        for number, rows in enumerate(batches.feature_batches(table, recipe.dim, _FILES_PER_FOLDER))
+    ]
+    members, without_audio = zip(*job.run(tasks), strict=True)
+    if sum(without_audio):
+        job.notes.append(
+            f"{sum(without_audio):,} cuts have features but no recording, since Lhotse could not "
+            "load the same samples"
+        )
+    return {"cuts.jsonl.gz": b"".join(members)}
+
+
+def _write_batch(
+    reader: ArrayReader, recipe: Recipe, table: pa.Table, folder: str
+) -> tuple[bytes, int]:
+    """The cuts as one gzip member, and how many of them have no recording."""
+    if not files.is_url(folder):
+        os.makedirs(folder, exist_ok=True)
+    cuts, probe = [], cache(audio.probe_seconds)
+    rows = zip(table.to_pylist(), batches.read_in_order(reader, table), strict=True)
+    for number, (row, blocks) in enumerate(rows):
+        _write_npy(f"{folder}/{number}.npy", (row["frames"], recipe.dim), blocks)
+        cuts.append(_cut(row, recipe, _recording(row, recipe, probe), folder, f"{number}.npy"))
+    text = "\n".join([*map(json.dumps, cuts), ""])
+    return gzip.compress(text.encode(), 3, mtime=0), sum("recording" not in cut for cut in cuts)
+
+
+def _write_npy(location: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
+    # A new local file need not appear atomically: no manifest names it yet.
+    new = not files.is_url(location) and not os.path.exists(location)
+    text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}".ljust(0x75) + "\n"
+    with open(location, "wb", 1 << 20) if new else files.open_write(location) as file:
+        file.write(_NPY_START + text.encode())
+        for block in blocks:
+            file.write(block.data)
+
+
+def _cut(
+    row: dict[str, Any], recipe: Recipe, recording: dict[str, Any] | None, folder: str, name: str
+) -> dict[str, Any]:
+    rate, shift = recipe.front_end.sample_rate, recipe.front_end.shift_samples
+    samples, channel = round(row["seconds"] * rate), max(row["channel"], 0)
+    # Lhotse counts frames from the duration, as snip_edges=false does. Make that count right.
+    if (samples + shift // 2) // shift != row["frames"]:
+        samples = row["frames"] * shift
+    span = {"start": round(row["start"] / row["speed"] * rate) / rate, "duration": samples / rate}
+    supervision = {
+        "id": row["id"],
+        "recording_id": row["recording"],
+        "start": 0,
+        "duration": span["duration"],
+        "channel": channel,
+        **{key: row[key] for key in ("text", "speaker") if row[key] is not None},
+    }
+    features = {
+        "type": "kaldi" if recipe.imported_dim else f"kaldi-{recipe.front_end.kind}",
+        "num_frames": row["frames"],
+        "num_features": recipe.dim,
+        "frame_shift": shift / rate,
+        "sampling_rate": rate,
+        **span,
+        "storage_type": "numpy_files",
+        "storage_path": folder,
+        "storage_key": name,
+        "recording_id": row["recording"],
+        "channels": channel,
+    }
+    cut = {"id": row["id"], **span, "channel": channel, "supervisions": [supervision]}
+    cut |= {"features": features, "type": "MonoCut"}
+    return cut | {"recording": recording} if recording else cut
+
+
+def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any] | None:
+    """None for commands, raw PCM and averaged channels, which a MonoCut cannot describe."""
+    source, rate = row["audio"], recipe.front_end.sample_rate
+    averaged = row["channel"] < 0 and row["source_channels"] > 1
+    if recipe.imported_dim or not source or source.lower().endswith(".pcm") or averaged:
+        return None
+    seconds = row["start"] / row["speed"] + row["seconds"]
+    if row["end"] >= 0:
+        try:
+            seconds = max(seconds, probe(source) / row["speed"])
+        except (BadAudio, FileNotFoundError):
+            return None
+    channels, kind = list(range(row["source_channels"])), "url" if files.is_url(source) else "file"
+    transforms = []
+    if row["source_rate"] != rate:
+        rates = {"source_sampling_rate": row["source_rate"], "target_sampling_rate": rate}
+        transforms.append({"name": "Resample", "kwargs": rates})
+    if row["speed"] != 1:
+        transforms.append({"name": "Speed", "kwargs": {"factor": row["speed"]}})
+    return {
+        "id": row["recording"],
+        "sources": [{"type": kind, "channels": channels, "source": source}],
+        "sampling_rate": rate,
+        "num_samples": round(seconds * rate),
+        "duration": round(seconds * rate) / rate,
+        "channel_ids": channels,
+        **({"transforms": transforms} if transforms else {}),
+    }

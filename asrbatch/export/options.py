@@ -1,0 +1,23 @@
+"""What can be exported, and how strictly."""
+
+from dataclasses import dataclass
+
+from asrbatch.options import convert_fields, option
+
+# Each is a module here with `NAMES`, `EXPECTS` and `write(job)`.
+TARGETS = {
+    "kaldi": "a data directory",
+    "lhotse": "cuts with their features",
+    "wenet": "global_cmvn, units.txt and data.list",
+    "funasr": "am.mvn",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    any_front_end: bool = option(
+        False, "export features other than the target's preset; then set its front end to match"
+    )
+
+    def __post_init__(self) -> None:
+        convert_fields(self)

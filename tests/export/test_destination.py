@@ -1,0 +1,117 @@
+import errno
+import shutil
+
+import fsspec
+import pytest
+
+import asrbatch
+from asrbatch import files
+from tests.export.common import write_audio
+from tests.kaldi.common import assert_same_table, command
+from tests.kaldi.test_archive import read_all
+from tests.support import DEMO_CORPUS
+
+
+@pytest.fixture(scope="module")
+def outs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("outs")
+    lone = [write_audio(folder / "lone.wav", 1)]
+    return asrbatch.run(DEMO_CORPUS, folder / "a"), asrbatch.run(lone, folder / "b")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_new_export_replaces_the_old_and_nothing_else(outs, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    first = contents(tmp_path)
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    assert contents(tmp_path) == first
+    [old] = tmp_path.glob("features-*")
+    (old / "mine.ark").write_text("mine")
+    asrbatch.export(outs[1], "kaldi", tmp_path)
+    assert_same_table(read_all(tmp_path / "feats.scp"), outs[1])
+    assert not (tmp_path / "text").exists() and list(old.iterdir()) == [old / "mine.ark"]
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_two_targets_share_a_folder(outs, tmp_path):
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    for data in outs:
+        asrbatch.export(data, "lhotse", tmp_path, any_front_end=True)
+    assert_same_table(read_all(tmp_path / "feats.scp"), outs[0])
+    assert len(list(tmp_path.rglob("*.npy"))) == 1
+
+
+@pytest.mark.parametrize("name, exported", [("text", False), ("vad.scp", False), ("text", True)])
+def test_the_users_files_are_never_overwritten(outs, tmp_path, name, exported):
+    if exported:
+        asrbatch.export(outs[0], "kaldi", tmp_path)
+    (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(asrbatch.AsrbatchError, match=f"{name} .* not overwritten"):
+        asrbatch.export(outs[1], "kaldi", tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_failure_at_any_write_leaves_the_old_export_or_none(outs, tmp_path, monkeypatch):
+    real, allowed = files.open_write, []
+
+    def filling(location, *arguments):
+        if not allowed:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        allowed.pop()
+        return real(location, *arguments)
+
+    for writes in range(100):
+        asrbatch.export(outs[0], "kaldi", tmp_path)
+        allowed[:] = range(writes)
+        with monkeypatch.context() as patch:
+            patch.setattr(files, "open_write", filling)
+            if command("export", outs[1].generation.out, "kaldi", tmp_path) == 0:
+                break
+        if (tmp_path / "feats.scp").exists():
+            whole = outs[0] if (tmp_path / "text").exists() else outs[1]
+            assert_same_table(read_all(tmp_path / "feats.scp"), whole)
+            assert len((tmp_path / "utt2spk").read_text().splitlines()) == len(whole)
+    assert 10 < writes < 99 and len(list(tmp_path.glob("features-*"))) == 1
+
+
+def test_a_damaged_out_is_never_exported(outs, tmp_path):
+    shutil.copytree(outs[1].generation.out, tmp_path / "out")
+    [shard] = tmp_path.glob("out/features.zarr/parts/*/features/c/0/0")
+    shard.write_bytes(shard.read_bytes()[:-1] + b"?")
+    with pytest.raises(asrbatch.DamagedStore):
+        asrbatch.export(tmp_path / "out", "kaldi", tmp_path / "data")
+    assert not (tmp_path / "data/feats.scp").exists()
+
+
+def test_a_url(outs, tmp_path):
+    for data in outs:
+        asrbatch.export(data, "kaldi", f"memory:/{tmp_path}")
+        assert_same_table(read_all(f"memory:/{tmp_path}/feats.scp"), data)
+    assert len(fsspec.filesystem("memory").glob(f"{tmp_path}/features-*")) == 1
+
+
+def test_a_real_scheduler(outs, tmp_path):
+    from distributed import Client
+
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with Client(n_workers=1, **settings) as client:
+        asrbatch.export(outs[0], "kaldi", tmp_path, client=client)
+    assert_same_table(read_all(tmp_path / "feats.scp"), outs[0])
+
+
+def test_mistakes(outs, tmp_path, capsys):
+    out = outs[0].generation.out
+    (tmp_path / "file").touch()
+    for arguments, message in (
+        ([out, "espnet", tmp_path], "the targets are kaldi, lhotse, wenet, funasr"),
+        ([tmp_path, "kaldi", tmp_path / "data"], "is not an asrbatch OUT"),
+        ([out, "kaldi", tmp_path / "file"], "is a file"),
+        ([out, "kaldi", out], "not overwritten"),
+    ):
+        assert command("export", *arguments) != 0
+        assert message in capsys.readouterr().err
