@@ -104,16 +104,11 @@ def gather(
 @helper
 def shape(rows: Any, length: int, mean: Any, preemphasis: Any, window: Any) -> Any:
     """Subtract the mean, pre-emphasise and window, in place. Returns the energy after step one."""
-    even = odd = splat(_ZERO)
+    a = b = c = d = splat(_ZERO)  # Four sums take turns, so that none waits for its last term.
     previous = rows[0] - mean
-    for i in range(length >> 1):
-        first, second = rows[2 * i] - mean, rows[2 * i + 1] - mean
-        even, odd = even + first * first, odd + second * second
-        rows[2 * i] = (first - previous * preemphasis) * window[2 * i]
-        rows[2 * i + 1] = (second - first * preemphasis) * window[2 * i + 1]
-        previous = second
-    if length & 1:
-        last = rows[length - 1] - mean
-        even = even + last * last
-        rows[length - 1] = (last - previous * preemphasis) * window[length - 1]
-    return even + odd
+    for i in range(length):
+        current = rows[i] - mean
+        a, b, c, d = b, c, d, a + current * current
+        rows[i] = (current - previous * preemphasis) * window[i]
+        previous = current
+    return (a + b) + (c + d)
