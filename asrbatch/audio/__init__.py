@@ -17,10 +17,10 @@ Limits: 1,000 to 768,000 Hz; 1 to 256 channels; floating-point samples finite, a
 times full scale. Length has no limit, and memory does not depend on it.
 
 Lengths. A placeholder in a streamed file's header is ignored, as is any length in a WAV that a
-successful command prints: the audio that is there is read. A file that holds over 0.2 s less than
-its header really declares is `truncated`, and one with a hole or a failed checksum is `damaged`,
-since its transcript would no longer match. Segments that end before the fault are kept. A file that
-declares no length, and any WMA file, can be cut short unnoticed.
+successful command prints: the audio that is there is read, also where it outruns its header. A file
+that holds over 0.2 s less than its header really declares is `truncated`, and one with a hole or a
+failed checksum is `damaged`, since its transcript would no longer match. Segments that end before
+the fault are kept. A file that declares no length, and any WMA file, can be cut short unnoticed.
 
 Segments are cut as by Kaldi's `extract-segments`, but have no least length. An end up to 0.5 s past
 the recording's is moved to it. Resampling is soxr's, at high quality. A change of speed is

@@ -59,7 +59,7 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None) ->
         wanted = step if end and end > position + step else step + tags.MAX_TRAILER_BYTES
         data = source.read(position, wanted)
         if end and end - position <= min(step, len(data)):
-            if not _is_more_audio(data[end - position :]):
+            if not _is_more_audio(data[end - position :], layout):
                 source.finish()
                 yield _convert(data[: end - position], layout), True
                 return
@@ -80,7 +80,7 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None) ->
         raise fault
 
 
-def _is_more_audio(rest: memoryview) -> bool:
+def _is_more_audio(rest: memoryview, layout: Layout) -> bool:
     """Whether the audio outruns its header, as when a recorder died before correcting it."""
     if len(rest) < 12:
         return False
@@ -92,8 +92,13 @@ def _is_more_audio(rest: memoryview) -> bool:
         is_chunk = tags.CHUNK_NAME.match(head) and size < 1 << 24
         if is_chunk or head.startswith((b"ID3", b"TAG", b"APETAGEX")):
             return False
-    before_tags = bytes(rest[: tags.end_before_chunks(rest, "<")])
-    return len(before_tags.rstrip(b"\0")) > _MAX_PADDING_BYTES
+    rest = rest[: tags.end_before_chunks(rest, layout.order)]
+    if len(bytes(rest).rstrip(b"\0")) <= _MAX_PADDING_BYTES:
+        return False
+    # Text and random bytes, taken for samples, are louder than any speech.
+    with np.errstate(invalid="ignore"):
+        loudness = np.abs(_convert(rest, layout), dtype=np.float64).mean()
+    return bool(loudness < FULL_SCALE / 4)
 
 
 def _convert(data: memoryview, layout: Layout) -> np.ndarray:

@@ -133,9 +133,12 @@ class _Cut:
 
         # Rounded, since 16000 * 1.1 is not quite 17600.
         rate = round(self._rate * self._span.speed, 6)
+        samples = samples.astype(np.float32, copy=False)
+        if last and not self._resampler:
+            return soxr.resample(samples, rate, self._sample_rate)  # the same bits, a little sooner
         resampler = self._resampler or soxr.ResampleStream(rate, self._sample_rate, 1)
         self._resampler = None if last else resampler
-        return resampler.resample_chunk(samples.astype(np.float32, copy=False), last)
+        return resampler.resample_chunk(samples, last)
 
 
 def _one_channel(interleaved: np.ndarray, channels: int, span: Span) -> np.ndarray:

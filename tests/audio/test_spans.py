@@ -90,6 +90,11 @@ def test_a_segment_resamples_as_its_own_file_would(save, rate):
     assert_same(read(save(wav(samples, rate=rate)), Span(58, 63)), expected)
 
 
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_hardly_any_samples_resample(save, count):
+    assert len(read(save(wav(speech(1)[:count], rate=8000)))) == 2 * count
+
+
 @pytest.mark.parametrize("speed", [0.8, 0.9, 1.1, 2])
 @pytest.mark.parametrize("count", [16001, 23456, 30002])
 def test_speed_equals_sox(save, speed, count):

@@ -29,10 +29,11 @@ from tests.support import need_program
 PLACEHOLDERS = [0, 0xFFFFFFFF, 0xFFFFFFDB, 0x7FFFF000, 0x7FFFFFFF, 0x80000000, 0x7FFF0000, 10**9]
 LIST = chunk(b"LIST", b"INFO" + chunk(b"INAM", b"a title\0"))
 APE = b"".join(b"APETAGEX" + struct.pack("<IIII8x", 2000, 32, 0, flag << 29) for flag in (5, 4))
+COVER = np.random.default_rng(0).bytes(200_001)
 TRAILERS = {
     "none": b"",
     "list": LIST,
-    "cover": chunk(b"id3 ", np.random.default_rng(0).bytes(200_001)) + LIST,
+    "cover": chunk(b"id3 ", COVER) + LIST,
     "id3v1": LIST + ID3V1,
     "ape": APE + ID3V1,
 }
@@ -111,7 +112,9 @@ def test_audio_beyond_a_stale_length_is_kept(save):
     assert_same(read(save(wav(speech(3), size=RATE))), speech(3))
 
 
-@pytest.mark.parametrize("padding", [b"\0", bytes(50_000), b"\xaa" * 300, ID3V2 * 40])
+@pytest.mark.parametrize(
+    "padding", [b"\0", bytes(50_000), b"\1" * 300, ID3V2 * 40, b"<note/>" * 999, COVER], ids=len
+)
 def test_padding_after_the_declared_end_is_no_audio(save, padding):
     assert_same(read(save(wav(speech(1)) + padding)), speech(1))
 
