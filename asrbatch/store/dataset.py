@@ -14,6 +14,7 @@ from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.index import Index, decode_index
 from asrbatch.store.reader import ArrayReader
 from asrbatch.store.shards import FEATURES, SPLICED, SUMS
+from asrbatch.store.speakers import SpeakerStats
 from asrbatch.store.views import View
 
 if TYPE_CHECKING:
@@ -62,6 +63,21 @@ class Dataset(View):
         return View(self._index, self._readers[SUMS], lambda row, _: row.reshape(2, -1))
 
     @cached_property
+    def speaker_cmvn(self) -> SpeakerStats:
+        """Each speaker's statistics. An utterance without a speaker is its own, by its id."""
+        return SpeakerStats(self._index, self._readers[SUMS])
+
+    def by_speaker(self, norm_vars: bool = False) -> View:
+        """The features as apply-cmvn normalises them with each speaker's statistics."""
+        stats = self.speaker_cmvn.of
+        return View(self._index, self._reader, lambda r, n: cmvn.apply(r, stats(n), norm_vars))
+
+    def by_utterance(self, norm_vars: bool = False) -> View:
+        """The features as apply-cmvn normalises them with each utterance's statistics."""
+        stats = self.speaker_cmvn.own
+        return View(self._index, self._reader, lambda r, n: cmvn.apply(r, stats(n), norm_vars))
+
+    @cached_property
     def transform(self) -> Nnet:
         return Nnet.from_bytes(self.generation.read(layout.TRANSFORM))
 
@@ -76,6 +92,17 @@ class Dataset(View):
     def skipped(self) -> dict[str, str]:
         """The cause for each skipped id."""
         return json.loads(self.generation.read(layout.SKIPPED_CAUSES))
+
+    def plot(self, id: str, *arguments: Any, **options: Any) -> Any:
+        """An utterance's waveform, spectrogram and features on one time axis."""
+        from asrbatch.report.plot import plot_utterance
+
+        return plot_utterance(self, id, *arguments, **options)
+
+    def _repr_html_(self) -> str:
+        from asrbatch.report.notebook import dataset_html
+
+        return dataset_html(self)
 
 
 def open(out: files.PathLike) -> Dataset:
