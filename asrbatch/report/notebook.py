@@ -1,0 +1,40 @@
+"""How a dataset looks as the value of a notebook's cell."""
+
+from typing import TYPE_CHECKING
+
+import pyarrow.compute as pc
+
+from asrbatch.errors import redact
+from asrbatch.report.markup import length, quoted, table, tag
+from asrbatch.store.summary import counted
+
+if TYPE_CHECKING:
+    from asrbatch.store.dataset import Dataset
+
+_ROWS = 5
+
+
+def dataset_html(data: "Dataset") -> str:
+    """Its size, its features and its first utterances. Only the index is read."""
+    index = data.utterances
+    facts = [counted(len(index), "utterance"), length(pc.sum(index["seconds"]).as_py() or 0)]
+    if speakers := pc.count_distinct(index["speaker"]).as_py():
+        facts.append(counted(speakers, "speaker"))
+    if skipped := data.summary["skipped"]:
+        facts.append(f"{skipped:,} skipped by the run")
+    rows = [
+        (quoted(r["id"]), quoted(r["speaker"]), f"{r['seconds']:,.2f}", f"{r['frames']:,}")
+        + (tag("div", quoted(r["text"], 100), style="text-align:left"),)
+        for r in index.slice(0, _ROWS).to_pylist()
+    ]
+    return str(
+        tag(
+            "div",
+            tag("div", tag("b", "asrbatch dataset"), " in ", quoted(redact(data.generation.out))),
+            tag("div", ", ".join(facts), "; ", data.recipe.describe()),
+            table(("id", "speaker", "seconds", "frames", "text"), rows),
+            tag("div", f"and {len(index) - _ROWS:,} more") if len(index) > _ROWS else "",
+            # These keep Jupyter from typesetting text between dollar signs.
+            class_="tex2jax_ignore mathjax_ignore",
+        )
+    )

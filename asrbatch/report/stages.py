@@ -1,0 +1,234 @@
+"""What a picture of one utterance shows: stored features, and the stages before them."""
+
+import dataclasses
+import math
+import unicodedata
+from bisect import bisect_left
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+
+from asrbatch.audio import Span, read_spans
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
+from asrbatch.options import convert, declared
+from asrbatch.recipe import Recipe
+from asrbatch.store.reader import ArrayReader
+from asrbatch.store.shards import FEATURES, SPLICED
+
+if TYPE_CHECKING:
+    from asrbatch.store.dataset import Dataset
+
+DEFAULT_SECONDS = 30.0
+MAX_COLUMNS = 3000  # more than a screen has; a longer range shows every Nth frame
+_BLOCK_VALUES = 1 << 21
+# Another type of CPU rounds differently, by far less than this. Other audio differs by far more.
+_SAME_AUDIO = 0.01
+
+
+class Strip(NamedTuple):
+    """Rows of values, evenly spaced in time."""
+
+    values: np.ndarray
+    first_s: float  # the middle of the first row
+    step_s: float
+
+
+@dataclasses.dataclass
+class Stages:
+    row: dict[str, Any]  # of the index
+    start: float
+    end: float
+    stored: Strip
+    normalized: Strip
+    waveform: Strip | None = None  # the least and the greatest sample of each step
+    computed: dict[FrontEnd, Strip] = dataclasses.field(default_factory=dict)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def gather(
+    data: "Dataset", id: str, start: float | None, end: float | None, audio: str | None
+) -> Stages:
+    recipe, row = data.recipe, _find_row(data, id)
+    first_s, last_s = _time_range(row["seconds"], start, end)
+    frames = _rows_between(recipe, first_s, last_s, row["frames"], 1)
+    kept = _rows_between(recipe, first_s, last_s, row["spliced_frames"], recipe.subsample)
+    array, offset = (SPLICED, "spliced_offset") if recipe.stores_spliced else (FEATURES, "offset")
+    spliced = _read(data, array, row["part"], row[offset], kept)
+    stages = Stages(
+        row,
+        first_s,
+        last_s,
+        _strip(recipe, _read(data, FEATURES, row["part"], row["offset"], frames), frames),
+        _strip(recipe, data.transform.after_splice().forward(spliced), kept, recipe.subsample),
+    )
+    if end is None and last_s < row["seconds"]:
+        stages.notes.append(f"Only {DEFAULT_SECONDS:g} s are drawn; give start and end for others.")
+    if frames.step > 1:
+        stages.notes.append(f"One frame in {frames.step:,} is drawn; a shorter range shows all.")
+    if absent := _add_audio(stages, recipe, frames, audio or row["audio"]):
+        stages.notes.append(f"Only what is stored is drawn: {absent}.")
+    return stages
+
+
+def _find_row(data: "Dataset", id: str) -> dict[str, Any]:
+    table = data.utterances
+    # A name copied from a macOS folder has its Hangul in pieces.
+    for spelling in (id, *(unicodedata.normalize(form, id) for form in ("NFC", "NFD"))):
+        position = pc.index(table["id"], spelling.encode(errors="replace").decode()).as_py()
+        if position >= 0:
+            return table.slice(position, 1).to_pylist()[0]
+    if id in data.skipped:
+        raise UsageError(f"{id!r} was skipped ({data.skipped[id]}), so it has no features to draw")
+    ids = table["id"]
+    after = bisect_left(ids, id, key=lambda known: known.as_py())
+    near = " and ".join(map(repr, ids[max(0, after - 1) : after + 1].to_pylist()))
+    raise UsageError(f"there is no utterance {id!r}; ids near it: {near or 'none'}")
+
+
+def _time_range(seconds: float, start: float | None, end: float | None) -> tuple[float, float]:
+    first = 0.0 if start is None else convert("start", float, start)
+    last = first + DEFAULT_SECONDS if end is None else convert("end", float, end)
+    if not 0 <= first < min(last, seconds):
+        raise UsageError(
+            f"the utterance lasts {seconds:g} s; give a start within it, and an end after the start"
+        )
+    return first, min(last, seconds)
+
+
+def _middle_s(recipe: Recipe) -> float:
+    """The time at the middle of frame 0."""
+    front_end = recipe.front_end
+    covered = front_end.snip_edges and not recipe.imported_dim
+    return (front_end.window_samples if covered else front_end.shift_samples) / (
+        2 * front_end.sample_frequency
+    )
+
+
+def _rows_between(recipe: Recipe, start: float, end: float, count: int, subsample: int) -> range:
+    """The rows that cover a time range: at least one, and at most MAX_COLUMNS."""
+    first, last = (
+        (t - _middle_s(recipe)) / (recipe.frame_seconds * subsample) for t in (start, end)
+    )
+    low = min(max(0, math.floor(first)), count - 1)
+    high = min(max(low, math.ceil(last)) + 1, count)
+    return range(low, high, math.ceil((high - low) / MAX_COLUMNS))
+
+
+def _strip(recipe: Recipe, values: np.ndarray, rows: range, subsample: int = 1) -> Strip:
+    row_s = recipe.frame_seconds * subsample
+    return Strip(values, _middle_s(recipe) + rows.start * row_s, rows.step * row_s)
+
+
+def _read(data: "Dataset", array: str, part: str, offset: int, rows: range) -> np.ndarray:
+    spec = data.generation.arrays[array]
+    reader = ArrayReader(data.generation.out, spec)
+    at_once = max(1, _BLOCK_VALUES // (spec.dim * rows.step))
+    blocks = (rows[n : n + at_once] for n in range(0, len(rows), at_once))
+    return np.concatenate(
+        [reader.read(part, offset + b[0], b[-1] - b[0] + 1)[:: b.step].copy() for b in blocks]
+    )
+
+
+def _relatives(front_end: FrontEnd, notes: list[str]) -> list[FrontEnd]:
+    """The other two front ends, with every option that they share with this one."""
+    found: list[FrontEnd] = []
+    for kind in (Spectrogram, Fbank, Mfcc):
+        if not isinstance(front_end, kind):
+            names = (declared(kind).keys() & declared(type(front_end)).keys()) - {"use_energy"}
+            options = {name: getattr(front_end, name) for name in names} | {"subtract_mean": False}
+            try:
+                found.append(kind(**options))
+            except UsageError:
+                notes.append(f"No {kind.kind} is drawn: these options leave too few bins for it.")
+    return found
+
+
+def _add_audio(stages: Stages, recipe: Recipe, frames: range, location: str | None) -> str | None:
+    """Add the waveform and the other front ends' features, or say why there are none."""
+    if recipe.imported_dim:
+        return "the features came from a Kaldi archive, without audio"
+    if location is None:
+        return "the audio came from a command, which an OUT does not keep"
+    own, row = recipe.front_end, stages.row
+    envelope = _Envelope(stages.start, stages.end, own.sample_rate)
+    computing = [_Frames(each, row["id"], frames) for each in (own, *_relatives(own, stages.notes))]
+    span = Span(row["start"], row["end"], row["channel"], row["speed"])
+    try:
+        # From the start, as the run did: seeking changes MP3's samples, and dither counts frames.
+        with closing(read_spans(location, [span], own.sample_rate)) as pieces:
+            for piece in pieces:
+                if piece.error:
+                    return f"{location} has changed since the run ({piece.error})"
+                envelope.feed(piece.samples)
+                for each in computing:
+                    each.feed(piece.samples, piece.last)
+                if envelope.full and computing[0].full:
+                    break
+    except AsrbatchError as error:
+        return f"the audio cannot be read ({str(error).partition('; ')[0]})"
+    if not (computing[0].full and _agree(computing[0].values(), stages.stored.values, own)):
+        return f"{location} is not the audio that the run read"
+    stages.waveform = envelope.strip()
+    stages.computed = {c.front_end: _strip(recipe, c.values(), frames) for c in computing[1:]}
+    return None
+
+
+def _agree(computed: np.ndarray, stored: np.ndarray, front_end: FrontEnd) -> bool:
+    difference = computed - stored[:, : front_end.dim]
+    if front_end.subtract_mean:
+        difference -= difference.mean(axis=0)
+    return bool(abs(difference).mean() <= _SAME_AUDIO * abs(computed).mean())
+
+
+class _Frames:
+    """Keeps the wanted frames of a front end, while the audio goes by."""
+
+    def __init__(self, front_end: FrontEnd, id: str, wanted: range) -> None:
+        self.front_end, self._stream = front_end, front_end.stream(id)
+        self._waiting, self._position = np.array(wanted), 0
+        self._kept: list[np.ndarray] = []
+
+    @property
+    def full(self) -> bool:
+        return not len(self._waiting)
+
+    def feed(self, samples: np.ndarray, last: bool) -> None:
+        frames = self._stream.feed(samples, last)
+        due = np.searchsorted(self._waiting, self._position + len(frames))
+        self._kept.append(frames[self._waiting[:due] - self._position])
+        self._waiting, self._position = self._waiting[due:], self._position + len(frames)
+
+    def values(self) -> np.ndarray:
+        return np.concatenate(self._kept)
+
+
+class _Envelope:
+    """Keeps the extremes of each step of a time range, so that no click is lost."""
+
+    def __init__(self, start: float, end: float, rate: int) -> None:
+        self._rate, self._position, self._first = rate, 0, int(start * rate)
+        self._stop = max(round(end * rate), self._first + 1)
+        self._step = math.ceil((self._stop - self._first) / MAX_COLUMNS)
+        self._extremes = np.full((math.ceil((self._stop - self._first) / self._step), 2), np.nan)
+
+    @property
+    def full(self) -> bool:
+        return self._position >= self._stop
+
+    def feed(self, samples: np.ndarray) -> None:
+        skipped = max(0, self._first - self._position)
+        wanted = samples[skipped : max(0, self._stop - self._position)]
+        column, within = divmod(self._position + skipped - self._first, self._step)
+        self._position += len(samples)
+        if len(wanted):
+            starts = np.arange(-within, len(wanted), self._step).clip(0)
+            least, greatest = self._extremes[column : column + len(starts)].T
+            np.fmin(least, np.minimum.reduceat(wanted, starts), out=least)
+            np.fmax(greatest, np.maximum.reduceat(wanted, starts), out=greatest)
+
+    def strip(self) -> Strip:
+        middle = self._first + (self._step - 1) / 2
+        return Strip(self._extremes, middle / self._rate, self._step / self._rate)
