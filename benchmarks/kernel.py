@@ -1,13 +1,15 @@
 """The feature kernel on one core, beside Kaldi's programs and Lhotse's extractor.
 
 Kaldi reads WAV from the page cache and writes to /dev/null, and its start-up is subtracted.
-The others get arrays, a clip a call.
+The others get arrays, a clip a call. All but the start-up rows are CPU time, user and system.
 """
 
 import importlib.util
 import os
+import resource
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -81,7 +83,21 @@ def _compare(name: str, corpus: Path, kind: str, **options: float) -> Row:
 
 
 def _time_kaldi(command: str) -> float:
-    return min(time_command(command, **_ONE_THREAD).seconds for _ in range(3))
+    return _least_time(lambda: time_command(command, **_ONE_THREAD), _children_time, 3)
+
+
+def _children_time() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _least_time(action: Callable[[], object], clock: Callable[[], float], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        action()
+        times.append(clock() - start)
+    return min(times)
 
 
 def _time_lhotse(corpus: Path) -> float:
@@ -103,7 +119,7 @@ def _time_calls(
         for clip in clips:
             compute(clip)
 
-    return best_of(compute_all, repeats)
+    return _least_time(compute_all, time.process_time, repeats)
 
 
 def _flags(options: dict[str, float]) -> str:
