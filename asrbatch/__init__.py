@@ -8,9 +8,13 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so that reading features never loads Numba or a scheduler.
 _HOMES = {
     "run": "pipeline.api",
+    "submit": "pipeline.submit",
+    "attach": "pipeline.submit",
     "open": "store.dataset",
     "export": "export.api",
     "verify": "pipeline.verify",
+    "write_report": "report.page",
+    "find_suspects": "report.suspects",
     "clean": "store.clean",
     "Mfcc": "features.options",
     "Fbank": "features.options",

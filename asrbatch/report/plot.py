@@ -28,6 +28,7 @@ _DPI = 100
 # In inches.
 _WIDTH, _LEFT, _RIGHT = 10.0, 0.8, 0.85
 _PANEL, _ABOVE_PANEL, _BELOW, _LINE = 1.15, 0.32, 0.55, 0.21
+_LAST_PANEL = 1.43  # a pixel for each column of the default splice
 _LINE_CHARACTERS, _MOST_LINES = 105, 3
 _ORDER = ("spectrogram", "fbank", "mfcc")
 
@@ -182,18 +183,19 @@ def _breadth(character: str) -> float:
 def _draw(stages: Stages, recipe: Recipe) -> Picture:
     panels, (lines, families) = _panels(stages, recipe), _heading(stages)
     count, top = len(panels) + (stages.waveform is not None), _LINE * (len(lines) + 0.7)
-    height = top + count * (_PANEL + _ABOVE_PANEL) + _BELOW
+    heights = [_PANEL] * (count - 1) + [_LAST_PANEL]
+    height = top + sum(heights) + count * _ABOVE_PANEL + _BELOW
     figure = Picture(figsize=(_WIDTH, height), dpi=_DPI, layout="none")
     figure.notes = stages.notes
     for number, (line, style) in enumerate(lines):
         place = _LEFT / _WIDTH, 1 - _LINE * (number + 1.4) / height
         figure.text(*place, line, family=families, parse_math=False, usetex=False, **style)
     axes: list[Axes] = []
-    for number in reversed(range(count)):
-        bottom = (_BELOW + number * (_PANEL + _ABOVE_PANEL)) / height
-        box = _LEFT / _WIDTH, bottom, 1 - (_LEFT + _RIGHT) / _WIDTH, _PANEL / height
+    for tall in heights:
+        top += _ABOVE_PANEL + tall
+        box = _LEFT / _WIDTH, 1 - top / height, 1 - (_LEFT + _RIGHT) / _WIDTH, tall / height
         axes.append(figure.add_axes(box, sharex=axes[0] if axes else None))
-        axes[-1].tick_params(labelsize=8, labelbottom=not number)
+        axes[-1].tick_params(labelsize=8, labelbottom=len(axes) == count)
         axes[-1].grid(False)
     if stages.waveform:
         _draw_waveform(axes[0], stages.waveform)
@@ -228,6 +230,9 @@ def _draw_panel(figure: Figure, axes: Axes, panel: _Panel) -> None:
         low = -high
     times = first_s + step_s * np.array([-0.5, len(values) - 0.5])
     rows = panel.row_height * np.array([-0.5, values.shape[1] - 0.5])
+    has_a_pixel_each = (
+        len(values) < _DPI * (_WIDTH - 2) and values.shape[1] < _DPI * _LAST_PANEL + 1
+    )
     image = axes.imshow(
         values.T,
         cmap="RdBu_r" if panel.signed else "magma",
@@ -236,7 +241,7 @@ def _draw_panel(figure: Figure, axes: Axes, panel: _Panel) -> None:
         extent=(*times, *rows),
         origin="lower",
         aspect="auto",
-        interpolation="nearest" if values.size < 1e5 else "antialiased",
+        interpolation="nearest" if has_a_pixel_each else "hanning",
     )
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 4, 5, 10]))
     scale = figure.colorbar(image, axes.inset_axes((1.012, 0, 0.012, 1)), ticks=MaxNLocator(4))

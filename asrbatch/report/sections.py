@@ -1,0 +1,177 @@
+"""What the report says, one function for each part of the page."""
+
+import json
+import shlex
+from collections import defaultdict
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import cmvn
+from asrbatch.errors import redact
+from asrbatch.report import charts
+from asrbatch.report.markup import Markup, join, length, quoted, table, tag
+from asrbatch.report.suspects import Sign
+from asrbatch.store import layout
+from asrbatch.store.generation import Generation
+from asrbatch.store.summary import counted, summary_rows
+
+# These bound the page, whatever the corpus.
+MOST_SUSPECTS = 25
+_MOST_SPEAKERS, _MOST_CAUSES, _MOST_EXAMPLES, _MOST_TOKENS, _MOST_FACTS = 10, 20, 5, 30, 40
+_TOKENIZER_INFO = layout.TOKENIZER + "info.json"
+
+
+def _section(id: str, title: str, *children: Any) -> Markup:
+    return tag("section", tag("h2", title), *children, id=id)
+
+
+def _note(*children: Any) -> Markup:
+    return tag("p", *children, class_="note")
+
+
+def _count_suspects(signs: list[Sign]) -> int:
+    return len(np.unique(np.concatenate([sign.rows for sign in signs])))
+
+
+def totals(generation: Generation, signs: list[Sign]) -> Markup:
+    facts, suspects = generation.summary, _count_suspects(signs)
+    hours = facts["seconds"] / 3600
+    tiles = [
+        (f"{hours:,.{1 if hours >= 10 else 2}f}", "hours", "durations", False),
+        (f"{facts['written']:,}", "utterances", "durations", False),
+        (f"{facts['speakers']:,}" if facts["speakers"] else "–", "speakers", "speakers", False),
+        (f"{facts['skipped']:,}", "skipped", "skipped", facts["skipped"]),
+        (f"{suspects:,}", "worth a look", "suspects", suspects),
+    ]
+    links = (
+        tag("a", tag("b", value), name, href=f"#{target}", class_="alert" if alert else "")
+        for value, name, target, alert in tiles
+    )
+    return tag("nav", *links)
+
+
+def suspects(generation: Generation, index: pa.Table, signs: list[Sign]) -> Markup:
+    parts = [_sign(index, sign) for sign in signs]
+    if generation.recipe.imported_dim:
+        parts.append(_note("Imported features have no samples to check for silence or clipping."))
+    if worst := [sign.rows[0] for sign in signs if len(sign.rows)]:
+        id = index["id"][worst[0]].as_py()
+        words = ["asrbatch", "plot", *["--"] * id.startswith("-"), redact(generation.out), id]
+        command = quoted(shlex.join([*words, "look.png"]), 2000)
+        parts.append(_note("These are signs, not proof. To see one: ", tag("code", command)))
+    return _section("suspects", "Utterances most likely to be wrong", *parts)
+
+
+def _sign(index: pa.Table, sign: Sign) -> Markup:
+    count = len(sign.rows)
+    badge = tag("span", f"{count:,}" if count else "none", class_="alert" if count else "fine")
+    parts = [tag("h3", sign.name.capitalize(), badge), _note(sign.rule)]
+    rows = []
+    for number in sign.rows[:MOST_SUSPECTS].tolist():
+        (row,) = index.slice(number, 1).to_pylist()
+        value = f"{sign.values[number]:,.{0 if sign.values.dtype.kind == 'i' else 2}f}"
+        id, speaker, text = (quoted(row[name]) for name in ("id", "speaker", "text"))
+        rows.append((id, speaker, f"{row['seconds']:,.2f}", value, text))
+    if rows:
+        listing = table(("id", "speaker", "seconds", sign.measure, "transcript"), rows)
+        parts.append(tag("div", listing, class_="listing"))
+    if count > MOST_SUSPECTS:
+        everything = tag("code", "asrbatch.find_suspects(OUT)")
+        parts.append(_note(f"The worst {MOST_SUSPECTS} of {count:,}. ", everything, " lists all."))
+    return tag("div", *parts, id=sign.name.replace(" ", "-"), class_="sign")
+
+
+def durations(index: pa.Table) -> Markup:
+    seconds = index["seconds"].to_numpy()
+    shortest, median, longest = map(length, np.percentile(seconds, [0, 50, 100]))
+    words = (
+        f"{length(seconds.sum())} in all. Shortest {shortest}, median {median}, longest {longest}."
+    )
+    return _section("durations", "Durations", _note(words), charts.histogram(seconds))
+
+
+def speakers(index: pa.Table) -> Markup:
+    named = index.select(["speaker", "seconds"]).drop_null()
+    if not len(named):
+        return _section("speakers", "Speakers", _note("The corpus names no speakers."))
+    each = named.group_by("speaker").aggregate([("seconds", "sum"), ("seconds", "count")])
+    order = [("seconds_sum", "descending"), ("speaker", "ascending")]
+    top = each.take(pc.select_k_unstable(each, _MOST_SPEAKERS, order)).to_pylist()
+    least, median = map(length, np.percentile(each["seconds_sum"].to_numpy(), [0, 50]))
+    words = f"{counted(len(each), 'speaker')}; the median has {median}, and the least {least}."
+    if unnamed := len(index) - len(named):
+        words += f" No speaker is named for {counted(unnamed, 'utterance')}."
+    if len(each) > len(top):
+        words += f" The top {len(top)}:"
+    bars = charts.ranking(
+        (quoted(speaker, 60), seconds, f"{length(seconds)}, {count:,} utt.")
+        for speaker, seconds, count in (
+            (row["speaker"], row["seconds_sum"], row["seconds_count"]) for row in top
+        )
+    )
+    return _section("speakers", "Speakers", _note(words), bars)
+
+
+def skipped(generation: Generation) -> Markup:
+    facts = generation.summary
+    words = (
+        f"Of {facts['listed']:,} listed, {facts['written']:,} written, {facts['skipped']:,} "
+        f"skipped and {facts['filtered']:,} filtered out by duration."
+    )
+    if not facts["skipped"]:
+        return _section("skipped", "Skips by cause", _note(words))
+    examples = defaultdict(list)
+    for id, cause in json.loads(generation.read(layout.SKIPPED_CAUSES)).items():
+        if len(some := examples[cause.partition(":")[0]]) < _MOST_EXAMPLES:
+            some.append((id, cause))
+    causes = list(islice(facts["skipped_by_cause"].items(), _MOST_CAUSES))
+    bars = charts.ranking((quoted(redact(cause), 60), n, f"{n:,}") for cause, n in causes)
+    rows = [(quoted(id), quoted(redact(why))) for cause, _ in causes for id, why in examples[cause]]
+    more = tag("details", tag("summary", "Examples"), table(("id", "cause"), rows))
+    words += f" {layout.SKIPPED} has every skip."
+    return _section("skipped", "Skips by cause", _note(words), bars, more)
+
+
+def statistics(generation: Generation) -> Markup:
+    recipe = generation.recipe
+    own = _moments(generation, layout.FEATURE_STATS)
+    marks = _moments(generation, layout.TRAINING_FEATURE_STATS) if recipe.like else (None, None)
+    words = f"Of each feature column, over {counted(generation.summary['frames'], 'frame')}."
+    if len(recipe.offsets) > 1:
+        words += f" Splicing repeats the columns {len(recipe.offsets)} times."
+    if recipe.like:
+        words += " The orange marks are the training set's, which the transform uses."
+    figures = (
+        tag("div", tag("h3", name), charts.columns(f"{name} of each column", values, training))
+        for name, values, training in zip(("Mean", "Deviation"), own, marks, strict=True)
+    )
+    return _section("cmvn", "CMVN", _note(words), tag("div", *figures, class_="pair"))
+
+
+def _moments(generation: Generation, name: str) -> tuple[np.ndarray, np.ndarray]:
+    mean, variance = cmvn.mean_and_variance(cmvn.from_bytes(generation.read(name)))
+    return mean, np.sqrt(variance.clip(0))
+
+
+def tokens(generation: Generation) -> Markup:
+    if _TOKENIZER_INFO not in generation.checksums:
+        return _section("tokens", "Commonest tokens", _note("This OUT has no tokenizer."))
+    info = json.loads(generation.read(_TOKENIZER_INFO))
+    words = (
+        f"{info['options']['algorithm']}, {counted(info['size'], 'token')}: "
+        f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown."
+    )
+    rows = [(quoted(token, 40), n, f"{n:,}") for token, n in info["commonest"][:_MOST_TOKENS]]
+    third, most = -(-len(rows) // 3), max((n for _, n, _ in rows), default=1)
+    lists = (charts.ranking(rows[n * third : (n + 1) * third], most) for n in range(3))
+    return _section("tokens", "Commonest tokens", _note(words), tag("div", *lists, class_="three"))
+
+
+def run(generation: Generation) -> Markup:
+    facts = [fact for fact in summary_rows(generation) if fact[0] != "skipped"][:_MOST_FACTS]
+    items = (join([tag("dt", name), tag("dd", quoted(redact(text), 1000))]) for name, text in facts)
+    return _section("run", "The run", tag("dl", *items))
