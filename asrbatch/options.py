@@ -6,7 +6,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, Literal
 
@@ -77,8 +77,8 @@ def take(options_class: type, values: dict[str, Any]) -> dict[str, Any]:
     return {name: values.pop(name) for name in declared(options_class) if name in values}
 
 
-def refuse_unknown(values: Mapping[str, Any], known: Iterable[str]) -> None:
-    for name in values:
+def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
+    for name in names:
         close = difflib.get_close_matches(name, list(known), n=1)
         hint = f"did you mean {flag(close[0])}?" if close else "see --help"
         raise UsageError(f"there is no option {flag(name)}; {hint}")

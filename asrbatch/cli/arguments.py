@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
 
 from asrbatch.errors import UsageError
-from asrbatch.options import declared, flag, spell
+from asrbatch.options import declared, flag, refuse_unknown, spell
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,22 +37,26 @@ class Parser(argparse.ArgumentParser):
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         argv = self._respell(argv)
-        if self._subparsers:
-            return self.parse_args(argv)
-        return self.parse_intermixed_args(argv)
+        parse = self.parse_known_args if self._subparsers else self.parse_known_intermixed_args
+        arguments, unknown = parse(argv)
+        names = [word[2:].partition("=")[0] for word in unknown if word.startswith("--")]
+        refuse_unknown(names, [name.lstrip("-") for name in self._options()])
+        if unknown:
+            self.error(f"too many arguments: {' '.join(unknown)}")
+        return arguments
 
-    def _switches(self) -> set[str]:
-        switches = {
-            name for name, act in self._option_string_actions.items() if act.const == "true"
-        }
+    def _options(self) -> dict[str, argparse.Action]:
+        options = dict(self._option_string_actions)
         for action in self._actions:
             if isinstance(action, argparse._SubParsersAction):
-                switches.update(*(parser._switches() for parser in action.choices.values()))
-        return switches
+                for parser in action.choices.values():
+                    options |= parser._options()
+        return options
 
     def _respell(self, argv: Sequence[str]) -> list[str]:
         """Kaldi's names ignore case and take _ for -; a bare switch never swallows a path."""
-        switches, words = self._switches(), list(argv)
+        switches = {name for name, action in self._options().items() if action.const == "true"}
+        words = list(argv)
         for position, word in enumerate(words):
             if word == "--":
                 break

@@ -45,7 +45,7 @@ def execute(arguments: Namespace) -> int:
 
         print(estimate(job))
         return 0
-    if excess := excess_skips(job, run_job(job, eager=True)):
+    if excess := excess_skips(job.options, run_job(job, eager=True)):
         print(f"asrbatch: {excess}", file=sys.stderr)
         return FINISHED_WITH_SKIPS
     return 0

@@ -9,6 +9,7 @@ from asrbatch.errors import SkippedWarning, redact
 from asrbatch.pipeline.display import showing_progress
 from asrbatch.pipeline.driver import Result, Run
 from asrbatch.pipeline.job import Job, make_job
+from asrbatch.pipeline.options import RunOptions
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.summary import counted, summary_rows, table
@@ -31,7 +32,7 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
 
         return estimate(job, client)  # type: ignore[return-value]
     generation = run_job(job, client)
-    if excess := excess_skips(job, generation):
+    if excess := excess_skips(job.options, generation):
         warnings.warn(excess, SkippedWarning, stacklevel=2)
     from asrbatch.store.dataset import Dataset
 
@@ -47,14 +48,14 @@ def run_job(job: Job, client: Any = None, eager: bool = False) -> Generation:
     return result.generation
 
 
-def excess_skips(job: Job, generation: Generation) -> str | None:
+def excess_skips(options: RunOptions, generation: Generation) -> str | None:
     """What to tell the user if more was skipped than the job allows."""
     skipped, listed = generation.summary["skipped"], generation.summary["listed"]
-    if job.options.allows(skipped, listed):
+    if options.allows(skipped, listed):
         return None
     return redact(
         f"{skipped:,} of {listed:,} utterances were skipped; mend the causes in "
-        f"{files.join(job.out, layout.SKIPPED)} and run again, or raise --max-skipped"
+        f"{files.join(generation.out, layout.SKIPPED)} and run again, or raise --max-skipped"
     )
 
 

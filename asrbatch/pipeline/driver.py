@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -38,12 +38,19 @@ class Result:
 
 
 class Run:
-    """With `eager`, a local worker starts loading while this process reads the corpus."""
+    """One execution of a job.
 
-    def __init__(self, job: Job, client: Any, watch: Watcher, eager: bool = False) -> None:
+    With `eager`, a local worker starts loading while this process reads the corpus. Unless the
+    caller holds `lease` already, it is taken late, so that a mistyped corpus leaves no OUT behind.
+    """
+
+    def __init__(
+        self, job: Job, client: Any, watch: Watcher, eager: bool = False, lease: Lease | None = None
+    ) -> None:
         self._job, self._client, self._watch, self._eager = job, client, watch, eager
         self._stack = ExitStack()
-        self._lease = Lease(job.out)
+        self._lease = lease or Lease(job.out)
+        self._holding = nullcontext() if lease else self._lease
         self._workers: Workers | None = None
         self._computed, self._computed_seconds = 0, 0.0
 
@@ -64,11 +71,11 @@ class Run:
 
         # Before the corpus is read, to refuse quickly; again once nobody else can change the OUT.
         inspect_out(job)
-        refuse_busy(job.out)
+        refuse_busy(job.out, self._lease.token)
         self._report(stage="planning")
         corpus = read_corpus(job.corpus, job.reading)
         job = self._job = settle_recipe(job, corpus.table)
-        with self._lease, ExitStack() as stop_workers_first:
+        with self._holding, ExitStack() as stop_workers_first:
             stop_workers_first.callback(self._stack.close)
             previous = inspect_out(job)
             if not previous:
@@ -83,6 +90,7 @@ class Run:
             return generation
 
     def _report(self, **progress: Any) -> None:
+        self._lease.check_cancelled()
         self._lease.progress = self._lease.progress | progress
         self._watch(self._lease.progress)
 
@@ -90,6 +98,7 @@ class Run:
         if not self._workers:
             starting = start_workers(self._job.placement, self._client, small, _PRELOAD)
             self._workers = self._stack.enter_context(starting)
+            self._lease.on_cancel = self._workers.stop
         return self._workers
 
     def _compute(self, ledger: "Ledger") -> None:

@@ -9,6 +9,7 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +19,9 @@ from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError
 from asrbatch.store import layout
 
-HEARTBEAT_S = 2.0
+HEARTBEAT_S = 1.0
 LAPSE_S = 60.0
+ACTIVE = ("queued", "running")
 
 _held_here: set[str] = set()
 
@@ -34,102 +36,147 @@ def _location(out: str, number: int) -> str:
     return files.join(out, layout.LEASES, f"{number}.json")
 
 
+def _cancellation(out: str, token: str) -> str:
+    return files.join(out, layout.LEASES, f"{token}.cancel")
+
+
 def _numbers(out: str) -> list[int]:
     stems = (name.removesuffix(".json") for name in files.names(files.join(out, layout.LEASES)))
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
 def latest_run(out: str) -> dict[str, Any] | None:
-    """The newest lease's content. Its `state` is running, finished, failed, stopped or died."""
-    for number in reversed(_numbers(out)):
-        with suppress(FileNotFoundError, ValueError):
-            run = json.loads(files.read(_location(out, number)))
-            if run["state"] == "running" and not _is_alive(run):
-                run["state"] = "died"
-            return run
+    """The newest lease's content.
+
+    Its `state` is queued, running, finished, failed, cancelled, stopped (by Ctrl-C) or died.
+    """
+    while numbers := _numbers(out):
+        try:
+            run = json.loads(files.read(_location(out, numbers[-1])))
+        except FileNotFoundError:  # a newer run has just removed it
+            continue
+        except ValueError:
+            return None
+        if run["state"] == "running" and not _is_alive(run):
+            run["state"] = "died"
+        if run["state"] == "queued" and files.exists(_cancellation(out, run["token"])):
+            run["state"] = "cancelled"
+        return run
     return None
 
 
+def _has_lapsed(run: dict[str, Any]) -> bool:
+    return time.time() - run["heartbeat"] > LAPSE_S
+
+
 def _is_alive(run: dict[str, Any]) -> bool:
-    if run["host"] != _host():
-        return time.time() - run["heartbeat"] < LAPSE_S
-    if run["pid"] == os.getpid():
-        return run["token"] in _held_here
-    try:
-        process = psutil.Process(run["pid"])
-        # A process that started after the run did is another with the same id.
-        if process.status() == psutil.STATUS_ZOMBIE or process.create_time() > run["started"] + 1:
+    if run["host"] == _host():
+        if run["pid"] == os.getpid():
+            return run["token"] in _held_here
+        try:
+            process = psutil.Process(run["pid"])
+            # A process that started after the run did is another with the same id.
+            if process.status() == "zombie" or process.create_time() > run["started"] + 1:
+                return False
+        except psutil.NoSuchProcess:
             return False
-    except psutil.NoSuchProcess:
-        return False
-    except psutil.AccessDenied:
-        pass
-    return time.time() - run["heartbeat"] < LAPSE_S
+        except psutil.AccessDenied:
+            pass
+    return not _has_lapsed(run)
 
 
-def refuse_busy(out: str) -> None:
+def refuse_busy(out: str, token: str) -> None:
+    """Unless the OUT is free, or held by the job `token`, which may move between processes."""
     run = latest_run(out)
-    if run and run["state"] == "running":
+    if run and run["token"] != token and run["state"] in ACTIVE and not _has_lapsed(run):
         raise AsrbatchError(
-            f"{out} is busy: process {run['pid']} on {run['host'].rpartition('/')[0]} is running "
-            f"in it. Wait for it or stop it; if its host has died, try again in {LAPSE_S:.0f} s"
+            f"{out} is busy: a job of process {run['pid']} on {run['host'].rpartition('/')[0]} is "
+            f"{run['state']}. Wait for it or stop it; if that host is down, try again in "
+            f"{LAPSE_S:.0f} s"
         )
+
+
+def request_cancel(out: str, token: str) -> None:
+    files.write(_cancellation(out, token), b"")
 
 
 class Lease:
     """Holds an OUT for the length of a `with` block. `progress` goes out with each heartbeat."""
 
-    def __init__(self, out: str) -> None:
-        self.out = out
+    def __init__(self, out: str, token: str | None = None) -> None:
+        self.out, self.token = out, token or os.urandom(8).hex()
         self.progress: dict[str, Any] = {}
-        self._token = os.urandom(8).hex()
-        self._started = time.time()
+        self.on_cancel: Callable[[], None] = lambda: None
+        self._cancelled = False
         self._ended = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+
+    def queue(self) -> None:
+        """Reserve the OUT for a job that will take it, by this token, when a worker is free."""
+        self._take("queued")
+
+    def abandon(self, cause: str) -> None:
+        """End a queued job that could not be sent."""
+        self._write("failed", cause)
 
     def __enter__(self) -> "Lease":
-        older = _numbers(self.out)
-        refuse_busy(self.out)
-        self._number = max(older, default=0) + 1
-        _held_here.add(self._token)
-        try:
-            self._write("running", exclusive=True)
-        except FileExistsError:
-            # After a lost reply, the retry meets this run's own file.
-            if (latest_run(self.out) or {}).get("token") != self._token:
-                raise AsrbatchError(f"{self.out} is busy: another run has just started") from None
-        self.confirm()
-        files.remove([_location(self.out, number) for number in older])
+        _held_here.add(self.token)
+        self._take("running")
+        self._cancelled = files.exists(_cancellation(self.out, self.token))
+        self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._ended.set()
         self._heart.join()
-        _held_here.discard(self._token)
-        state = "failed" if isinstance(error, Exception) else "stopped" if error else "finished"
-        cause = str(error) if isinstance(error, AsrbatchError) else kind and kind.__name__
-        with suppress(StorageError):
-            self._write(state, cause=cause)
+        state, cause = "finished", None
+        if error:
+            state = "cancelled" if self._cancelled else "stopped"
+        if isinstance(error, Exception) and not self._cancelled:
+            state, cause = "failed", str(AsrbatchError(str(error) or repr(error)))
+        try:
+            with suppress(StorageError):
+                self._write(state, cause)
+        finally:
+            _held_here.discard(self.token)
+
+    def check_cancelled(self) -> None:
+        if self._cancelled:
+            raise AsrbatchError(f"the job in {self.out} was cancelled; the same one resumes it")
 
     def confirm(self) -> None:
-        """Raise if another run took the OUT while this one was silent."""
+        """Raise unless this run may still change the OUT."""
+        self.check_cancelled()
         if max(_numbers(self.out), default=0) != self._number:
-            raise AsrbatchError(
-                f"another run has taken over {self.out}, since this one was silent for "
-                f"{LAPSE_S:.0f} s; let that one finish"
-            )
+            raise AsrbatchError(f"{self.out} is busy: another run took it over; let that one end")
+
+    def _take(self, state: str) -> None:
+        self._started = time.time()
+        older = _numbers(self.out)
+        refuse_busy(self.out, self.token)
+        self._number = max(older, default=0) + 1
+        try:
+            self._write(state, exclusive=True)
+        except FileExistsError:
+            # After a lost reply, the retry meets this run's own file.
+            if (latest_run(self.out) or {}).get("token") != self.token:
+                raise AsrbatchError(f"{self.out} is busy: another run has just started") from None
+        self.confirm()
+        files.remove([_location(self.out, number) for number in older])
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
             with suppress(StorageError):  # the job's own writes will meet and report the fault
                 self._write("running")
+                if self._cancelled or files.exists(_cancellation(self.out, self.token)):
+                    self._cancelled = True
+                    self.on_cancel()
 
     def _write(self, state: str, cause: str | None = None, exclusive: bool = False) -> None:
         run = {
             "state": state,
             "cause": cause,
-            "token": self._token,
+            "token": self.token,
             "host": _host(),
             "pid": os.getpid(),
             "started": self._started,

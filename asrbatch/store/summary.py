@@ -1,14 +1,16 @@
 """An OUT in words: for the end of a run, and for `asrbatch info`."""
 
+import json
 from typing import Any
 
 from asrbatch import cmvn, files
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
-from asrbatch.store.lease import latest_run
+from asrbatch.store.lease import ACTIVE, latest_run
 from asrbatch.store.records import recorded_parts
 
 _COLUMNS_NAMED = 20
+_TOKENIZER_INFO = layout.TOKENIZER + "info.json"
 
 
 def counted(count: int, noun: str) -> str:
@@ -55,12 +57,14 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         rows.append(("text", f"{counted(lacking, 'utterance')} with no transcript"))
     if spare := facts["transcripts_without_audio"]:
         rows.append(("text", f"{counted(spare, 'transcript')} with no audio"))
-    if contents := generation.tokenizer_files():
-        from asrbatch.tokenizer.codec import Tokenizer
-
-        lines = Tokenizer(contents).describe().splitlines()
-        rows += [("" if number else "tokenizer", line) for number, line in enumerate(lines)]
-    return rows + [("note", note) for note in [*facts["notes"], *_constant_columns(generation)]]
+    notes = [*facts["notes"], *_constant_columns(generation)]
+    if _TOKENIZER_INFO in generation.checksums:
+        info = json.loads(generation.read(_TOKENIZER_INFO))
+        rates = f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown"
+        kind = info["options"]["algorithm"] + (" from --like" if recipe.like else "")
+        rows.append(("tokenizer", f"{kind}, {counted(info['size'], 'token')}; {rates}"))
+        notes += info["notes"]
+    return rows + [("note", note) for note in notes]
 
 
 def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
@@ -98,8 +102,8 @@ def describe_out(out: str) -> str:
         recipe, parts = layout.require_out(out), counted(len(recorded_parts(out)), "part")
         rows = [("features", recipe.describe()), ("store", f"{parts} done so far")]
     state = "finished" if generation else "unfinished"
-    if run and run["state"] == "running":
-        doing = describe_progress(run["progress"]) if run["progress"] else "starting"
+    if run and run["state"] in ACTIVE:
+        doing = describe_progress(run["progress"]) if run["progress"] else run["state"]
         state = f"{'finished, and an update is ' if generation else ''}running ({doing})"
     elif not generation or (run and run["state"] != "finished"):
         cause = f" ({run['cause']})" if run and run["cause"] else ""

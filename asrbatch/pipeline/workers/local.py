@@ -26,10 +26,13 @@ class LocalWorkers(Workers):
     def count(self) -> int:
         return self._count
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._closed = True
         if self._pool:
             self._pool.close()
+
+    def close(self) -> None:
+        self.stop()
         self._threads.shutdown()
 
     def compute(self, graph: Graph, name: str) -> Any:

@@ -13,6 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
@@ -111,7 +112,8 @@ class ProcessPool:
         with self._lock:
             self._closed = True
         for process in self._started:
-            process.child.kill()
+            if process.child.poll() is None:
+                _kill(process.child.pid, busy=process not in self._idle)
         for process in self._started:
             process.child.wait()
 
@@ -129,7 +131,19 @@ def _prepare(modules: Sequence[str], storage_settings: dict | None) -> None:
 def _exit_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
-    os._exit(1)
+    _kill(os.getpid(), busy=True)
+
+
+def _kill(pid: int, busy: bool) -> None:
+    """End a worker and, if it is in a task, any manifest's command that it is running."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        for command in psutil.Process(pid).children(recursive=True) if busy else ():
+            with suppress(psutil.NoSuchProcess):
+                command.kill()
+    with suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def serve(descriptor: int, parent: int) -> None:

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= dev
+INSTALLED := $(VENV)/.installed-$(EXTRAS)
+
+.PHONY: demo test lint tools bench
+
+demo: $(VENV)/.installed  ## the main job, on the bundled corpus
+	$(VENV)/bin/asrbatch run demo/corpus demo-out
+
+test: $(INSTALLED)  ## tests whose real programs or data are absent are skipped
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
+	.ci/install-tools
+
+bench: $(VENV)/.installed-dev,peers  ## after `make tools`
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$*]'
+	touch '$@' $(VENV)/.installed

@@ -1,0 +1,66 @@
+"""`asrbatch.submit` and `asrbatch.attach`: a job that runs while its caller does other things."""
+
+import dataclasses
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.pipeline.driver import Run
+from asrbatch.pipeline.handle import JobHandle
+from asrbatch.pipeline.job import Job, make_job
+from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.store import layout
+from asrbatch.store.lease import Lease, latest_run
+
+
+def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any) -> JobHandle:
+    """Start what `asrbatch.run` does, with the same options, and return at once.
+
+    With `client` or `scheduler` the whole job runs on that cluster, and goes on if this process
+    ends. Otherwise it runs in the background of this process.
+    """
+    from asrbatch.pipeline.plan import inspect_out
+
+    job = make_job(corpus, out, options)
+    if job.options.dry_run:
+        raise UsageError("a dry run takes a moment only; use asrbatch.run(..., dry_run=True)")
+    inspect_out(job)
+    lease = Lease(job.out)
+    if client is None and job.placement.scheduler is None:
+        lease.queue()
+        driver = threading.Thread(target=_drive, args=(job, lease.token, None), daemon=True)
+        driver.start()
+    else:
+        with start_workers(job.placement, client) as workers:
+            lease.queue()
+            there = dataclasses.replace(job, placement=WorkerOptions())
+            try:
+                workers.detach(partial(_drive, there, lease.token))  # type: ignore[attr-defined]
+            except Exception as error:
+                lease.abandon(str(AsrbatchError(f"it could not be sent to the cluster: {error}")))
+                raise
+    handle = JobHandle(job.out, lease.token, job.options)
+    if not job.options.quiet:
+        handle.watch()
+    return handle
+
+
+def _drive(job: Job, token: str, client: Any) -> None:
+    if client and not latest_run(job.out):
+        raise AsrbatchError(f"this worker does not see the same {job.out}; use shared storage")
+    # The lease keeps the cause of a failure, for whoever asks for the result.
+    with suppress(Exception), Lease(job.out, token) as lease:
+        Run(job, client, lambda progress: None, eager=True, lease=lease).execute()
+
+
+def attach(out: files.PathLike) -> JobHandle:
+    """The latest job in `out`, whichever process, notebook or command started it."""
+    out = files.resolve(out)
+    run = latest_run(out)
+    if run is None:
+        layout.require_out(out)
+        raise UsageError(f"{out} has no job to attach to; read it with asrbatch.open")
+    return JobHandle(out, run["token"])

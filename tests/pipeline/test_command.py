@@ -1,0 +1,109 @@
+"""The command line: exit statuses, summaries, and one clear line for each mistake."""
+
+import os
+import pty
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+import asrbatch
+from asrbatch.cli import COMMANDS, main
+from tests.pipeline.common import noise
+from tests.support import DEMO_CORPUS, cli, command_line
+
+
+def test_a_log_gets_plain_lines_and_a_summary(tmp_path):
+    done = cli("run", "--Snip_Edges", DEMO_CORPUS, "--high-freq", "-400", tmp_path / "out")
+    assert done.stdout == ""
+    assert "\x1b" not in done.stderr
+    for words in ("28 written", "hours", "times real time", "--high-freq=-400", str(tmp_path)):
+        assert words in done.stderr
+    assert "finished" in cli("info", tmp_path / "out").stdout
+    assert "input-dim 13" in cli("info", tmp_path / "out" / "final.feature_transform").stdout
+    assert "tokens per word" in cli("info", tmp_path / "out" / "tokenizer").stdout
+
+
+def test_a_terminal_gets_a_bar(tmp_path):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
+    job = subprocess.Popen(
+        command_line("run", DEMO_CORPUS, tmp_path), stderr=theirs, env=environment
+    )
+    os.close(theirs)
+    shown = b""
+    with pytest.raises(OSError), open(ours, "rb", 0) as terminal:
+        while True:
+            shown += terminal.read(4096)
+    assert job.wait() == 0
+    assert "━" in shown.decode()
+    assert "28 written" in shown.decode()
+
+
+def test_the_summary_counts_what_was_changed_or_skipped(tmp_path):
+    corpus = tmp_path / "corpus"
+    noise(corpus / "phone.wav", 1, rate=8000)
+    soundfile.write(corpus / "stereo.wav", np.full((8000, 2), 0.1), 8000, "FLOAT")
+    (corpus / "empty.wav").touch()
+    summary = cli("run", corpus, tmp_path / "out", status=3).stderr
+    for words in ("2 from 8000 Hz", "--sample-frequency=8000", "averaged in 1", "int16 scale in 1"):
+        assert words in summary
+    assert "skipped.tsv" in summary
+    cli("run", corpus, tmp_path / "out", "--max-skipped", "34%")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "COMMAND"),
+        (["run", "DEMO"], "OUT"),
+        (["run", "DEMO", "OUT", "--dither=none"], "--dither takes a number"),
+        (["run", "DEMO", "OUT", "--num-ceps=7.5"], "whole number"),
+        (["run", "DEMO", "OUT", "--ditter=0"], "did you mean --dither"),
+        (["run", "DEMO", "OUT", "--features=fbank", "--num-ceps=5"], "--features mfcc"),
+        (["run", "DEMO", "OUT", "--splice=-1"], "--splice"),
+        (["run", "DEMO", "OUT", "--speed=9"], "--speed"),
+        (["run", "DEMO", "OUT", "--workers=0"], "--workers"),
+        (["run", "DEMO", "OUT", "--workers=2", "--scheduler=x"], "only one"),
+        (["run", "DEMO", "OUT", "--max-skipped=some"], "--max-skipped"),
+        (["run", "DEMO", "OUT", "--config=absent.conf"], "absent.conf"),
+        (["run", "DEMO", "OUT", "--like=absent"], "does not exist"),
+        (["run", "absent", "OUT"], "absent"),
+        (["run", "DEMO", "MINE"], "holds notes.txt"),
+        (["run", "DEMO", "MINE/notes.txt"], "is a file"),
+        (["info", "MINE"], "not an asrbatch OUT"),
+        (["verify", "absent"], "does not exist"),
+        (["clean", "MINE"], "not an asrbatch OUT"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(
+    tmp_path, monkeypatch, capsys, arguments, words
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "MINE").mkdir()
+    (tmp_path / "MINE" / "notes.txt").touch()
+    assert main([str(DEMO_CORPUS) if word == "DEMO" else word for word in arguments]) == 2
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if line != "planning")
+    assert words in line
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["MINE", "notes.txt"]
+
+
+def test_version():
+    assert cli("--version").stdout == f"asrbatch {asrbatch.__version__}\n"
+
+
+def test_help_imports_nothing_heavy():
+    script = f"""
+import contextlib, sys
+from asrbatch.cli import main
+for command in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([command, "--help"])
+    heavy = {{"numpy", "pyarrow", "dask", "fsspec", "numba"}} & set(sys.modules)
+    assert not heavy, (command, heavy)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("usage: asrbatch") == len(COMMANDS)

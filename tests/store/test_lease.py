@@ -1,0 +1,47 @@
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+import asrbatch
+from asrbatch.store import lease
+from tests.pipeline.common import run
+from tests.support import DEMO_CORPUS
+
+
+def leave_lease(out, silent_for):
+    """As a run on another host leaves it, whether that run lives or not."""
+    now = time.time()
+    held = {"state": "running", "cause": None, "token": "theirs", "progress": {}}
+    held |= {"host": "elsewhere/1", "pid": 1, "started": now - 999, "heartbeat": now - silent_for}
+    (out / ".leases").mkdir(parents=True, exist_ok=True)
+    (out / ".leases" / "7.json").write_text(json.dumps(held))
+
+
+def test_another_hosts_run_holds_the_out_until_its_heartbeat_lapses(tmp_path):
+    leave_lease(tmp_path, silent_for=lease.LAPSE_S - 20)
+    with pytest.raises(asrbatch.AsrbatchError, match="busy.*elsewhere"):
+        run(DEMO_CORPUS, tmp_path)
+    leave_lease(tmp_path, silent_for=lease.LAPSE_S + 1)
+    assert len(run(DEMO_CORPUS, tmp_path)) == 28
+
+
+def test_a_run_that_was_taken_over_cannot_commit(tmp_path):
+    with lease.Lease(str(tmp_path)) as ours:
+        leave_lease(tmp_path, silent_for=0)
+        with pytest.raises(asrbatch.AsrbatchError, match="took it over"):
+            ours.confirm()
+    assert lease.latest_run(str(tmp_path))["token"] == "theirs"
+
+
+def test_of_runs_that_start_together_one_wins(tmp_path):
+    for attempt in range(10):
+        with ExitStack() as held, ThreadPoolExecutor(6) as threads:
+
+            def take(_, out=str(tmp_path / str(attempt))):
+                with suppress(asrbatch.AsrbatchError):
+                    return held.enter_context(lease.Lease(out))
+
+            assert len(list(filter(None, threads.map(take, range(6))))) == 1
