@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from typing import IO, NamedTuple
 
 from asrbatch import files
@@ -12,7 +13,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 BLOCK_BYTES = 1 << 19
 BETWEEN_LINES, BETWEEN_WORDS = b"\n\r", b"\n\r \t"
 _REMOTE_READ_BYTES = 1 << 24
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".lzma": "lzma", ".zst": "zstd"}
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}
 _COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
 
 
@@ -151,18 +152,28 @@ def _decode(stretch: Stretch) -> Iterator[bytes]:
 
 def _read_stream(location: str) -> Iterator[bytes]:
     """The file's chunks, decompressed, and then an empty one."""
-    compression = _compression(location)
+    library = _compression(location)
     with files.open_read(location) as file:
         try:
-            stream = _decompress(file, compression) if compression else file
-            yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+            if library == "zstandard":
+                yield from _read_zstd(file)
+            else:
+                stream = import_module(library).open(file) if library else file
+                yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
         except Exception as error:  # Each compression library has errors of its own.
             cause = f"cannot read {location} to its end ({error}); check that the file is whole"
             raise AsrbatchError(cause) from None
     yield b""
 
 
-def _decompress(file: IO[bytes], compression: str) -> IO[bytes]:
-    from fsspec.compression import compr
+def _read_zstd(file: IO[bytes]) -> Iterator[bytes]:
+    """Frame by frame, since the library's own reader takes a truncated file for a whole one."""
+    import zstandard
 
-    return compr[compression](file, mode="rb")
+    frame, data = None, b""
+    while data := data or file.read(BLOCK_BYTES // 8):
+        frame = frame or zstandard.ZstdDecompressor().decompressobj()
+        yield from in_chunks(frame.decompress(data))
+        frame, data = (None, frame.unused_data) if frame.eof else (frame, b"")
+    if frame:
+        raise EOFError("it stops within a frame")

@@ -21,7 +21,7 @@ from asrbatch.tokenizer.text import (
 from asrbatch.tokenizer.vocabulary import Learned
 
 Step = dict[str, Any]
-MAX_WORDPIECE_SPAN = 100  # tokenizers' longest match takes cubic time in a word's length
+MAX_WORDPIECE_WORD = 1000  # Longer words are unknown: 0.23's longest match takes cubic time.
 _NEVER = -10_000.0  # a unigram score that any spelling in known characters beats
 _METASPACE = {
     "type": "Metaspace",
@@ -89,37 +89,52 @@ def _metaspace_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[
             for marker in sorted(options.whole, key=len, reverse=True):
                 normalizers.append(_replace(unicodedata.normalize("NFD", marker), marker, "String"))
         splitters.append(_split(markers, "Isolated"))
+    if options.algorithm == "morpheme":
+        splitters.append(_split(UNKNOWN_CHARACTER, "Isolated"))
     if options.uses_morphemes:
         splitters.append(_split(BOUNDARY, "Removed"))
-    if options.algorithm == "unigram" and options.controls:
-        # Even _NEVER beats an unknown character, so hide those from a match.
-        known = set(learned.tokens)
-        for symbol in options.controls:
-            hidden = "".join(c if c in known else UNKNOWN_CHARACTER for c in symbol)
+    # Unigram can match any entry, and BPE any that follows a marker. Keep reserved ones out.
+    known = set(learned.tokens)
+    for symbol in options.controls if options.algorithm not in ("word", "morpheme") else ():
+        hidden = "".join(c if c in known else UNKNOWN_CHARACTER for c in symbol)
+        if hidden != symbol:
             normalizers.append(_replace(symbol, hidden, "String"))
+        elif markers and options.algorithm != "unigram":
+            cut = _first_token_length(symbol, learned.merges or [])
+            head, tail = any_of([symbol[:cut]]), any_of([symbol[cut:]])
+            splitters.append(_split(f"^{head}(?={tail}$)", "Isolated"))
     return normalizers, splitters, decoders
 
 
+def _first_token_length(text: str, merges: list[tuple[str, str]]) -> int:
+    spaced = "".join(f" {character} " for character in text)
+    for left, right in merges:
+        spaced = spaced.replace(f" {left}  {right} ", f" {left}{right} ")
+    return len(spaced.split()[0])
+
+
 def _wordpiece_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[Step], ...]:
-    """A part of a word reaches the model as a word that starts with ##."""
-    cuts = [f"(?<={any_of(symbol[0])})(?={any_of([symbol[1:]])})" for symbol in options.controls]
-    normalizers = [_replace("|".join(cuts), BOUNDARY)] if cuts else []
-    if options.whole:
-        markers = any_of(options.whole)
-        normalizers += [
-            _replace(f"(?:{markers})\\K", BOUNDARY),
-            _replace(f"(?=(?:{markers}){BOUNDARY})", BOUNDARY),
-        ]
+    """A later part of a word reaches the model as a word that starts with ##."""
+    # Stand-ins keep a short marker from matching inside a longer one.
+    markers = sorted(options.whole, key=len, reverse=True)
+    stand_ins = {marker: f"{BOUNDARY}{chr(0x100000 + n)}" for n, marker in enumerate(markers)}
+    normalizers = [_replace(old, new, "String") for old, new in stand_ins.items()]
+    for symbol in options.controls:
+        normalizers.append(_replace(symbol, symbol[0] + BOUNDARY + symbol[1:], "String"))
+    for marker, stand_in in stand_ins.items():
+        normalizers.append(_replace(stand_in, BOUNDARY + marker + BOUNDARY, "String"))
     known = set(learned.tokens)
     if WORD_START in known:
         inner = [token[2] for token in known if len(token) == 3 and token[:2] == CONTINUATION]
         starts = any_of([CONTINUATION, *(c for c in inner if c not in known)])
         normalizers.append(_replace(f"(?<![^ ])(?={starts})", WORD_START))
-    normalizers += [
-        _replace(f"[^ {BOUNDARY}]{{{MAX_WORDPIECE_SPAN}}}\\K", BOUNDARY),
-        _replace(f"(?<![^ ]){BOUNDARY}+|{BOUNDARY}+(?![^ {BOUNDARY}])", ""),
-        _replace(f"{BOUNDARY}+", f" {CONTINUATION}"),
-    ]
+    if markers or options.controls or options.uses_morphemes:
+        normalizers += [
+            _replace(f"{BOUNDARY}+", BOUNDARY),
+            _replace(f"^{BOUNDARY}|{BOUNDARY}$", ""),
+            _replace(f"{BOUNDARY}? {BOUNDARY}|{BOUNDARY} ", " "),
+            _replace(BOUNDARY, f" {CONTINUATION}", "String"),
+        ]
     decoders = [
         {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": False},
         _replace(WORD_START, "", "String"),
@@ -145,7 +160,7 @@ def _model(tokens: list[str], learned: Learned, options: TokenizerOptions) -> St
         return {
             "type": "WordPiece",
             "continuing_subword_prefix": CONTINUATION,
-            "max_input_chars_per_word": MAX_WORDPIECE_SPAN + len(CONTINUATION),
+            "max_input_chars_per_word": MAX_WORDPIECE_WORD,
             **ids,
         }
     return {

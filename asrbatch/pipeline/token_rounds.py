@@ -1,0 +1,51 @@
+"""Drives unigram training, whose every E step is a tree reduction over the word table."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from asrbatch.pipeline.reduce import tree_reduce
+from asrbatch.pipeline.workers import Workers
+from asrbatch.tokenizer import training, unigram
+from asrbatch.tokenizer.counts import Counts
+from asrbatch.tokenizer.lattice import Lattice, expected_counts
+from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.words import Words
+
+_LEAST_SHARD_CELLS = 50_000
+
+
+def train_unigram(
+    workers: Workers, reduce_counts: Callable, options: TokenizerOptions
+) -> training.Files:
+    """`reduce_counts(finish)` counts the text, and calls `finish` with the total on a worker."""
+    model, lattice, symbol_uses, words = reduce_counts(partial(_seed, options))
+    shards = lattice.split(max(1, min(workers.count, len(lattice.longest) // _LEAST_SHARD_CELLS)))
+    while True:
+        expect = partial(expected_counts, model.pieces, model.scale)
+        maximize = partial(unigram.maximize, model.pieces, model.scale)
+        model = model._replace(pieces=tree_reduce(workers, expect, shards, sum, maximize))
+        if len(model.pieces.links) == model.size:
+            break
+        model = workers.call(unigram.prune, model)
+    write = partial(_write, model, symbol_uses, words, options)
+    return tree_reduce(workers, partial(unigram.count_uses, model.pieces), shards, sum, write)
+
+
+def _seed(
+    options: TokenizerOptions, counts: Counts
+) -> tuple[unigram.Model, Lattice, dict[str, int], Words]:
+    alphabet, wanted = training.prepare(counts, options)
+    model, lattice = unigram.seed(counts.words, alphabet, wanted, options)
+    return model, lattice, alphabet.symbol_counts, counts.words
+
+
+def _write(
+    model: unigram.Model,
+    symbol_uses: dict[str, int],
+    words: Words,
+    options: TokenizerOptions,
+    uses: np.ndarray,
+) -> training.Files:
+    return training.write_files(unigram.to_learned(model, uses), symbol_uses, words, options)
