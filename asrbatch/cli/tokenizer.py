@@ -38,7 +38,7 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.action == "train":
-        from asrbatch.pipeline.tokenizing import train_tokenizer
+        from asrbatch.pipeline.tokenizer_job import train_tokenizer
 
         tokenizer = train_tokenizer(
             arguments.texts,

@@ -32,42 +32,9 @@ _SHARE_BYTES = (1 << 18, 1 << 30)
 _MORPHEME_SHARE_BYTES = (1 << 16, 1 << 24)
 
 
-def train_tokenizer(
-    text_paths: files.PathLike | Sequence[files.PathLike],
-    out_dir: files.PathLike,
-    *,
-    encoding: str = "utf-8",
-    client: Any = None,
-    **settings: Any,
-) -> Tokenizer:
-    """Train on text files, plain or compressed, and write the tokenizer's files to `out_dir`.
-
-    `settings` are the fields of TokenizerOptions (algorithm, vocab_size ...) and of
-    WorkerOptions (workers, scheduler, cluster).
-    """
-    options = TokenizerOptions(**take(TokenizerOptions, settings))
-    where = WorkerOptions(**take(WorkerOptions, settings))
-    refuse_unknown(settings, [*declared(TokenizerOptions), *declared(WorkerOptions), "encoding"])
-    paths = [text_paths] if isinstance(text_paths, str | os.PathLike) else list(text_paths)
-    folder = files.resolve(out_dir)
-    tokenizer_folder.replaceable(folder)
-    texts = text_files.find_texts(paths, encoding)
-    size, piped = sum(text.cost for text in texts), any(map(text_files.is_pipe, texts))
-    if piped and (client is not None or where != WorkerOptions()):
-        raise UsageError("workers cannot read a pipe; save the text to a file first")
-    # The compiled code frees the GIL, so threads do; the morphological analyser needs processes.
-    small = piped or not options.uses_morphemes or size < 4 * _MORPHEME_SHARE_BYTES[0]
-    with start_workers(where, client, small, preload=["asrbatch.tokenizer.training"]) as workers:
-        workers.check(None, [text.location for text in texts[:3]])
-        shares = text_files.share_out(texts, _count_shares(size, workers, options))
-        contents = _train(workers, shares, options)
-    tokenizer_folder.save(folder, contents)
-    return Tokenizer(contents)
-
-
 def train_on_texts(workers: Workers, texts: "pa.ChunkedArray", options: TokenizerOptions) -> Files:
     """The files of a tokenizer trained on transcripts, by name."""
-    return _train(workers, _share_texts(texts, workers, options), options)
+    return train_on_shares(workers, _share_texts(texts, workers, options), options)
 
 
 def measure_texts(
@@ -80,7 +47,7 @@ def measure_texts(
     return tree_reduce(workers, leaf, shares, _merge, finish)
 
 
-def _train(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
+def train_on_shares(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
     reduce_counts = partial(tree_reduce, workers, partial(_count, options), shares, _merge)
     if options.algorithm == "unigram":
         from asrbatch.pipeline.token_rounds import train_unigram
@@ -89,7 +56,7 @@ def _train(workers: Workers, shares: Sequence[Share], options: TokenizerOptions)
     return reduce_counts(partial(_learn, options))
 
 
-def _count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int:
+def count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int:
     least, most = _MORPHEME_SHARE_BYTES if options.uses_morphemes else _SHARE_BYTES
     return max(min(workers.count, size // least), size // most + 1)
 
@@ -97,7 +64,7 @@ def _count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int
 def _share_texts(
     texts: "pa.ChunkedArray", workers: Workers, options: TokenizerOptions
 ) -> list[bytes]:
-    rows = len(texts) // _count_shares(texts.nbytes, workers, options) + 1
+    rows = len(texts) // count_shares(texts.nbytes, workers, options) + 1
     parts = (texts.slice(start, rows) for start in range(0, len(texts) or 1, rows))
     return ["\n".join(part.to_pylist()).encode() for part in parts]
 

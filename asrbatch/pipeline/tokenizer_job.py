@@ -1,0 +1,50 @@
+"""Trains a tokenizer on text files alone."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from asrbatch import files
+from asrbatch.errors import UsageError
+from asrbatch.options import declared, refuse_unknown, take
+from asrbatch.pipeline import text_files, tokenizer_folder
+from asrbatch.pipeline.tokenizing import count_shares, train_on_shares
+from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.tokenizer import training
+from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.options import TokenizerOptions
+
+_SMALL_MORPHEME_BYTES = 500_000
+
+
+def train_tokenizer(
+    text_paths: files.PathLike | Sequence[files.PathLike],
+    out_dir: files.PathLike,
+    *,
+    encoding: str = "utf-8",
+    client: Any = None,
+    **settings: Any,
+) -> Tokenizer:
+    """Train on text files, plain or compressed, and write the tokenizer's files to `out_dir`.
+
+    `settings` are the fields of TokenizerOptions (algorithm, vocab_size ...) and of
+    WorkerOptions (workers, scheduler, cluster).
+    """
+    options = TokenizerOptions(**take(TokenizerOptions, settings))
+    where = WorkerOptions(**take(WorkerOptions, settings))
+    refuse_unknown(settings, [*declared(TokenizerOptions), *declared(WorkerOptions), "encoding"])
+    paths = [text_paths] if isinstance(text_paths, str | os.PathLike) else list(text_paths)
+    folder = files.resolve(out_dir)
+    tokenizer_folder.replaceable(folder)
+    texts = text_files.find_texts(paths, encoding)
+    size, piped = sum(text.cost for text in texts), any(map(text_files.is_pipe, texts))
+    if piped and (client is not None or where != WorkerOptions()):
+        raise UsageError("workers cannot read a pipe; save the text to a file first")
+    # The compiled code frees the GIL, so threads do; the morphological analyser needs processes.
+    small = piped or not options.uses_morphemes or size < _SMALL_MORPHEME_BYTES
+    with start_workers(where, client, small, preload=[training.__name__]) as workers:
+        workers.check(None, [text.location for text in texts[:3]])
+        shares = text_files.share_out(texts, count_shares(size, workers, options))
+        contents = train_on_shares(workers, shares, options)
+    tokenizer_folder.save(folder, contents)
+    return Tokenizer(contents)
