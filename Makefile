@@ -18,7 +18,7 @@ lint: $(INSTALLED)
 	$(VENV)/bin/lint-imports
 
 tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
-	.ci/install-tools
+	.ci/install-tools --benchmarks
 
 bench: $(VENV)/.installed-dev,peers  ## after `make tools`
 	$(VENV)/bin/python -m benchmarks $(ARGS)

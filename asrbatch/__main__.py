@@ -1,3 +1,3 @@
-from asrbatch.cli import main
+from asrbatch.cli import console
 
-raise SystemExit(main())
+raise SystemExit(console())

@@ -1,5 +1,6 @@
 """The `asrbatch` command: arguments in, one call down."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -7,6 +8,7 @@ from importlib import import_module
 from asrbatch import __version__
 from asrbatch.cli.arguments import Parser
 from asrbatch.errors import AsrbatchError, redact
+from asrbatch.startup import trim_start_up
 
 # Each is a module here with `add_arguments(parser)` and `execute(arguments) -> exit status`.
 COMMANDS = {
@@ -41,9 +43,9 @@ def _dispatch(argv: Sequence[str]) -> int:
     return module.execute(command.parse(argv[1:]))
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str]) -> int:
     try:
-        return _dispatch(sys.argv[1:] if argv is None else argv)
+        return _dispatch(argv)
     except BrokenPipeError:
         sys.stdout = None  # or Python reports the closed pipe again at exit
         return BROKEN_PIPE
@@ -53,3 +55,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("asrbatch: interrupted; the same command takes it up again", file=sys.stderr)
         return INTERRUPTED
+
+
+def console() -> int:
+    """`main`, for a process that does nothing else."""
+    trim_start_up()
+    status = main(sys.argv[1:])
+    gc.freeze()  # or Python walks every object once more on its way out
+    return status

@@ -19,8 +19,8 @@ from asrbatch.pipeline.statistics import measure_distances, reduce_statistics
 from asrbatch.pipeline.wanted import BATCH_ROWS
 from asrbatch.pipeline.workers import Workers
 from asrbatch.store import index, layout
+from asrbatch.store.arrays import SUMS, array_specs
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import SUMS, array_specs
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -13,10 +13,10 @@ from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.wanted import want
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.arrays import array_specs
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.part import Destination
 from asrbatch.store.records import recorded_parts
-from asrbatch.store.shards import array_specs
 
 _MATRICES_SAMPLED = 25
 

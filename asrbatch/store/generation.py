@@ -12,7 +12,7 @@ from asrbatch import __version__, files
 from asrbatch.errors import AsrbatchError, DamagedStore
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
-from asrbatch.store.shards import ArraySpec, array_specs
+from asrbatch.store.arrays import ArraySpec, array_specs
 
 _MEND = "run the same 'asrbatch run' again to mend it"
 

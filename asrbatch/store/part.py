@@ -13,8 +13,9 @@ import numpy as np
 from asrbatch import cmvn, files
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.arrays import FEATURES, SPLICED, SUMS, array_specs
 from asrbatch.store.records import Member, Record, write_record
-from asrbatch.store.shards import FEATURES, SPLICED, SUMS, ArrayWriter, array_specs
+from asrbatch.store.shards import ArrayWriter
 
 _WRITES_IN_FLIGHT = 8
 

@@ -3,11 +3,10 @@
 import json
 from typing import Any
 
-from asrbatch import cmvn, files
+from asrbatch import files
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.lease import ACTIVE, latest_run
-from asrbatch.store.records import recorded_parts
 
 _COLUMNS_NAMED = 20
 _TOKENIZER_INFO = layout.TOKENIZER + "info.json"
@@ -83,6 +82,8 @@ def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
 
 
 def _constant_columns(generation: Generation) -> list[str]:
+    from asrbatch import cmvn
+
     columns = cmvn.constant_columns(cmvn.from_bytes(generation.read(layout.FEATURE_STATS)))
     if not columns:
         return []
@@ -99,6 +100,8 @@ def describe_out(out: str) -> str:
     if generation:
         rows = [*summary_rows(generation), ("store", counted(len(generation.parts), "part"))]
     else:
+        from asrbatch.store.records import recorded_parts
+
         recipe, parts = layout.require_out(out), counted(len(recorded_parts(out)), "part")
         rows = [("features", recipe.describe()), ("store", f"{parts} done so far")]
     state = "finished" if generation else "unfinished"

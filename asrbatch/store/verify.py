@@ -10,10 +10,10 @@ from asrbatch import cmvn, files
 from asrbatch.errors import DamagedStore
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.arrays import FEATURES, SPLICED, SUMS, ArraySpec
 from asrbatch.store.generation import Generation
 from asrbatch.store.reader import ArrayReader
 from asrbatch.store.records import place_rows, read_record
-from asrbatch.store.shards import FEATURES, SPLICED, SUMS, ArraySpec
 
 _BLOCK_BYTES = 2 << 20
 

@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from asrbatch import files
+from asrbatch.store.arrays import ArraySpec
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import ArraySpec, ArrayWriter
+from asrbatch.store.shards import ArrayWriter
 
 
 @given(

@@ -4,7 +4,6 @@ The standard pools do not fit: they run the user's script again unless it has a 
 and one crash fails every task in flight, which hides the file that caused it.
 """
 
-import gc
 import os
 import signal
 import subprocess
@@ -22,6 +21,7 @@ import cloudpickle
 
 from asrbatch.errors import AsrbatchError
 from asrbatch.pipeline.workers.base import WorkerDied
+from asrbatch.startup import trim_start_up
 
 # Ctrl-C reaches the whole process group; the caller decides what becomes of its workers.
 _START = (
@@ -30,7 +30,6 @@ _START = (
 )
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
     "MKL_NUM_THREADS": "1",
     # Keep freed buffers: faulting fresh pages in for each utterance costs as much as the FFT.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
@@ -119,13 +118,10 @@ class ProcessPool:
 
 
 def _prepare(modules: Sequence[str], storage_settings: dict | None) -> None:
-    gc.disable()  # imports make many objects and no garbage
     if storage_settings:
         import_module("fsspec.config").conf.update(storage_settings)
     for module in modules:
         import_module(module)
-    gc.freeze()
-    gc.enable()
 
 
 def _exit_with(parent: int) -> None:
@@ -148,6 +144,7 @@ def _kill(pid: int, busy: bool) -> None:
 
 def serve(descriptor: int, parent: int) -> None:
     """A worker's life: answer calls until the caller ends."""
+    trim_start_up()
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     os.set_inheritable(descriptor, False)
     channel = Connection(descriptor)

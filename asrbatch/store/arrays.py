@@ -1,0 +1,89 @@
+"""The Zarr v3 arrays of a part: their names, chunking, codecs and metadata."""
+
+import math
+from typing import Any, NamedTuple
+
+from asrbatch.recipe import Recipe
+from asrbatch.store.layout import to_json
+
+FEATURES, SPLICED, SUMS = "features", "spliced", "sums"
+CHECKSUM_BYTES = 4
+# Overlapping rows are all that compresses, and the quickest levels find them.
+ZSTD_LEVEL = -12
+
+_CHUNK_ROWS = 256
+_MAX_CHUNK_BYTES = 1 << 20
+_SHARD_BYTES = 8 << 20
+_ITEM_BYTES = {"float32": 4, "float64": 8}
+
+
+class ArraySpec(NamedTuple):
+    """What is the same about one array in every part of an OUT."""
+
+    name: str
+    dim: int
+    dtype: str
+    compressed: bool
+    chunk_rows: int
+    shard_rows: int
+
+    @property
+    def chunk_bytes(self) -> int:
+        return self.chunk_rows * self.dim * _ITEM_BYTES[self.dtype]
+
+    @property
+    def index_bytes(self) -> int:
+        """A shard starts with each chunk's offset and length, and their checksum."""
+        return 16 * (self.shard_rows // self.chunk_rows) + CHECKSUM_BYTES
+
+    def shard_key(self, number: int) -> str:
+        return f"{self.name}/c/{number}/0"
+
+    def metadata(self, rows: int) -> bytes:
+        raw: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
+        zstd = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
+        checksum = {"name": "crc32c"}
+        sharding = {
+            "chunk_shape": [self.chunk_rows, self.dim],
+            "codecs": [raw, zstd, checksum] if self.compressed else [raw, checksum],
+            "index_codecs": [raw, checksum],
+            "index_location": "start",
+        }
+        grid = {"chunk_shape": [self.shard_rows, self.dim]}
+        return to_json(
+            {
+                "zarr_format": 3,
+                "node_type": "array",
+                "shape": [rows, self.dim],
+                "data_type": self.dtype,
+                "chunk_grid": {"name": "regular", "configuration": grid},
+                "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+                "fill_value": "NaN",
+                "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+                "dimension_names": [f"{self.name}_row", f"{self.name}_column"],
+            }
+        )
+
+
+def array_specs(recipe: Recipe) -> dict[str, ArraySpec]:
+    """The arrays of a new part. `sums` has one row an utterance: its statistics, flattened."""
+
+    def spec(name: str, dim: int, dtype: str, chunk_rows: int, new_values: int) -> ArraySpec:
+        size = _ITEM_BYTES[dtype]
+        chunk_rows = min(chunk_rows, _power_of_two(_MAX_CHUNK_BYTES / (dim * size)))
+        shard_rows = max(chunk_rows, _power_of_two(_SHARD_BYTES / (new_values * size)))
+        return ArraySpec(name, dim, dtype, new_values < dim, chunk_rows, shard_rows)
+
+    sums_dim = 2 * (recipe.dim + 1)
+    specs = [
+        spec(FEATURES, recipe.dim, "float32", _CHUNK_ROWS, recipe.dim),
+        spec(SUMS, sums_dim, "float64", 32, sums_dim),
+    ]
+    if recipe.stores_spliced:
+        new_values = recipe.dim * min(recipe.subsample, len(recipe.offsets))
+        specs.append(spec(SPLICED, recipe.spliced_dim, "float32", _CHUNK_ROWS, new_values))
+    return {spec.name: spec for spec in specs}
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << max(0, int(math.log2(at_most)))
