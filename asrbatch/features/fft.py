@@ -92,21 +92,29 @@ def _dft(points: list[_Point]) -> list[_Point]:
     return [a + c, b + turned, a - c, b - turned]
 
 
-def _butterfly(radix: int, rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    results = _dft([_Point.at(rows, stride * k) for k in range(radix)])
+def _put_twiddled(results: list[_Point], rows: Pointer, stride: Value, twiddles: Pointer) -> None:
     results[0].put(rows, 0)
-    for k in range(1, radix):
+    for k in range(1, len(results)):
         (results[k] * _Point.at(twiddles, 2 * k - 2)).put(rows, stride * k)
 
 
 @inlined
-def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    _butterfly(4, rows, stride, twiddles)
+def _radix_2(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    _put_twiddled(_dft([_Point.at(rows, stride * k) for k in range(2)]), rows, stride, twiddles)
 
 
 @inlined
-def _radix_2(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    _butterfly(2, rows, stride, twiddles)
+def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    _put_twiddled(_dft([_Point.at(rows, stride * k) for k in range(4)]), rows, stride, twiddles)
+
+
+@inlined
+def _padded_radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    """Where the fourth point is padding, which need not even be in memory."""
+    points = [_Point.at(rows, stride * k) for k in range(3)]
+    (a, b), c = _dft(points[::2]), points[1]
+    turned = _Point(c.im, -c.re)
+    _put_twiddled([a + c, b + turned, a - c, b - turned], rows, stride, twiddles)
 
 
 @helper
@@ -132,8 +140,14 @@ def _plain_pass(radix: int, rows: Any, points: int, span: int, roots: Any, spare
 
 @helper
 def run_passes(
-    rows: Any, points: int, radices: Any, passes: int, twiddles: Any, spare: Any
+    rows: Any, length: int, points: int, radices: Any, passes: int, twiddles: Any, spare: Any
 ) -> None:
+    """Pad the frame's `length` rows with zeros, and transform them."""
+    live = (length + 1) >> 1
+    needed = max(live, 3 * points >> 2) if passes and radices[0] == 4 else points
+    zero = rows[0] - rows[0]  # A constant would become a call to memset, which is slower.
+    for i in range(length, 2 * needed):
+        rows[i] = zero
     span, blocks = points, 1
     for number in range(passes):
         radix = radices[number]
@@ -145,8 +159,11 @@ def run_passes(
             twiddles = twiddles + 2 * stride
         elif radix == 4:
             for block in range(blocks):
-                for j in range(stride):
+                whole = stride if number else max(0, live - 3 * stride)
+                for j in range(whole):
                     _radix_4(rows + 2 * (block * span + j), 2 * stride, twiddles + 6 * j)
+                for j in range(whole, stride):
+                    _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
             twiddles = twiddles + 6 * stride
         else:
             _plain_pass(radix, rows, points, span, twiddles, spare)

@@ -137,12 +137,9 @@ def compute_frames(
             for i in range(length):
                 energy = energy + rows[i] * rows[i]
             energy = energy * np.float32(4)  # The window is halved.
-        padding = mean - mean  # A constant zero would become a call to memset, which is slower.
-        for i in range(length, 2 * points):
-            rows[i] = padding
 
         radices, twiddles = words_at(plan.radices), floats_at(plan.twiddles)
-        fft.run_passes(rows, points, radices, plan.passes, twiddles, spare)
+        fft.run_passes(rows, length, points, radices, plan.passes, twiddles, spare)
         if plan.fused:
             fft.powers(rows, points, places, turns, spare)
         else:
