@@ -223,8 +223,9 @@ def _draw_waveform(axes: Axes, strip: Strip) -> None:
 
 def _draw_panel(figure: Figure, axes: Axes, panel: _Panel) -> None:
     values, first_s, step_s = panel.strip
-    # Percentiles, so that digital silence or one click does not use up the colours.
-    low, high = np.percentile(values, [2, 99.9])
+    # Neither the floor that digital silence lies on nor one click may use up the colours.
+    above_floor = values[values > values.min()]
+    low, high = np.percentile(above_floor if above_floor.size else values, [2, 99.9])
     if panel.signed:
         high = panel.limit or np.percentile(abs(values), 99) or 1
         low = -high

@@ -16,7 +16,7 @@ from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
 from asrbatch.options import convert, declared
 from asrbatch.recipe import Recipe
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import FEATURES, SPLICED
+from asrbatch.store.arrays import FEATURES, SPLICED
 
 if TYPE_CHECKING:
     from asrbatch.store.dataset import Dataset
