@@ -1,20 +1,20 @@
 """A finished OUT, opened for reading."""
 
-import json
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
 from asrbatch import cmvn, files
 from asrbatch.nnet import Nnet
+from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, open_generation
-from asrbatch.store.index import Index, decode_index
-from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import FEATURES, SPLICED, SUMS
-from asrbatch.store.speakers import SpeakerStats
+from asrbatch.store.scaling import Cmvn, Transform
+from asrbatch.store.selection import ByUtterance, Selection
+from asrbatch.store.arrays import FEATURES, SPLICED
+from asrbatch.store.snapshot import Snapshot
 from asrbatch.store.views import View
 
 if TYPE_CHECKING:
@@ -22,30 +22,57 @@ if TYPE_CHECKING:
 
 
 class Dataset(View):
-    """Features by utterance id, with everything else that the run made."""
+    """Features by utterance id, with everything else that the run made.
+
+    A subset has its own utterances, but the whole OUT's statistics, transform and summary.
+    """
 
     def __init__(self, generation: Generation) -> None:
-        self.generation, self.recipe = generation, generation.recipe
-        self._readers = {n: ArrayReader(generation.out, s) for n, s in generation.arrays.items()}
-        index = Index(decode_index(generation.read(layout.INDEX)))
-        super().__init__(index, self._readers[FEATURES])
+        snapshot = Snapshot(generation)
+        snapshot.index  # noqa: B018  (read now, so that damage shows at once)
+        super().__init__(Selection(snapshot), FEATURES, FEATURES)
 
     @property
-    def utterances(self) -> pa.Table:
-        return self._index.table
+    def _snapshot(self) -> Snapshot:
+        return self._selection.snapshot
+
+    @property
+    def generation(self) -> Generation:
+        return self._snapshot.generation
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.generation.recipe
 
     @property
     def summary(self) -> dict[str, Any]:
         return self.generation.summary
 
+    @property
+    def _spliced_array(self) -> str:
+        return SPLICED if SPLICED in self.generation.arrays else FEATURES
+
     @cached_property
     def spliced(self) -> View:
-        return View(self._index, self._readers.get(SPLICED, self._reader))
+        return View(self._selection, "spliced", self._spliced_array)
 
     @cached_property
     def normalized(self) -> View:
-        scaling = self.transform.after_splice()
-        return View(self._index, self.spliced._reader, lambda rows, _: scaling.forward(rows))
+        """What nnet-forward gives with the transform."""
+        scaling = Transform(self.transform.after_splice())
+        return View(self._selection, "normalized", self._spliced_array, scaling)
+
+    def by_speaker(self, norm_vars: bool = False) -> View:
+        """The features as apply-cmvn normalises them with each speaker's statistics."""
+        return self._normalized_by("speaker", bool(norm_vars))
+
+    def by_utterance(self, norm_vars: bool = False) -> View:
+        """The features as apply-cmvn normalises them with each utterance's statistics."""
+        return self._normalized_by("utterance", bool(norm_vars))
+
+    def _normalized_by(self, group: str, norm_vars: bool) -> View:
+        scaling = Cmvn(self._snapshot, group == "speaker", norm_vars)
+        return View(self._selection, f"by_{group}" + "_norm_vars" * norm_vars, FEATURES, scaling)
 
     @cached_property
     def cmvn(self) -> np.ndarray:
@@ -57,41 +84,33 @@ class Dataset(View):
         """Statistics over the unspliced frames of the corpus that gave the transform."""
         return cmvn.from_bytes(self.generation.read(layout.TRAINING_FEATURE_STATS))
 
-    @cached_property
-    def utterance_cmvn(self) -> View:
+    @property
+    def utterance_cmvn(self) -> Mapping[str, np.ndarray]:
         """Each utterance's statistics, over its unspliced frames."""
-        return View(self._index, self._readers[SUMS], lambda row, _: row.reshape(2, -1))
+        return _UtteranceCmvn(self._selection, "utterance_cmvn")
 
-    @cached_property
-    def speaker_cmvn(self) -> SpeakerStats:
-        """Each speaker's statistics. An utterance without a speaker is its own, by its id."""
-        return SpeakerStats(self._index, self._readers[SUMS])
+    @property
+    def speaker_cmvn(self) -> Mapping[str, np.ndarray]:
+        """Each speaker's statistics. An utterance without a speaker stands under its id."""
+        return _SpeakerCmvn(Selection(self._snapshot), "speaker_cmvn")
 
-    def by_speaker(self, norm_vars: bool = False) -> View:
-        """The features as apply-cmvn normalises them with each speaker's statistics."""
-        stats = self.speaker_cmvn.of
-        return View(self._index, self._reader, lambda r, n: cmvn.apply(r, stats(n), norm_vars))
-
-    def by_utterance(self, norm_vars: bool = False) -> View:
-        """The features as apply-cmvn normalises them with each utterance's statistics."""
-        stats = self.speaker_cmvn.own
-        return View(self._index, self._reader, lambda r, n: cmvn.apply(r, stats(n), norm_vars))
-
-    @cached_property
+    @property
     def transform(self) -> Nnet:
-        return Nnet.from_bytes(self.generation.read(layout.TRANSFORM))
+        return self._snapshot.transform
 
-    @cached_property
+    @property
     def tokenizer(self) -> "Tokenizer | None":
-        from asrbatch.tokenizer.codec import Tokenizer
+        return self._snapshot.tokenizer
 
-        contents = self.generation.tokenizer_files()
-        return Tokenizer(contents) if contents else None
+    @property
+    def token_ids(self) -> Mapping[str, list[int] | None]:
+        """Each utterance's transcript, encoded when asked for; None without a transcript."""
+        return _TokenIds(self._selection, "token_ids")
 
-    @cached_property
+    @property
     def skipped(self) -> dict[str, str]:
         """The cause for each skipped id."""
-        return json.loads(self.generation.read(layout.SKIPPED_CAUSES))
+        return self._snapshot.skipped
 
     def plot(self, id: str, *arguments: Any, **options: Any) -> Any:
         """An utterance's waveform, spectrogram and features on one time axis."""
@@ -103,6 +122,49 @@ class Dataset(View):
         from asrbatch.report.notebook import dataset_html
 
         return dataset_html(self)
+
+
+class _UtteranceCmvn(ByUtterance[np.ndarray]):
+    def __getitem__(self, id: str) -> np.ndarray:
+        return self._selection.snapshot.speaker_stats.of_utterance(self._selection.require(id))
+
+
+class _TokenIds(ByUtterance[list[int] | None]):
+    def __getitem__(self, id: str) -> list[int] | None:
+        snapshot = self._selection.snapshot
+        text = snapshot.index.texts[self._selection.require(id)]
+        return None if text is None else snapshot.require_tokenizer().encode(text)
+
+
+class _SpeakerCmvn(ByUtterance[np.ndarray]):
+    """Its keys are the speakers, then the ids of the utterances that have none."""
+
+    def __iter__(self) -> Iterator[str]:
+        index = self._selection.snapshot.index
+        yield from index.speaker_numbers
+        alone = index.ids.take(np.flatnonzero(index.speakers[1] < 0))
+        yield from (id for id in alone if id not in index.speaker_numbers)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        index = self._selection.snapshot.index
+        if isinstance(name, str) and name in index.speaker_numbers:
+            return True
+        position = self._selection.find(name)
+        return position >= 0 and index.speaker(position) is None
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        snapshot = self._selection.snapshot
+        if name not in self:
+            raise KeyError(f"there is no speaker {name!r}; speakers look like {next(iter(self))!r}")
+        if name in snapshot.index.speaker_numbers:
+            return snapshot.speaker_stats.of_speaker(snapshot.index.speaker_numbers[name]).copy()
+        return snapshot.speaker_stats.of_utterance(self._selection.find(name))
+
+    def __repr__(self) -> str:
+        return f"<asrbatch speaker_cmvn of {len(self):,} speakers>"
 
 
 def open(out: files.PathLike) -> Dataset:

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from asrbatch.store.shards import FEATURES, SPLICED, SUMS
+from asrbatch.store.columns import Strings, categories, numbers
+from asrbatch.store.reader import Ranges
+from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
 
 SCHEMA = pa.schema(
     {
@@ -56,21 +58,61 @@ def decode_index(data: bytes, columns: list[str] | None = None) -> pa.Table:
 
 
 class Index:
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
+    """The file's bytes. Each column is decoded when it is first needed."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
         self._columns: dict[str, np.ndarray] = {}
 
+    def _decode(self, name: str, repeating: bool = False) -> pa.ChunkedArray:
+        file = pq.ParquetFile(pa.BufferReader(self._data), read_dictionary=[name] * repeating)
+        return file.read([name], use_threads=False)[name]
+
     @cached_property
-    def positions(self) -> dict[str, int]:
-        return {id: position for position, id in enumerate(self.table["id"].to_pylist())}
+    def table(self) -> pa.Table:
+        return decode_index(self._data)
+
+    @cached_property
+    def ids(self) -> Strings:
+        return Strings(self._decode("id").chunks)
+
+    @cached_property
+    def texts(self) -> Strings:
+        return Strings(self._decode("text").chunks)
+
+    @cached_property
+    def speakers(self) -> tuple[Strings, np.ndarray]:
+        """The names, and each utterance's number among them, or -1."""
+        return categories(self._decode("speaker", repeating=True))
+
+    @cached_property
+    def speaker_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.speakers[0])}
+
+    def speaker(self, position: int) -> str | None:
+        names, numbers = self.speakers
+        return None if numbers[position] < 0 else names[numbers[position]]
+
+    @cached_property
+    def parts(self) -> tuple[list[str], np.ndarray]:
+        """The names, and each utterance's number among them."""
+        names, numbers = categories(self._decode("part", repeating=True))
+        return list(names), numbers
 
     def column(self, name: str) -> np.ndarray:
+        """A numeric column, read-only."""
         if name not in self._columns:
-            self._columns[name] = self.table[name].to_numpy()
+            self._columns[name] = numbers(self._decode(name))
         return self._columns[name]
+
+    def places(self, array: str) -> Ranges:
+        """Where each utterance stands in `array`."""
+        first, count = PLACES[array]
+        starts = self.column(first)
+        counts = self.column(count) if count else np.broadcast_to(1, len(starts))
+        return Ranges(*self.parts, starts, counts)
 
     def place(self, array: str, position: int) -> tuple[str, int, int]:
         """The part, first row and number of rows of an utterance in `array`."""
-        first, count = PLACES[array]
-        rows = int(self.column(count)[position]) if count else 1
-        return self.column("part")[position], int(self.column(first)[position]), rows
+        names, parts, starts, counts = self.places(array)
+        return names[parts[position]], starts.item(position), counts.item(position)

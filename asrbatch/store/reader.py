@@ -1,50 +1,93 @@
-"""The one checked path from shards to rows. Every view, Dask's and xarray's too, reads here."""
+"""The one checked path from shards to rows. Every view, Dask's and xarray's too, reads here.
+
+No file stays open between reads, so a reader needs no care across threads and forks.
+"""
 
 import os
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.store import layout
-from asrbatch.store.shards import ABSENT, CHECKSUM_BYTES, ArraySpec, decompress, is_intact
+from asrbatch.store.arrays import CHECKSUM_BYTES, ArraySpec
+from asrbatch.store.shards import ABSENT, decompress, is_intact
 
-MAX_OPEN_SHARDS = 64
-
-
-class _Shard:
-    """An open shard with its checked index. Its file closes when nothing refers to it."""
-
-    def __init__(self, location: str, spec: ArraySpec) -> None:
-        self.location = location
-        self._descriptor = None
-        if not files.is_url(location):
-            self._descriptor = files.retrying(location, lambda: os.open(location, os.O_RDONLY))
-        index = self.fetch(0, spec.index_bytes)
-        if not is_intact(index):
-            raise self.damaged("has a damaged index")
-        self.places = memoryview(index)[:-CHECKSUM_BYTES].cast("Q")
-
-    def __del__(self, close: Any = os.close) -> None:
-        if self._descriptor is not None:
-            close(self._descriptor)
-
-    def damaged(self, how: str) -> DamagedStore:
-        return damaged(self.location, how)
-
-    def fetch(self, start: int, end: int) -> bytes:
-        if self._descriptor is None:
-            data = files.read(self.location, start, end)
-        else:
-            data = os.pread(self._descriptor, end - start, start)
-        if len(data) != end - start:
-            raise self.damaged("is cut short")
-        return data
+REQUESTS_IN_FLIGHT = 32
+_KEPT_INDEX_BYTES = 16 << 20
+# Of rows from one fetch. A local fetch should stay in the CPU's cache; a remote one is dear.
+_LOCAL_FETCH_BYTES = 1 << 19
+_REMOTE_FETCH_BYTES = 8 << 20
 
 
 def damaged(location: str, how: str) -> DamagedStore:
     return DamagedStore(f"{location} {how}; see 'asrbatch verify' for how to mend the OUT")
+
+
+def _fetch_local(location: str, start: int, end: int) -> bytes:
+    try:
+        descriptor = os.open(location, os.O_RDONLY)
+        try:
+            return os.pread(descriptor, end - start, start)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return files.read(location, start, end)  # which retries, and words the fault
+
+
+def _fetch_remote(location: str, start: int, end: int) -> bytes:
+    def attempt() -> bytes:
+        fs, path = files.filesystem(location)
+        try:
+            return fs.cat_file(path, start=start, end=end)
+        except FileNotFoundError:
+            raise
+        except Exception:
+            # A range past the end is refused like any passing fault, but no retry will mend it.
+            if fs.size(path) < end:
+                return b""
+            raise
+
+    return files.retrying(location, attempt)
+
+
+class Ranges(NamedTuple):
+    """Runs of rows: `counts[n]` rows from row `starts[n]` of the part `names[parts[n]]`."""
+
+    names: Sequence[str]
+    parts: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Ranges":
+        return Ranges(self.names, self.parts[which], self.starts[which], self.counts[which])
+
+    def joined(self) -> "Ranges":
+        """The same rows in the fewest runs, naming only the parts that hold them."""
+        _, parts, starts, counts = self
+        begins = np.ones(len(parts), bool)
+        begins[1:] = (parts[1:] != parts[:-1]) | (starts[1:] != (starts + counts)[:-1])
+        firsts = np.flatnonzero(begins)
+        used, parts = np.unique(parts[firsts], return_inverse=True)
+        names = [self.names[number] for number in used.tolist()]
+        return Ranges(names, parts, starts[firsts], np.add.reduceat(counts, firsts))
+
+
+# Rows to fill, their part, and their first row in it.
+Request = tuple[np.ndarray, str, int]
+
+
+class _Fetch(NamedTuple):
+    """Rows `start` to `end` of one shard, and where among them each target's rows begin."""
+
+    shard: tuple[str, int]
+    start: int
+    end: int
+    targets: list[tuple[np.ndarray, int]]
 
 
 class ArrayReader:
@@ -52,56 +95,138 @@ class ArrayReader:
 
     def __init__(self, out: str, spec: ArraySpec) -> None:
         self.out, self.spec = out, spec
-        self._open: dict[tuple[str, int], _Shard] = {}
+        self.is_remote = files.is_url(out)
+        self.row_bytes = spec.chunk_bytes // spec.chunk_rows
+        self._dtype = np.dtype(spec.dtype)
+        self._fetch_bytes = _fetch_remote if self.is_remote else _fetch_local
+        fetch_bytes = _REMOTE_FETCH_BYTES if self.is_remote else _LOCAL_FETCH_BYTES
+        chunks = 1 << (fetch_bytes // spec.chunk_bytes).bit_length()
+        self._fetch_rows = min(chunks * spec.chunk_rows, spec.shard_rows)  # divides a shard
+        self._parts_folder = files.join(out, layout.PARTS)
+        # Each shard's location, and its checked index: an offset and a length for each chunk.
+        self._shards: dict[tuple[str, int], tuple[str, memoryview]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayReader, (self.out, self.spec)
 
+    def empty(self, count: int) -> np.ndarray:
+        return np.empty((count, self.spec.dim), self._dtype)
+
     def read(self, part: str, start: int, count: int) -> np.ndarray:
         """`count` rows from row `start` of a part, as a new array."""
-        rows = np.empty((count, self.spec.dim), self.spec.dtype)
+        rows = np.empty((count, self.spec.dim), self._dtype)
         self.read_into(rows, part, start)
         return rows
 
     def read_into(self, rows: np.ndarray, part: str, start: int) -> None:
-        done = 0
-        while done < len(rows):
-            number, within = divmod(start + done, self.spec.shard_rows)
-            step = min(len(rows) - done, self.spec.shard_rows - within)
-            try:
-                self._fill(rows[done : done + step], self._shard(part, number), within)
-            except FileNotFoundError:
-                raise damaged(self._location(part, number), "is missing") from None
-            done += step
+        number, within = divmod(start, self.spec.shard_rows)
+        if 0 < len(rows) <= self._fetch_rows and within + len(rows) <= self.spec.shard_rows:
+            self._fill(rows, (part, number), within)
+        else:
+            self.read_all([(rows, part, start)])
 
-    def _location(self, part: str, number: int) -> str:
-        return files.join(self.out, layout.PARTS, part, self.spec.shard_key(number))
+    def gather(self, ranges: Ranges) -> np.ndarray:
+        """The rows of all the ranges, end to end."""
+        rows, done, requests = self.empty(int(ranges.counts.sum())), 0, []
+        for part, start, count in zip(*(column.tolist() for column in ranges[1:]), strict=True):
+            requests.append((rows[done : done + count], ranges.names[part], start))
+            done += count
+        self.read_all(requests)
+        return rows
 
-    def _shard(self, part: str, number: int) -> _Shard:
-        shard = self._open.get((part, number))
-        if shard is None:
-            if len(self._open) >= MAX_OPEN_SHARDS:
-                self._open.clear()
-            shard = self._open[part, number] = _Shard(self._location(part, number), self.spec)
-        return shard
+    def read_all(self, requests: Iterable[Request]) -> None:
+        """Fill every request. Neighbours share a fetch, and remote fetches run at once."""
+        fetches = list(self._plan(requests))
+        if self.is_remote:
+            self._concurrently(self._load, list({f.shard for f in fetches} - set(self._shards)))
+            self._concurrently(self._serve, fetches)
+        else:
+            for fetch in fetches:
+                self._serve(fetch)
 
-    def _fill(self, rows: np.ndarray, shard: _Shard, start: int) -> None:
-        spec, places = self.spec, shard.places
-        first, last = start // spec.chunk_rows, (start + len(rows) - 1) // spec.chunk_rows
+    def _concurrently(self, action: Callable[[Any], object], items: list) -> None:
+        if len(items) < 2:
+            list(map(action, items))
+            return
+        files.filesystem(self.out)  # connect once, not once in each thread
+        with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as threads:
+            list(threads.map(action, items))
+
+    def _plan(self, requests: Iterable[Request]) -> Iterator[_Fetch]:
+        """Fetches of bounded size that take in no chunk which nobody asked for."""
+        shard_rows, chunk_rows = self.spec.shard_rows, self.spec.chunk_rows
+        pieces = []
+        for rows, part, start in requests:
+            done = 0
+            while done < len(rows):
+                number, within = divmod(start + done, shard_rows)
+                step = self._fetch_rows - within % self._fetch_rows
+                pieces.append(((part, number), within, rows[done : done + step]))
+                done += step
+        if not pieces:
+            return
+        pieces.sort(key=lambda piece: piece[:2])
+        shard, start, _ = pieces[0]
+        end, targets = start, []
+        for own_shard, first, rows in pieces:
+            apart = first // chunk_rows > (end - 1) // chunk_rows + 1
+            if own_shard != shard or apart or first + len(rows) - start > self._fetch_rows:
+                yield _Fetch(shard, start, end, targets)
+                shard, start, end, targets = own_shard, first, first, []
+            end = max(end, first + len(rows))
+            targets.append((rows, first - start))
+        yield _Fetch(shard, start, end, targets)
+
+    def _serve(self, fetch: _Fetch) -> None:
+        if len(fetch.targets) == 1:
+            self._fill(fetch.targets[0][0], fetch.shard, fetch.start)
+            return
+        shared = self.empty(fetch.end - fetch.start)
+        self._fill(shared, fetch.shard, fetch.start)
+        for rows, first in fetch.targets:
+            rows[:] = shared[first : first + len(rows)]
+
+    def _fetch(self, location: str, start: int, end: int) -> memoryview:
+        try:
+            data = self._fetch_bytes(location, start, end)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            how = "is missing; if the OUT has been overwritten or cleaned, open it again; if not,"
+            raise DamagedStore(f"{location} {how} see 'asrbatch verify'") from None
+        if len(data) != end - start:
+            raise damaged(location, "is cut short")
+        return memoryview(data)
+
+    def _load(self, shard: tuple[str, int]) -> tuple[str, memoryview]:
+        location = f"{self._parts_folder}/{shard[0]}/{self.spec.shard_key(shard[1])}"
+        index = self._fetch(location, 0, self.spec.index_bytes)
+        if not is_intact(index):
+            raise damaged(location, "has a damaged index")
+        if len(self._shards) * len(index) >= _KEPT_INDEX_BYTES:
+            with suppress(KeyError, RuntimeError, StopIteration):  # another thread made room
+                del self._shards[next(iter(self._shards))]
+        loaded = self._shards[shard] = location, index[:-CHECKSUM_BYTES].cast("Q")
+        return loaded
+
+    def _fill(self, rows: np.ndarray, shard: tuple[str, int], start: int) -> None:
+        location, places = self._shards.get(shard) or self._load(shard)
+        spec, compressed = self.spec, self.spec.compressed
+        first, skip = divmod(start, spec.chunk_rows)
+        last = (start + len(rows) - 1) // spec.chunk_rows
         if places[2 * last] == ABSENT:
-            raise shard.damaged("lacks a chunk")
-        base = places[2 * first]
-        data = memoryview(shard.fetch(base, places[2 * last] + places[2 * last + 1]))
+            raise damaged(location, "lacks a chunk")
+        data = self._fetch(location, places[2 * first], places[2 * last] + places[2 * last + 1])
         target = rows.data.cast("B")
-        skip, filled = start % spec.chunk_rows * rows.strides[0], 0
-        for chunk in range(first, last + 1):
-            begin = places[2 * chunk] - base
-            checked = data[begin : begin + places[2 * chunk + 1]]
-            if not is_intact(checked):
-                raise shard.damaged("fails its checksum")
-            raw = checked[:-CHECKSUM_BYTES]
-            if spec.compressed:
-                raw = memoryview(decompress(raw, spec))
-            raw = raw[skip : skip + len(target) - filled]
-            target[filled : filled + len(raw)] = raw
-            skip, filled = 0, filled + len(raw)
+        skip *= self.row_bytes
+        taken, filled, wanted = 0, 0, len(target)
+        for size in places[2 * first + 1 : 2 * last + 2 : 2]:
+            chunk = data[taken : taken + size]
+            if not is_intact(chunk):
+                raise damaged(location, "fails its checksum")
+            chunk = chunk[:-CHECKSUM_BYTES]
+            if compressed:
+                chunk = memoryview(decompress(chunk, spec))
+            chunk = chunk[skip : skip + wanted - filled]
+            target[filled : (filled := filled + len(chunk))] = chunk
+            taken, skip = taken + size, 0
+        if filled != wanted:
+            raise damaged(location, "holds another array's chunks")

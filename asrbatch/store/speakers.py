@@ -1,34 +1,51 @@
 """Statistics by speaker, summed from the utterances' when first asked for."""
 
-from collections.abc import Iterator, Mapping
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from asrbatch.store.index import Index
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import SUMS
+from asrbatch.store.arrays import SUMS
+
+_KEPT_BYTES = 64 << 20
+_READ_BYTES = 8 << 20
 
 
-class SpeakerStats(Mapping[str, np.ndarray]):
+class SpeakerStats:
+    """Over the whole OUT, whatever subset asks. The arrays are shared, so they are read-only."""
+
     def __init__(self, index: Index, sums: ArrayReader) -> None:
         self._index, self._sums = index, sums
-        names = zip(index.table["speaker"].to_pylist(), index.positions, strict=True)
-        self._names = [speaker or id for speaker, id in names]
-        self._members: dict[str, list[int]] = {}
-        for position, name in enumerate(self._names):
-            self._members.setdefault(name, []).append(position)
+        self.of_speaker = lru_cache(_KEPT_BYTES // (sums.row_bytes + 400))(self._add_up)
 
-    def __len__(self) -> int:
-        return len(self._members)
+    def of_utterances(self, positions: np.ndarray) -> np.ndarray:
+        """Each utterance's own statistics, stacked."""
+        rows = self._sums.gather(self._index.places(SUMS).take(positions).joined())
+        return rows.reshape(len(positions), 2, self._sums.spec.dim // 2)
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __getitem__(self, speaker: str) -> np.ndarray:
-        return np.sum([self.own(position) for position in self._members[speaker]], axis=0)
-
-    def own(self, position: int) -> np.ndarray:
+    def of_utterance(self, position: int) -> np.ndarray:
         return self._sums.read(*self._index.place(SUMS, position)).reshape(2, -1)
 
-    def of(self, position: int) -> np.ndarray:
-        return self[self._names[position]]
+    def of_their_speakers(self, positions: np.ndarray) -> list[np.ndarray]:
+        """An utterance without a speaker is its own speaker."""
+        numbers = self._index.speakers[1][positions]
+        own = iter(self.of_utterances(positions[numbers < 0]) if (numbers < 0).any() else ())
+        return [self.of_speaker(n) if n >= 0 else next(own) for n in numbers.tolist()]
+
+    @cached_property
+    def _members(self) -> tuple[np.ndarray, np.ndarray]:
+        """All positions by speaker, and where each speaker's begin among them."""
+        names, numbers = self._index.speakers
+        order = np.argsort(numbers, kind="stable")
+        return order, np.searchsorted(numbers[order], np.arange(len(names) + 1))
+
+    def _add_up(self, number: int) -> np.ndarray:
+        order, starts = self._members
+        members = order[starts[number] : starts[number + 1]]
+        step = max(1, _READ_BYTES // self._sums.row_bytes)
+        total = np.zeros((2, self._sums.spec.dim // 2))
+        for first in range(0, len(members), step):
+            total += self.of_utterances(members[first : first + step]).sum(axis=0)
+        total.setflags(write=False)
+        return total

@@ -1,0 +1,64 @@
+"""Pieces of utterances laid end to end, and blocks of rows read across them."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+from asrbatch.store.reader import ArrayReader, Ranges
+from asrbatch.store.scaling import Cmvn, Scaling
+
+
+def require_count(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise UsageError(f"{name} takes a whole number of {least} or more, not {value!r}")
+    return int(value)
+
+
+class Pieces(NamedTuple):
+    """`counts[n]` rows from row `starts[n]` of the utterance at `positions[n]` in the index."""
+
+    positions: np.ndarray
+    starts: np.ndarray
+    counts: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Pieces":
+        return Pieces(*(column[which] for column in self))
+
+    def cut(self, edges: np.ndarray) -> list["Pieces"]:
+        """The rows between each two of the rising `edges`."""
+        ends, between = np.cumsum(self.counts), []
+        for low, high in pairwise(edges.tolist()):
+            first, last = ends.searchsorted(low, "right"), ends.searchsorted(high)
+            own = slice(first, last + 1)
+            begins = ends[own] - self.counts[own]
+            skipped = np.maximum(low - begins, 0)
+            counts = np.minimum(ends[own], high) - begins - skipped
+            between.append(Pieces(self.positions[own], self.starts[own] + skipped, counts))
+        return between
+
+    def frames(self) -> np.ndarray:
+        """For each row, its number within its utterance."""
+        shifts = self.starts - (np.cumsum(self.counts) - self.counts)
+        return np.arange(self.counts.sum()) + np.repeat(shifts, self.counts)
+
+
+class Block:
+    """All that a reader needs to know about some pieces. It is small, and holds no index."""
+
+    def __init__(self, pieces: Pieces, places: Ranges, scaling: Scaling | None) -> None:
+        own = places.take(pieces.positions)
+        self._ranges = own._replace(
+            starts=own.starts + pieces.starts, counts=pieces.counts
+        ).joined()
+        self._pieces = pieces if isinstance(scaling, Cmvn) else None
+
+    def read(self, reader: ArrayReader, scaling: Scaling | None) -> np.ndarray:
+        rows = reader.gather(self._ranges)
+        if scaling and self._pieces:
+            positions, _, counts = self._pieces
+            scaling(np.split(rows, np.cumsum(counts))[:-1], positions.tolist())
+        elif scaling:
+            scaling([rows], ())
+        return rows

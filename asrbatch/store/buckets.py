@@ -1,0 +1,97 @@
+"""Batches of utterances of about one length, shared evenly among ranks."""
+
+import heapq
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+from asrbatch.store.blocks import require_count
+from asrbatch.store.epochs import Epochs
+
+_BUCKET_SPREAD = 1.1  # a bucket's longest over its shortest, before it is filled to whole batches
+
+
+class BucketSampler(Epochs):
+    """A DataLoader's `batch_sampler`: lists of positions, as many on every rank.
+
+    Together the ranks get every position once. At each step their batches are of like length.
+    """
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        max_frames: int = 20_000,
+        *,
+        max_utterances: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(shuffle, seed, rank, world_size)
+        max_frames = require_count("max_frames", max_frames)
+        most = max_frames if max_utterances is None else max_utterances
+        most = require_count("max_utterances", most)
+        if too_long := int((lengths > max_frames).sum()):
+            raise UsageError(
+                f"{too_long:,} utterances have over max_frames={max_frames:,} frames; raise it to "
+                f"{lengths.max():,}, or leave them out with subset(max_duration=SECONDS)"
+            )
+        members = np.argsort(-lengths, kind="stable")
+        buckets, sizes = _fill_buckets(lengths[members], max_frames, most)
+        sizes = _split_for_ranks(sizes, self.world_size)
+        self.repeated = -len(sizes) % self.world_size
+        if self.repeated:
+            warnings.warn(
+                f"{len(members):,} batches of one utterance do not divide among {self.world_size} "
+                f"ranks, so each epoch repeats {self.repeated} of the shortest; raise max_frames",
+                stacklevel=3,
+            )
+            members = np.append(members, np.resize(members[::-1], self.repeated))
+            buckets = np.append(buckets, [buckets[-1] + 1] * self.repeated)
+            sizes += [1] * self.repeated
+        self._members, self._buckets, self._sizes = members, buckets, np.array(sizes, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._sizes) // self.world_size
+
+    def __iter__(self) -> Iterator[list[int]]:
+        deal, order = self._next_pass()
+        # A step is `world_size` neighbouring batches, and the ranks take turns at its first.
+        steps, places = np.divmod(np.arange(len(self._sizes)), self.world_size)
+        own = (places + steps) % self.world_size == self.rank
+        taken = np.repeat(own, self._sizes)
+        members = self._members[deal.within(self._buckets)][taken]
+        members = members[order.within(self._buckets[taken])]
+        edges = np.append(0, np.cumsum(self._sizes[own]))
+        for step in order.order(len(self)).tolist():
+            yield members[edges[step] : edges[step + 1]].tolist()
+
+
+def _fill_buckets(falling: np.ndarray, max_frames: int, most: int) -> tuple[np.ndarray, list[int]]:
+    """Each utterance's bucket, and the batches' sizes. Any order within a bucket fits them."""
+    buckets, rising, start = np.empty(len(falling), np.int16), falling[::-1].copy(), 0
+    sizes: list[int] = []
+    while start < len(falling):
+        longest = int(falling[start])
+        size = min(max_frames // longest, most)
+        alike = len(falling) - int(rising.searchsorted(int(longest / _BUCKET_SPREAD))) - start
+        count = min(-(-alike // size) * size, len(falling) - start)
+        buckets[start : start + count] = buckets[start - 1] + 1 if start else 0
+        sizes += [size] * (count // size) + [count % size] * (count % size > 0)
+        start += count
+    return buckets, sizes
+
+
+def _split_for_ranks(sizes: list[int], world_size: int) -> list[int]:
+    """Divide the largest batches until their number is a multiple of `world_size`, if it can be."""
+    shares = [1] * len(sizes)
+    largest = heapq.nsmallest(world_size, ((-float(size), n) for n, size in enumerate(sizes)))
+    for _ in range(min(-len(sizes) % world_size, sum(sizes) - len(sizes))):
+        n = largest[0][1]
+        shares[n] += 1
+        heapq.heapreplace(largest, (-sizes[n] / shares[n], n))
+    pairs = zip(sizes, shares, strict=True)
+    return [(size + share) // count for size, count in pairs for share in range(count)]

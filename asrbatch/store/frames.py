@@ -1,0 +1,118 @@
+"""Batches of shuffled frames, for frame-level networks.
+
+Short pieces of utterances are drawn at random from the whole corpus into a buffer, and the
+buffer's frames are shuffled. The next buffer is read while this one is in use.
+"""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+from asrbatch.store.blocks import Block, Pieces, require_count
+from asrbatch.store.epochs import Epochs
+from asrbatch.store.views import View
+
+_BUFFER_BYTES = 64 << 20
+_PIECE_FRAMES = 1024
+
+
+class FrameBatch(NamedTuple):
+    features: np.ndarray  # (size, dim) float32
+    targets: Any  # (size, ...), or None if none were given
+    utterances: np.ndarray  # each frame's row of `view.utterances`
+    frames: np.ndarray  # and its number within that utterance
+
+
+class FrameBatches(Epochs):
+    """Each pass gives every frame once, over all ranks, in as many batches on each."""
+
+    def __init__(
+        self,
+        view: View,
+        size: int = 256,
+        targets: Mapping[str, Any] | None = None,
+        *,
+        buffer_frames: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(shuffle, seed, rank, world_size)
+        self._view, self._size, self._targets = view, require_count("size", size), targets
+        if buffer_frames is None:
+            buffer_frames = _BUFFER_BYTES // view._reader.row_bytes
+        self._buffer_batches = max(1, require_count("buffer_frames", buffer_frames) // size)
+        total = int(view.lengths.sum())
+        self._share = np.array([total * (self.rank + n) // self.world_size for n in (0, 1)])
+        self._count = -(-total // (self.world_size * size))
+        if total // self.world_size < self._count:
+            raise UsageError(
+                f"{total:,} frames in batches of {size} cannot give {self.world_size} ranks "
+                "as many batches each; use a larger size, or fewer ranks"
+            )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[FrameBatch]:
+        if not self._count:
+            return
+        deal, order = self._next_pass()
+        pieces = _shorten(self._view._pieces())
+        [pieces] = pieces.take(deal.order(len(pieces.counts))).cut(self._share)
+        pieces = pieces.take(order.order(len(pieces.counts)))
+        # Full batches, but for the end, where each that is still owed keeps at least a frame.
+        steps, frames = np.arange(self._count + 1), int(pieces.counts.sum())
+        edges = np.minimum(steps * self._size, frames - steps[::-1])
+        # Buffers of one size, since a small last one would be poorly mixed.
+        buffers = -(-self._count // self._buffer_batches)
+        firsts = np.arange(buffers + 1) * self._count // buffers
+        contents = pieces.cut(edges[firsts])
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(self._read, contents[0])
+            for number, (first, end) in enumerate(pairwise(firsts.tolist()), 1):
+                buffer = coming.result()
+                if number < buffers:
+                    coming = thread.submit(self._read, contents[number])
+                rows = order.order(len(buffer.features))
+                for start, stop in pairwise((edges[first : end + 1] - edges[first]).tolist()):
+                    chosen = rows[start:stop]
+                    yield FrameBatch._make(c if c is None else c.take(chosen, 0) for c in buffer)
+
+    def _read(self, pieces: Pieces) -> FrameBatch:
+        view = self._view
+        features = Block(pieces, view._places, view._scaling).read(view._reader, view._scaling)
+        numbers = view._selection.positions.searchsorted(pieces.positions)
+        targets = None if self._targets is None else self._labels(self._targets, pieces, numbers)
+        return FrameBatch(features, targets, np.repeat(numbers, pieces.counts), pieces.frames())
+
+    def _labels(self, targets: Mapping[str, Any], pieces: Pieces, numbers: np.ndarray) -> Any:
+        ids, found = self._view._selection.snapshot.index.ids.take(pieces.positions), []
+        lengths = self._view.lengths[numbers]
+        for id, length, start, count in zip(ids, lengths, *pieces[1:], strict=True):
+            try:
+                labels = np.asarray(targets[id])
+            except KeyError:
+                raise UsageError(
+                    f"there are no targets for {id!r}; train on subset(ids) of those that have some"
+                ) from None
+            if labels.ndim and len(labels) != length:
+                raise UsageError(
+                    f"{id!r} has {length:,} frames in this view, but {len(labels):,} targets; "
+                    "align it with the same frame options"
+                )
+            found.append(labels[start : start + count] if labels.ndim else np.full(count, labels))
+        return np.concatenate(found)
+
+
+def _shorten(whole: Pieces) -> Pieces:
+    """Long utterances in pieces, so that a buffer holds many voices."""
+    shares = -(-whole.counts // _PIECE_FRAMES)
+    starts = Pieces(whole.positions, whole.starts, shares).frames() * _PIECE_FRAMES
+    counts = np.minimum(np.repeat(whole.counts, shares) - starts, _PIECE_FRAMES)
+    return Pieces(np.repeat(whole.positions, shares), starts, counts)

@@ -1,0 +1,115 @@
+"""A view as a map-style dataset, and padded batches of its examples. PyTorch is never imported."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+from asrbatch.store.buckets import BucketSampler
+from asrbatch.store.views import View
+
+TOKEN_PADDING = -1  # no token's id, so that padding cannot pass for text
+
+
+class Example(NamedTuple):
+    id: str
+    speaker: str | None
+    text: str | None
+    features: np.ndarray  # (frames, dim) float32
+    tokens: np.ndarray | None  # int64
+
+
+class Batch(NamedTuple):
+    """NumPy arrays from `pad`, tensors from a DataLoader."""
+
+    ids: list[str]
+    speakers: list[str | None]
+    texts: list[str | None]
+    features: Any  # (utterances, longest, dim) float32, padded with zeros
+    lengths: Any  # (utterances,) int64
+    tokens: Any  # (utterances, most tokens) int64, padded with -1; or None
+    token_lengths: Any
+
+
+def _stack(arrays: Sequence[Any], padding: int) -> tuple[np.ndarray, np.ndarray]:
+    arrays = [np.asarray(array) for array in arrays]
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    stacked = np.empty((len(arrays), lengths.max(), *arrays[0].shape[1:]), arrays[0].dtype)
+    for row, array in zip(stacked, arrays, strict=True):
+        row[: len(array)], row[len(array) :] = array, padding
+    return stacked, lengths
+
+
+def pad(examples: Sequence[Example]) -> Batch:
+    """Examples as one batch of NumPy arrays."""
+    ids, speakers, texts, features, tokens = map(list, zip(*examples, strict=True))
+    if len({own is None for own in tokens}) > 1:
+        raise UsageError("only some of these examples have tokens; use examples(tokens=False)")
+    padded_tokens = (None, None) if tokens[0] is None else _stack(tokens, TOKEN_PADDING)
+    return Batch(ids, speakers, texts, *_stack(features, 0), *padded_tokens)
+
+
+def _collate(examples: Sequence[Example], **_: Any) -> Batch:
+    convert = sys.modules["torch"].from_numpy
+    return Batch(*(convert(f) if isinstance(f, np.ndarray) else f for f in pad(examples)))  # type: ignore[arg-type]
+
+
+def _teach_torch() -> None:
+    """PyTorch documents this table as the way to extend its default collation to a new type."""
+    if collation := sys.modules.get("torch.utils.data._utils.collate"):
+        collation.default_collate_fn_map[Example] = _collate
+
+
+class Examples:
+    """`Example`s by position. A DataLoader pads them into a `Batch` without a `collate_fn`."""
+
+    def __init__(self, view: View, tokens: bool | None = None) -> None:
+        selection = view._selection
+        snapshot = selection.snapshot
+        self.view = view
+        self.tokens = snapshot.tokenizer is not None if tokens is None else tokens
+        # Decoded here, so that forked workers share the columns instead of each decoding them.
+        index = snapshot.index
+        _ = index.ids.find(""), index.speakers, index.texts, view._places
+        if self.tokens:
+            snapshot.require_tokenizer()
+            missing = selection.positions[~index.texts.present[selection.positions]]
+            if len(missing):
+                raise UsageError(
+                    f"{len(missing):,} utterances, such as {index.ids[missing[0]]!r}, have no "
+                    "transcript; use subset(transcribed=True), or examples(tokens=False)"
+                )
+
+    def __len__(self) -> int:
+        return len(self.view)
+
+    def __repr__(self) -> str:
+        return f"<examples of {self.view!r}>"
+
+    def __getitem__(self, position: int) -> Example:
+        return self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Example]:
+        """A DataLoader fetches each batch through this, so that remote reads overlap."""
+        _teach_torch()
+        selection, examples = self.view._selection, []
+        snapshot, rows = selection.snapshot, list(map(selection.position, positions))
+        index = snapshot.index
+        for row, id, features in zip(
+            rows, index.ids.take(np.array(rows)), self.view._read_many(rows), strict=True
+        ):
+            text, tokens = index.texts[row], None
+            if self.tokens:
+                tokens = np.array(snapshot.require_tokenizer().encode(text or ""), np.int64)
+            examples.append(Example(id, index.speaker(row), text, features, tokens))
+        return examples
+
+    def sampler(self, max_frames: int = 20_000, **options: Any) -> BucketSampler:
+        """A `batch_sampler` whose batches hold at most `max_frames` frames, padding included."""
+        return BucketSampler(self.view.lengths, max_frames, **options)
+
+    def batches(self, sampler: Any) -> Iterator[Batch]:
+        """One pass over `sampler` as NumPy batches, for training without PyTorch."""
+        return (pad(self.__getitems__(positions)) for positions in sampler)
