@@ -4,6 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import dask.local  # noqa: F401  # Like `training`, loaded now so that the first call is quick.
+
 from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.options import declared, refuse_unknown, take

@@ -3,19 +3,16 @@
 The tasks import the compiled code themselves, so a client that only sends them stays light.
 """
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from asrbatch import files
 from asrbatch.errors import UsageError
-from asrbatch.options import declared, refuse_unknown, take
-from asrbatch.pipeline import text_files, tokenizer_folder
+from asrbatch.pipeline import text_files
 from asrbatch.pipeline.reduce import tree_reduce
 from asrbatch.pipeline.text_files import Stretch
-from asrbatch.pipeline.workers import WorkerOptions, Workers, start_workers
+from asrbatch.pipeline.workers import Workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 

@@ -42,7 +42,7 @@ def _advance(state: State) -> bool:
             pair = scored
             scored += 1
         else:
-            pair = np.int64(winners[1])
+            pair = winners[1]
             if scores[pair] < state.floor:
                 break
             if scores[pair] == pairs[pair, COUNT]:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -73,7 +73,7 @@ def spell(words: Words, options: TokenizerOptions) -> np.ndarray:
 
 
 @helper(_nrt=False)
-def home_slot(key: int, slots: int) -> int:
+def home_slot(key: int, slots: int) -> Any:
     """Where a pair's search starts, in a table whose size is a power of two."""
     return np.int64(np.uint64(key) * _SCRAMBLE >> np.uint64(32)) & (slots - 1)
 

@@ -37,7 +37,7 @@ def to_json(tokens: list[str], learned: Learned, options: TokenizerOptions) -> b
     normalizers = [*_cleaning(options), *normalizers]
     if options.controls:
         decoders.insert(0, _replace(f"^(?:{any_of(options.controls)})$", ""))
-    document = {
+    document: Step = {
         "version": "1.0",
         "truncation": None,
         "padding": None,

@@ -1,12 +1,13 @@
-"""Four machine operations that Numba lacks. None checks bounds: callers pad their arrays."""
+"""Machine operations that Numba lacks. None checks bounds: callers pad their arrays."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic as typed_intrinsic
 
+intrinsic: Any = typed_intrinsic  # Numba's annotations count the typing context as an argument.
 _BYTES_64 = ir.VectorType(ir.IntType(8), 64)
 _INT_32, _INT_64 = ir.IntType(32), ir.IntType(64)
 
@@ -24,6 +25,15 @@ def load_8_bytes(_: Any, data: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, _INT_64), align=1)
 
     return types.uint64(data, types.int64), generate
+
+
+@intrinsic
+def store_8_bytes(_: Any, data: Any, index: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _address(context, builder, signature, arguments, _INT_64), 1)
+        return context.get_dummy_value()
+
+    return types.none(data, types.int64, types.uint64), generate
 
 
 @intrinsic

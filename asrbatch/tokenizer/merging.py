@@ -156,7 +156,7 @@ def set_score(
     node, best = len(scores) + pair, pair
     winners[node] = pair
     while node > 1:
-        rival = np.int64(winners[node ^ 1])
+        rival = winners[node ^ 1]
         if scores[rival] > scores[best] or (
             scores[rival] == scores[best] and pairs[rival, KEY] < pairs[best, KEY]
         ):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -77,9 +78,9 @@ class TokenizerOptions:
         entries = [_split_entry(entry) for entry in self.reserved]
         symbols = [symbol for symbol, _ in entries]
         places = [place for _, place in entries if place is not None]
-        for kind, values in (("symbol", symbols), ("id", places)):
-            for value in values:
-                if values.count(value) > 1:
+        for kind, values in (("symbol", Counter(symbols)), ("id", Counter(map(str, places)))):
+            for value, times in values.items():
+                if times > 1:
                     raise UsageError(f"--reserved gives the {kind} {value} twice; keep one")
         for symbol in (*symbols, *self.markers):
             if symbol.split() != [symbol] or WORD_START in symbol:

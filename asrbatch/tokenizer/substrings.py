@@ -49,8 +49,8 @@ def find_substrings(cells: Cells, alphabet: Alphabet, floor: int) -> Substrings:
         levels.append(level)
     table = np.concatenate(levels)
     lengths = np.repeat(np.arange(1, len(levels) + 1), [len(level) for level in levels])
-    columns = (table[:, column] for column in (PREFIX, COUNT, PLACE))
-    return Substrings(lengths, *columns, np.concatenate(marks), longest)
+    prefixes, counts, examples, _ = table.T
+    return Substrings(lengths, prefixes, counts, examples, np.concatenate(marks), longest)
 
 
 @compiled(_nrt=False)

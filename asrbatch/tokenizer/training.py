@@ -86,7 +86,7 @@ def write_files(
         uses = _count_tokens(Tokenizer(files), words)
     else:
         uses = {**dict(zip(learned.tokens, learned.uses, strict=True)), **symbol_uses}
-    info = {
+    info: dict[str, Any] = {
         "asrbatch_tokenizer": 1,
         "options": dataclasses.asdict(options),
         "size": len(tokens),

@@ -103,7 +103,7 @@ def _merge_while_room(
             if pairs[pair, COUNT] > 0:
                 set_score(scores, winners, pairs, pair, _bound(pairs[pair, COUNT], total))
         bounded = sizes[PAIRS]
-        pair = np.int64(winners[1])
+        pair = winners[1]
         if scores[pair] == -np.inf:
             break
         left, right, count = pairs[pair, KEY] >> 32, pairs[pair, KEY] & RIGHT, pairs[pair, COUNT]

@@ -1,13 +1,14 @@
 """Counts the words of UTF-8 text, in memory that follows the number of distinct words."""
 
+import sys
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import uint64
 
 from asrbatch.compiled import compiled, helper
-from asrbatch.tokenizer.machine import load_8_bytes, lowest_bit, prefetch, space_bits
+from asrbatch.tokenizer.machine import load_8_bytes, lowest_bit, prefetch, space_bits, store_8_bytes
 from asrbatch.tokenizer.text import may_change, normalize
 
 SPACE = 32
@@ -52,23 +53,24 @@ def _normalize(words: Words) -> Words:
     """Normalising distinct words, and only those that need it, spares a pass over the text."""
     if words.text.isascii():
         return words
-    codes = code_points(words.text.decode())
-    suspect = np.zeros(0x110000, bool)
-    suspect[codes] = True
-    suspect[SPACE] = False
-    present = np.flatnonzero(suspect)
-    suspect[present] = [may_change(chr(code)) for code in present.tolist()]
-    if not suspect.any():
+    text = words.text.decode()
+    codes, present = code_points(text), np.zeros(sys.maxunicode + 1, bool)
+    _mark(codes, present)
+    found = map(chr, np.flatnonzero(present).tolist())
+    suspects = [ord(character) for character in found if character != " " and may_change(character)]
+    if not suspects:
         return words
-    owners = np.searchsorted(np.flatnonzero(codes == SPACE), np.flatnonzero(suspect[codes])) - 1
-    kept = np.ones(len(words.counts), bool)
-    kept[owners] = False
-    data = np.frombuffer(words.text, np.uint8)
-    kept_bytes = np.repeat(kept, np.diff(np.flatnonzero(data == SPACE), append=len(data)))
-    mended = [normalize(word).split() for word in data[~kept_bytes].tobytes().decode().split(" ")]
-    text = "".join(f" {word}" for group in mended for word in group).encode()
-    counts = np.repeat(words.counts[~kept], [len(group) for group in mended[1:]])
-    return Words(data[kept_bytes].tobytes() + text, np.concatenate([words.counts[kept], counts]))
+    present[:] = False
+    present[suspects] = True
+    starts = np.append(np.flatnonzero(codes == SPACE), len(codes))
+    owners = np.searchsorted(starts, np.flatnonzero(present.take(codes))) - 1
+    owners = owners[np.diff(owners, prepend=-1) > 0]
+    pieces, repeats, done = [], np.ones(len(words.counts), np.int64), 0
+    for owner, start, end in np.stack([owners, starts[owners], starts[owners + 1]], 1).tolist():
+        mended = normalize(text[start:end]).split()
+        pieces.append(" ".join([text[done:start], *mended]))
+        repeats[owner], done = len(mended), end
+    return Words("".join([*pieces, text[done:]]).encode(), np.repeat(words.counts, repeats))
 
 
 class _Table:
@@ -89,7 +91,9 @@ class _Table:
         if len(self.edges) < room:
             self.edges = np.empty(2 * room, np.int64)
         count = _find_edges(data, len(text), self.edges) // 2
-        self._reserve(self.size + count, self.used + 3 * count + len(text) // 8 + 2)
+        self._reserve(
+            self.size + count, self.used + 3 * count + len(text) // 8 + len(_PADDING) // 8
+        )
         self.used, added = _tally(
             data, self.edges, count, weights, self.slots, self.arena, self.used
         )
@@ -105,7 +109,7 @@ class _Table:
             self.arena[: self.used] = old[: self.used]
 
     def words(self) -> Words:
-        text, counts = np.empty(8 * self.used, np.uint8), np.empty(self.size, np.int64)
+        text, counts = np.empty(8 * self.used + 8, np.uint8), np.empty(self.size, np.int64)
         length = _list_words(self.arena, self.arena.view(np.uint8), text, counts)
         return Words(text[:length].tobytes(), counts)
 
@@ -134,7 +138,7 @@ def _chunk(data: np.ndarray, start: int, end: int) -> uint64:
 
 
 @helper(_nrt=False)
-def _home(slots: np.ndarray, slot: uint64) -> int:
+def _home(slots: np.ndarray, slot: uint64) -> Any:
     return np.int64((slot >> _HALF) * uint64(len(slots)) >> _HALF)
 
 
@@ -167,7 +171,7 @@ def _tally(
         chunks = (end - start) // 8 + 1
         index = _home(slots, tag)
         while True:
-            place = np.int64(slots[index] & _LOW_HALF)
+            place: Any = np.int64(slots[index] & _LOW_HALF)
             if place == 0:
                 place = used
                 slots[index] = tag | uint64(place)
@@ -204,11 +208,18 @@ def _list_words(arena: np.ndarray, data: np.ndarray, text: np.ndarray, counts: n
     for word in range(len(counts)):
         counts[word] = arena[place]
         text[length] = SPACE
+        chunks, spaces = 0, uint64(0)
+        while not spaces:
+            chunks += 1
+            store_8_bytes(text, length + 1, arena[place + chunks])
+            spaces = space_bits(data, 8 * (place + chunks)) & uint64(0xFF)
+            length += lowest_bit(spaces | uint64(0x100))
         length += 1
-        source = 8 * place + 8
-        while data[source] != SPACE:
-            text[length] = data[source]
-            length += 1
-            source += 1
-        place = source // 8 + 1 + (source < 8 * place + 16)
+        place += 1 + chunks + (chunks == 1)
     return length
+
+
+@compiled(_nrt=False)
+def _mark(codes: np.ndarray, present: np.ndarray) -> None:
+    for index in range(len(codes)):
+        present[codes[index]] = True

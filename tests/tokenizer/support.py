@@ -87,7 +87,8 @@ def real_lines(language):
 @cache
 def made_up_lines(count=600, seed=0):
     """English-like and Korean-like words, some common and most rare."""
-    stems = ["the", "a", "of", "speech", "read", "walk", "talk", "able", "un", "re", "1", "20", "000", "학교", "사람", "말", "가", "먹", "듣", "café"]
+    stems = ["the", "a", "of", "speech", "read", "walk", "talk", "able", "un", "re", "1", "20"]
+    stems += ["000", "학교", "사람", "말", "가", "먹", "듣", "café"]
     endings = ["", "", "", "s", "ed", "ing", ".", "...", "'s", "#", "는", "을", "에서", "ㅋㅋㅋ"]
     generator = random.Random(seed)
 

@@ -1,0 +1,199 @@
+"""Tokenizer training beside SentencePiece, tokenizers 0.23 and YouTokenToMe.
+
+Each trainer runs in a new process on every core, and the clock covers its training call: reading
+the text, training and saving, but not the imports before it. The 12 MB texts are real. Larger ones
+continue them as a Pitman-Yor process, so that the vocabulary grows as real text's does; see `grow`.
+
+At --scale 1 this times 12 MB, and 100 MB against the fastest peer. --scale 10 takes that to 1 GB,
+and measures every peer's memory there.
+"""
+
+import json
+import lzma
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from asrbatch.pipeline.workers import usable_cores
+from benchmarks.harness import ASRBATCH, REAL_DATA, TOOLS, Bench, Row, time_command
+
+VOCAB_SIZE = 16_000
+WORDS_PER_LINE = 16
+
+# Name to (Python, imports, the training call).
+TRAINERS = {
+    "asrbatch": (
+        sys.executable,
+        "from asrbatch import train_tokenizer",
+        "train_tokenizer(text, out, algorithm=algorithm, vocab_size=size)",
+    ),
+    "YouTokenToMe": (
+        TOOLS / "youtokentome" / "bin" / "python",
+        "from youtokentome import BPE",
+        "BPE.train(text, out + '/model', size, n_threads=cores)",
+    ),
+    "tokenizers": (
+        TOOLS / "tokenizers-0.23" / "bin" / "python",
+        "from tokenizers import Tokenizer, models, pre_tokenizers as cut, trainers",
+        "bpe = algorithm == 'bpe'\n"
+        "t = Tokenizer(models.BPE() if bpe else models.WordPiece())\n"
+        "t.pre_tokenizer = cut.Metaspace() if bpe else cut.WhitespaceSplit()\n"
+        "trainer = trainers.BpeTrainer if bpe else trainers.WordPieceTrainer\n"
+        "t.train([text], trainer(vocab_size=size, show_progress=False))\n"
+        "t.save(out + '/tokenizer.json')",
+    ),
+    "SentencePiece": (
+        sys.executable,
+        "from sentencepiece import SentencePieceTrainer",
+        "SentencePieceTrainer.train(input=text, model_prefix=out + '/model', vocab_size=size,"
+        " model_type=algorithm, character_coverage=1.0, normalization_rule_name='identity',"
+        " num_threads=cores, minloglevel=2)",
+    ),
+}
+_SCRIPT = """import json, sys, time
+{imports}
+text, out, algorithm, size, cores = json.loads(sys.argv[1])
+start = time.perf_counter()
+{call}
+seconds = time.perf_counter() - start
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+print(json.dumps([seconds, peak]))
+"""
+_PEERS = {
+    "bpe": ["YouTokenToMe", "tokenizers", "SentencePiece"],
+    "unigram": ["SentencePiece"],
+    "wordpiece": ["tokenizers"],
+}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def run_trainer(bench: Bench, name: str, text: Path, algorithm: str, repeats: int = 1) -> Cost:
+    python, imports, call = TRAINERS[name]
+    costs = []
+    for _ in range(repeats):
+        (out := bench.scratch(name)).mkdir()
+        size = min(VOCAB_SIZE, max(4000, text.stat().st_size // 300))
+        job = json.dumps([str(text), str(out), algorithm, size, usable_cores()])
+        command = [python, "-c", _SCRIPT.format(imports=imports, call=call), job]
+        done = subprocess.run(command, capture_output=True, check=True, cwd=out)
+        costs.append(Cost(*json.loads(done.stdout.splitlines()[-1])))
+    return min(costs)
+
+
+def real_text(language: str) -> str:
+    paths = sorted((REAL_DATA / "text" / language).glob("*.xz"))
+    return "".join(lzma.decompress(path.read_bytes()).decode() for path in paths)
+
+
+def grow(real: str, size: int, path: Path) -> None:
+    """Write `real`, cut or continued to `size` bytes.
+
+    With d the share of distinct words that occur once, the next word is new with probability
+    d * distinct / all, and otherwise an old one in proportion to its count less d. That keeps
+    Zipf's law, and the vocabulary grows as the text's length to the power d (Heaps' law). A new
+    word is the start of one distinct real word joined to the end of another.
+    """
+    data = real.encode()
+    if size <= len(data):
+        lines = data.splitlines(keepends=True)
+        path.write_bytes(b"".join(lines[:: len(data) // size]))
+        return
+    generator, seen = np.random.default_rng(0), Counter(real.split())
+    words, counts = list(seen), np.array(list(seen.values()))
+    known, originals, discount = set(words), len(words), np.mean(counts == 1)
+    with open(path, "wb") as file:
+        file.write(data)
+        while (missing := size - file.tell()) > 0:
+            batch = min(counts.sum() // 10, missing // 6 + 1000)
+            first, wanted = len(words), len(words) * (1 + discount * batch / counts.sum())
+            while len(words) < wanted:
+                for a, b in generator.integers(originals, size=(1000, 2)).tolist():
+                    word = words[a][: (len(words[a]) + 1) // 2] + words[b][len(words[b]) // 2 :]
+                    if word not in known and len(words) < wanted:
+                        known.add(word)
+                        words.append(word)
+            chances = (counts - discount) / (counts - discount).sum()
+            drawn = generator.multinomial(batch - (len(words) - first), chances)
+            drawn = np.append(drawn, np.ones(len(words) - first, int))
+            counts = np.append(counts, np.zeros(len(words) - first, int)) + drawn
+            chosen = generator.permutation(np.repeat(np.array(words, object), drawn)).tolist()
+            starts = range(0, len(chosen), WORDS_PER_LINE)
+            lines = (" ".join(chosen[start : start + WORDS_PER_LINE]) + "\n" for start in starts)
+            file.write("".join(lines).encode())
+
+
+def text_of(bench: Bench, language: str, megabytes: float) -> Path:
+    path = bench.folder / f"text-{language}-{megabytes:g}.txt"
+    if not path.exists():
+        partial = path.with_suffix(".partial")
+        bench.folder.mkdir(parents=True, exist_ok=True)
+        grow(real_text(language), int(megabytes * 1e6), partial)
+        partial.rename(path)
+    return path
+
+
+def _compare(bench: Bench, case: str, text: Path, algorithm: str, names: list[str]) -> list[Row]:
+    """Time against the fastest of the peers `names`, and memory against the smallest."""
+    ours = run_trainer(bench, "asrbatch", text, algorithm, repeats=3)
+    peers = {name: run_trainer(bench, name, text, algorithm) for name in names}
+    rows = []
+    for column, unit in enumerate(("s", "MB")):
+        best, *others = sorted(peers, key=lambda name: peers[name][column])
+        note = ", ".join(f"{name} {peers[name][column]:,.1f} {unit}" for name in others)
+        name = f"{case}, peak memory" if column else case
+        rows.append(Row(name, ours[column], peers[best][column], best, unit, note))
+    return rows
+
+
+def _commands(bench: Bench, case: str, text: Path, peer: str) -> Iterator[Row]:
+    """Whole commands, start-up included."""
+    out, theirs = bench.scratch(), bench.scratch(peer)
+    theirs.mkdir()
+    train = [ASRBATCH, "tokenizer", "train", text, out, "--vocab-size", VOCAB_SIZE]
+    python, imports, call = TRAINERS[peer]
+    job = json.dumps([str(text), str(theirs), "bpe", VOCAB_SIZE, usable_cores()])
+    script = _SCRIPT.format(imports=imports, call=call)
+    seconds = (time_command(c, theirs).seconds for c in (train, [python, "-c", script, job]))
+    yield Row(f"bpe, {case}, whole command", *seconds, peer)
+
+    encode = (
+        "import sys, sentencepiece as s\n"
+        "model = s.SentencePieceProcessor(sys.argv[1])\n"
+        "for ids in model.encode(sys.stdin.read().splitlines()): print(' '.join(map(str, ids)))"
+    )
+    ours = f"{ASRBATCH} tokenizer encode {out} --ids < {text}"
+    other = f'{sys.executable} -c "{encode}" {out}/tokenizer.model < {text}'
+    seconds = (time_command(command, theirs).seconds for command in (ours, other))
+    yield Row(f"encode, {case}, whole command", *seconds, "SentencePiece")
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    if not (REAL_DATA / "text").exists():
+        print("skipped: this needs the real text (set ASRBATCH_DATA)", file=sys.stderr)
+        return
+    installed = {name for name, (python, _, _) in TRAINERS.items() if Path(python).exists()}
+    small, large = max(1.0, 11.5 * min(bench.scale, 1)), 100 * bench.scale
+    for language, label in (("en", "English"), ("ko", "Korean")):
+        text = text_of(bench, language, small)
+        case = f"{text.stat().st_size / 1e6:.0f} MB of {label}"
+        times = {}
+        for algorithm, peers in _PEERS.items():
+            if names := [name for name in peers if name in installed]:
+                times[algorithm], _ = _compare(
+                    bench, f"{algorithm}, {case}", text, algorithm, names
+                )
+                yield times[algorithm]
+        fastest = times["bpe"].peer_name
+        yield from _commands(bench, case, text, fastest)
+        names = [name for name in _PEERS["bpe"] if name in installed]
+        text, case = text_of(bench, language, large), f"bpe, {large:g} MB of {label}"
+        yield from _compare(bench, case, text, "bpe", names if bench.scale > 1 else [fastest])
