@@ -22,6 +22,7 @@ _ZERO = np.float32(0)
 
 @inlined
 def _convert(source: Pointer, scale: Value, target: Pointer) -> None:
+    (source + 256 * LANES).prefetch()  # About what the next frames will need.
     target.store(source.load().to_floats() * scale)
 
 

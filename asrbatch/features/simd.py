@@ -130,6 +130,13 @@ class Pointer:
             self.builder, self.builder.load(self.builder.bitcast(self.value, kind), align=1)
         )
 
+    def prefetch(self) -> None:
+        """A hint, which is harmless at any address."""
+        address = self.builder.bitcast(self.value, ir.IntType(8).as_pointer())
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _WORD, _WORD, _WORD])
+        function = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        self.builder.call(function, [address, _WORD(0), _WORD(2), _WORD(1)])
+
     def store(self, vector: Value) -> None:
         target = self.builder.bitcast(self.value, vector.value.type.as_pointer())
         self.builder.store(vector.value, target, align=1)
