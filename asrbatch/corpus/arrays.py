@@ -1,6 +1,9 @@
 """Steps on whole Arrow columns that the readers share."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,8 @@ import pyarrow.compute as pc
 
 Column = Any  # an Arrow array, chunked or not
 
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS = 1 << 15
+_MOST_THREADS = 4
 
 
 def whole(column: Column) -> pa.Array:
@@ -61,36 +65,104 @@ def is_ascending(column: Column) -> bool:
     return len(column) < 2 or bool(pc.all(pc.less(column[:-1], column[1:])).as_py())
 
 
-def change_where(column: Column, pattern: str, change: Callable[[pa.Array], pa.Array]) -> Column:
-    """Apply a costly `change` to the rows that match. Untouched batches are not copied."""
+def raw_bytes(batch: pa.Array) -> np.ndarray:
+    """All the bytes of an array of strings, not copied."""
+    _, offsets, data = batch.buffers()
+    if not len(batch) or data is None:
+        return np.zeros(0, np.uint8)
+    ends = np.frombuffer(offsets, np.int64 if batch.type == pa.large_string() else np.int32)
+    return np.frombuffer(data, np.uint8)[ends[batch.offset] : ends[batch.offset + len(batch)]]
+
+
+def beyond_ascii(batch: pa.Array) -> bool:
+    """Whether any byte is other than printable ASCII."""
+    data = raw_bytes(batch)
+    return len(data) > 0 and bool(data.min() < 32 or data.max() > 126)
+
+
+def holds(characters: bytes) -> Callable[[pa.Array], bool]:
+    return lambda batch: any(map(raw_bytes(batch).tobytes().__contains__, characters))
+
+
+def change_where(
+    column: Column,
+    pattern: str,
+    change: Callable[[pa.Array], Column],
+    only_if: Callable[[pa.Array], bool] = lambda _: True,
+) -> Column:
+    """Apply a costly `change` to the rows that match. Untouched batches are not copied.
+
+    `only_if` rules out a whole batch by its bytes, which is many times quicker than matching.
+    """
 
     def change_batch(batch: pa.Array) -> pa.Array:
-        mask = matches(batch, pattern).fill_null(False)
-        if not mask.true_count:
+        if not only_if(batch) or not (mask := matches(batch, pattern)).true_count:
             return batch
         if mask.true_count == len(batch):
-            return change(batch)
-        return pc.replace_with_mask(batch, mask, change(batch.filter(mask)))
+            return whole(change(batch))
+        return pc.replace_with_mask(batch, mask.fill_null(False), whole(change(batch.filter(mask))))
 
     return map_batches(column, change_batch)
 
 
+def batches(column: Column) -> Iterator[pa.Array]:
+    for chunk in column.chunks if isinstance(column, pa.ChunkedArray) else [column]:
+        for start in range(0, len(chunk), _BATCH_ROWS):
+            yield chunk.slice(start, _BATCH_ROWS)
+
+
 def map_batches(column: Column, change: Callable[[pa.Array], pa.Array]) -> pa.ChunkedArray:
     """Apply `change` to a bounded number of rows at a time, so that its copies stay small."""
-    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    batches = [
-        change(chunk.slice(start, _BATCH_ROWS))
-        for chunk in chunks
-        for start in range(0, len(chunk), _BATCH_ROWS)
-    ]
-    return pa.chunked_array(batches, column.type)
+    changed = list(in_threads(change, batches(column)))
+    return pa.chunked_array(changed, None if changed else column.type)
+
+
+def in_threads(work: Callable[[Any], Any], items: Iterable[Any], threads: int = 0) -> Iterator[Any]:
+    """`map`, a few items ahead. Arrow, NumPy and zlib work outside Python's lock."""
+    items, threads = iter(items), threads or min(pa.cpu_count(), _MOST_THREADS)
+    if len(first := list(islice(items, 2))) < 2:
+        yield from map(work, first)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running = deque[Future]()
+        for item in chain(drain(first), items):
+            running.append(pool.submit(work, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def drain(items: list[Any]) -> Iterator[Any]:
+    """The items, each freed as soon as its taker is done with it."""
+    items.reverse()
+    while items:
+        yield items.pop()
 
 
 def in_python(change: Callable[[str], str]) -> Callable[[pa.Array], pa.Array]:
     return lambda batch: pa.array(list(map(change, batch.to_pylist())), batch.type)
 
 
-def cut_at_last(column: Column, separator: str) -> tuple[Column, Column]:
-    """What stands before and after the last `separator`, which every row must hold."""
-    parts = pc.split_pattern(column, separator, max_splits=1, reverse=True)
-    return pc.list_element(parts, 0), pc.list_element(parts, 1)
+def cut(
+    column: Column, separator: str | None, *, last: bool = False
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray]:
+    """What stands before and after the first or last `separator`; None means white space.
+
+    In a row without one, null stands after. A list of chunks is emptied on the way.
+    """
+
+    def cut_batch(batch: pa.Array) -> tuple[pa.Array, pa.Array]:
+        if separator:
+            parts = pc.split_pattern(batch, separator, max_splits=1, reverse=last)
+        else:
+            parts = pc.utf8_split_whitespace(pc.utf8_ltrim_whitespace(batch), max_splits=1)
+        starts, values = parts.offsets.to_numpy(), parts.values
+        count = np.diff(starts)
+        before = values.take(pa.array(starts[:-1], mask=count < 1))
+        return before, values.take(pa.array(starts[:-1] + 1, mask=count < 2))
+
+    chunks = column if isinstance(column, list) else [column]
+    halves = list(in_threads(cut_batch, chain.from_iterable(map(batches, drain(chunks)))))
+    before, after = ([pair[side] for pair in halves] for side in (0, 1))
+    return pa.chunked_array(before, pa.string()), pa.chunked_array(after, pa.string())

@@ -10,7 +10,7 @@ from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches
 from asrbatch.corpus.lines import Place
 from asrbatch.errors import AsrbatchError
 
-_ABSENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-"}
+_ABSENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-", "average"}
 _GROUPED = r"^[1-9]\d{0,2}(,\d{3})+"
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d*)?)")
 
@@ -70,4 +70,7 @@ def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
     try:
         return float(text.removesuffix("s"))
     except ValueError:
-        raise AsrbatchError(f"{place(row)}: {name} must be a number, not {cell!r:.60}") from None
+        raise AsrbatchError(
+            f"{place(row)}: {name} must be a number, not {cell!r:.60}; "
+            "mend it, or rename the field if it means something else"
+        ) from None

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch import files
 from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import Column, flags, repeated, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.lines import Origin, Place, opened, read_texts
+from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, ids_from_paths, locate
 from asrbatch.corpus.records import read_records
 from asrbatch.corpus.table import Listing
@@ -27,31 +29,33 @@ _JSON_FIELDS = (
 )
 
 
-def read_csv(location: str, encoding: str) -> Listing:
-    table, origin, names = read_delimited(location, encoding)
-    return _list_rows(_take_roles(table, origin), origin, location, encoding, names)
+def read_csv(location: str, options: CorpusOptions) -> Listing:
+    table, origin, names = read_delimited(location, options.encoding)
+    return _list_rows(_take_roles(table, origin), origin, location, options, names)
 
 
-def read_json(location: str, encoding: str, first: dict[str, Any]) -> Listing:
+def read_json(location: str, options: CorpusOptions, first: dict[str, Any]) -> Listing:
     _need_audio(list(first), location)
     shape: dict[str, Any] = {
         name: float if role in fields.NUMERIC else str
         for role, names in fields.roles({*first, *_JSON_FIELDS}).items()
         for name in names
+        if name in _JSON_FIELDS or not isinstance(first[name], dict | list)
     }
     if isinstance(first.get("audio"), dict):
         shape["audio"] = {"path": str}
     parts, numbers = [], []
-    for table, origin in read_records(location, encoding, shape):
-        parts.append(pa.table(_take_roles(table, origin)))
+    for columns, origin in read_records(location, options.encoding, shape, _take_roles):
+        parts.append(pa.table(columns))
         numbers.append(origin.numbers)
     table = pa.concat_tables(parts, promote_options="default")
     columns = dict(zip(table.column_names, table.columns, strict=True))
+    del parts, table
     origin = Origin([location], np.concatenate(numbers))
-    return _list_rows(columns, origin, location, encoding, list(first))
+    return _list_rows(columns, origin, location, options, list(first))
 
 
-def read_parquet(location: str, encoding: str) -> Listing:
+def read_parquet(location: str, options: CorpusOptions) -> Listing:
     from pyarrow.parquet import ParquetFile
 
     with opened(location) as file:
@@ -66,10 +70,17 @@ def read_parquet(location: str, encoding: str) -> Listing:
         except pa.ArrowException as error:
             raise AsrbatchError(f"{location} cannot be read as Parquet: {error}") from None
     origin = Origin([location], np.arange(1, len(table) + 1), unit="row")
-    return _list_rows(_take_roles(table, origin), origin, location, encoding, schema.names)
+    listing = _list_rows(_take_roles(table, origin), origin, location, options, schema.names)
+    if nested & set(wanted) and len(listing):
+        first = listing.columns["audio"][0].as_py()
+        if not first or not files.exists(first):
+            raise AsrbatchError(
+                f"{location} embeds its audio, or {first} is missing; write the audio out as files"
+            )
+    return listing
 
 
-def read_frame(frame: Any, encoding: str) -> Listing:
+def read_frame(frame: Any, options: CorpusOptions) -> Listing:
     """A pandas DataFrame, a dictionary of columns, or anything that Arrow takes as a table."""
     if hasattr(frame, "reset_index"):
         if frame.index.name in frame.columns or frame.index.name is None:
@@ -90,7 +101,7 @@ def read_frame(frame: Any, encoding: str) -> Listing:
     def place(row: int) -> str:
         return f"row {row} of the table"
 
-    return _list_rows(_take_roles(table, place), place, None, encoding, names)
+    return _list_rows(_take_roles(table, place), place, None, options, names)
 
 
 def _to_arrow(column: Any) -> Column:
@@ -136,12 +147,16 @@ def _list_rows(
     columns: dict[str, Column],
     place: Place,
     manifest: str | None,
-    encoding: str,
+    options: CorpusOptions,
     names: Sequence[str],
 ) -> Listing:
     source, nothing = manifest or "the table", pa.nulls(len(next(iter(columns.values()))), "string")
     listing = Listing({"id": nothing}, place)
-    folders = bases(manifest, "clips") if fields.is_common_voice(names) else bases(manifest)
+    folders = (
+        bases(manifest, options.working_directory, "clips")
+        if fields.is_common_voice(names)
+        else bases(manifest, options.working_directory)
+    )
     audio = locate(columns.pop("audio", nothing), folders, source, listing.notes)
     listing.skip(pc.is_null(audio), "no audio file is named")
     listing.columns["audio"] = audio
@@ -155,7 +170,7 @@ def _list_rows(
         wanted = whole(pc.is_null(columns.get("text", nothing)))
         wanted = pc.and_(wanted, whole(pc.is_valid(columns["text_file"])))
         paths = locate(columns["text_file"].filter(wanted), folders, source, listing.notes)
-        texts = read_texts(whole(paths), encoding)
+        texts = read_texts(whole(paths), options.encoding)
         columns["text_file"] = pc.replace_with_mask(nothing, wanted, texts)
     if texts := [columns[role] for role in ("text", "text_file", "other_text") if role in columns]:
         listing.columns["raw_text"] = pc.coalesce(*texts) if texts[0].null_count else texts[0]
@@ -193,6 +208,8 @@ def _make_ids(listing: Listing) -> Column:
         ids = pc.if_else(pa.array(recurs), longer, ids)
     if ids.null_count:
         missing = flags(pc.is_null(ids))
-        places = pa.array([listing.place(row) for row in np.flatnonzero(missing)], pa.string())
+        places = pa.array(
+            [listing.place(row) for row in np.flatnonzero(missing).tolist()], pa.string()
+        )
         ids = pc.replace_with_mask(whole(ids), pa.array(missing), places)
     return ids

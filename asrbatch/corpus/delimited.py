@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from asrbatch import files
 from asrbatch.corpus import AUDIO_SUFFIXES, fields
-from asrbatch.corpus.arrays import concat, flags, matches
+from asrbatch.corpus.arrays import concat, drain, flags, in_threads, map_batches, matches, raw_bytes
 from asrbatch.corpus.lines import Lines, Origin, read_lines
 from asrbatch.corpus.paths import parent
 from asrbatch.errors import AsrbatchError
@@ -74,7 +74,9 @@ def read_delimited(location: str, encoding: str) -> tuple[pa.Table, Origin, list
     keep, repaired = _repair(lines, dialect)
     chunks, origin = lines.text.chunks, lines.origin[keep]
     del lines
-    tables = [_parse(chunk, dialect, wanted) for chunk in _mended(chunks, keep, repaired)]
+    tables = list(
+        in_threads(lambda part: _parse(part, dialect, wanted), _mended(chunks, keep, repaired))
+    )
     if not tables:
         raise AsrbatchError(f"{location} lists no utterances")
     return pa.concat_tables(tables), origin, dialect.names
@@ -85,7 +87,7 @@ def _find_header(lines: Lines, location: str) -> _Dialect:
     head = lines.text[:_HEADER_WITHIN_ROWS].to_pylist()
     if not head:
         raise AsrbatchError(f"{location} lists no utterances")
-    candidates = []
+    candidates: list[tuple[tuple[int, ...], _Dialect]] = []
     for row, line in enumerate(head):
         if _NAMES_AUDIO.search(line):
             if candidates:
@@ -122,13 +124,13 @@ def _without_header(head: list[str], location: str) -> _Dialect:
 
 def _repair(lines: Lines, dialect: _Dialect) -> tuple[np.ndarray, dict[int, str]]:
     """Which lines start a record, and a regular form of each record that has none."""
-    keep = ~flags(matches(lines.text, rf'^[\s"{re.escape(dialect.separator)}]*$'))
+    keep = ~flags(matches(lines.text, rf'^([\s{re.escape(dialect.separator)}]|"")*$'))
     keep[: dialect.first_row] = False
     if dialect.first_row:  # the header again, where files were concatenated
         keep &= ~flags(pc.equal(lines.text, lines.text[dialect.first_row - 1]))
     repaired, width = {}, len(dialect.names)
-    rows = np.flatnonzero(keep & ~flags(matches(lines.text, dialect.regular)))
-    for row in rows.tolist():
+    regular = flags(map_batches(lines.text, lambda batch: matches(batch, dialect.regular)))
+    for row in np.flatnonzero(keep & ~regular).tolist():
         if not keep[row]:
             continue
         line = lines.text[row].as_py()
@@ -170,8 +172,7 @@ def _mended(
     changed = np.zeros(len(keep), bool)
     changed[list(repaired)] = True
     start = 0
-    while chunks:
-        chunk = chunks.pop(0)
+    for chunk in drain(chunks):
         rows = slice(start, start + len(chunk))
         if changed[rows].any():
             lines = [repaired[start + row] for row in np.flatnonzero(changed[rows]).tolist()]
@@ -182,8 +183,7 @@ def _mended(
 
 
 def _parse(lines: pa.Array, dialect: _Dialect, wanted: list[str]) -> pa.Table:
-    lines = concat(lines, "\n")
-    text = lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+    text = pa.py_buffer(raw_bytes(concat(lines, "\n")))
     table = pyarrow.csv.read_csv(
         pa.BufferReader(text),
         pyarrow.csv.ReadOptions(

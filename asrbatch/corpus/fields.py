@@ -7,16 +7,16 @@ from collections.abc import Iterable
 # For each role, its names in order of preference, without case, spaces or punctuation.
 _NAMES = {
     "audio": "audiofilepath audiofilename audiopath audiofile wavpath wavfilename wavfile wav "
-    "audio path filepath filename file audiourl url 경로 파일경로 파일명 파일 음성파일",
+    "audio path filepath filename file audiourl 경로 파일경로 파일명 파일 음성파일",
     "id": "id uttid utteranceid utt key 아이디",
-    "text": "text sentence transcript transcription txt wrd words 전사 문장 텍스트",
+    "text": "text sentence transcript transcription txt wrd 전사 문장 텍스트",
     "text_file": "textfilepath",
     "other_text": "normalizedtext normalizedtranscription rawtext rawtranscription",
     "speaker": "speaker speakerid spk spkid clientid speakername 화자",
     "start": "start offset starttime begin begintime 시작",
     "end": "end endtime stop 끝 종료",
     "duration": "duration dur",
-    "channel": "channel",
+    "channel": "channel channelselector",
 }
 _ROLES = {
     name: (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split())

@@ -1,8 +1,8 @@
 """A folder of audio, with or without transcripts: LibriSpeech, Zeroth, KsponSpeech and the like."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +14,9 @@ from asrbatch.corpus.arrays import (
     Column,
     change_where,
     concat,
-    cut_at_last,
+    cut,
     flags,
+    holds,
     matches,
     positions,
     repeated,
@@ -26,10 +27,11 @@ from asrbatch.corpus.lines import Keyed, NotText, read_keyed, read_texts, refuse
 from asrbatch.corpus.paths import ids_from_paths, stems
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
-from asrbatch.corpus.tree import Tree, printable
+from asrbatch.corpus.tree import Tree, to_arrow
 
 AUDIO = f"(?i)({'|'.join(map(re.escape, AUDIO_SUFFIXES))})$"
 
+_MISNAMED = "the file's name is not UTF-8; rename it"
 _LISTS = r"(?i)(\.trans\.txt|/(trans|transcripts?|transcriptions?)\.txt|/text)$"
 _TRN = r"(?i)\.trn$"
 _KSPON_AUDIO = r"(?i)\.pcm$|/KsponSpeech_[^/]*$"
@@ -49,9 +51,9 @@ class _Names:
 
     @classmethod
     def of(cls, paths: Column) -> "_Names":
-        return cls(cut_at_last(paths, "/")[0], stems(paths))
+        return cls(cut(paths, "/", last=True)[0], stems(paths))
 
-    @property
+    @cached_property
     def key(self) -> Column:
         return concat(self.folder, "/", self.stem)
 
@@ -66,7 +68,7 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)
-        listing.skip(pc.is_in(paths, misnamed), "the file's name is not UTF-8; rename it")
+        listing.skip(pc.is_in(paths, misnamed), _MISNAMED)
         others = others.filter(pc.invert(pc.is_in(others, misnamed)))
     if len(paths):
         _add_transcripts(listing, root, audio, others, encoding)
@@ -74,22 +76,24 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     return listing
 
 
-def read_audio_files(locations: Sequence[str], encoding: str) -> Listing:
+def read_audio_files(locations: list[str], encoding: str) -> Listing:
     """Audio files named one by one. Transcripts beside them count, as in a folder."""
-    audio = pa.array(list(map(printable, locations)), pa.string())
+    misnamed: list[str] = []
+    audio = to_arrow(locations, misnamed)
     listing = Listing(
         {"id": ids_from_paths(audio), "audio": audio},
         lambda row: f"item {row + 1} ({audio[row]})",
     )
+    listing.skip(pc.is_in(audio, pa.array(misnamed, pa.string())), _MISNAMED)
     names = _Names.of(audio)
     beside = [
-        printable(f"{folder}/{name}")
+        f"{folder}/{name}"
         for folder in pc.unique(names.folder).to_pylist()
         if not folder.startswith(("http://", "https://"))  # the web has no listings
         for name in files.names(folder or "/")
         if name.lower().endswith((".txt", ".lab")) and name[0] != "."
     ]
-    _add_transcripts(listing, "", names, pa.array(beside, pa.string()), encoding)
+    _add_transcripts(listing, "", names, to_arrow(beside, []), encoding)
     listing.columns["speaker"] = _speakers("", names)
     listing.transcripts_without_audio = 0  # the other files were left out on purpose
     return listing
@@ -104,7 +108,9 @@ def _add_transcripts(
         return
     others = whole(others.take(pc.sort_indices(others)))
     unused = []
-    is_list = pc.and_not(matches(others, _LISTS), pc.is_in(_Names.of(others).key, whole(audio.key)))
+    is_list = matches(others, _LISTS)
+    if matches(others, r"(?i)/trans\w*\.txt$").true_count:  # beside transcript.wav, it is a sidecar
+        is_list = pc.and_not(is_list, whole(pc.is_in(_Names.of(others).key, whole(audio.key))))
     is_trn = matches(others, _TRN)
     if is_trn.true_count:  # other corpora's .trn files are in other formats
         is_trn = pc.and_(is_trn, pc.any(matches(listing.columns["audio"], _KSPON_AUDIO)))
@@ -148,8 +154,8 @@ def _fill(text: Column, more: Column) -> Column:
 
 
 def _listed_names(keyed: Keyed, lists: Column) -> _Names:
-    folders = cut_at_last(lists, "/")[0].take(pa.array(keyed.origin.file))
-    names = _Names(folders, change_where(keyed.keys, AUDIO, lambda ids: whole(stems(ids))))
+    folders = cut(lists, "/", last=True)[0].take(pa.array(keyed.origin.file))
+    names = _Names(folders, change_where(keyed.keys, AUDIO, stems, holds(b".")))
     refuse_repeats(names.key, keyed.origin, keyed.keys)
     return names
 
@@ -192,7 +198,7 @@ def _speakers(root: str, audio: _Names) -> Column:
     for speaker, other, dash in ((outer, inner, "-"), (inner, outer, "_")):
         shaped = matches(audio.stem, rf"^[^{dash}]+{dash}[^{dash}]+{dash}\d+$")
         if pc.any(shaped).as_py():
-            prefix = cut_at_last(pc.if_else(shaped, audio.stem, None), dash)[0]
+            prefix = cut(pc.if_else(shaped, audio.stem, None), dash, last=True)[0]
             fits = pc.equal(prefix, concat(speaker, dash, other).take(folders.indices))
             speakers = pc.coalesce(speakers, pc.if_else(fits, speaker.take(folders.indices), None))
     return speakers

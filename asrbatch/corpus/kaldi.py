@@ -1,25 +1,38 @@
 """Kaldi data directories: wav.scp or feats.scp, with segments, text and utt2spk."""
 
+from itertools import islice
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus.archive import list_archive
-from asrbatch.corpus.arrays import Column, blank_to_null, first_true, positions
+from asrbatch.corpus.arrays import (
+    Column,
+    batches,
+    blank_to_null,
+    first_true,
+    holds,
+    matches,
+    positions,
+)
 from asrbatch.corpus.cells import to_numbers
-from asrbatch.corpus.lines import Keyed, Origin, opened, read_keyed, refuse_repeats
+from asrbatch.corpus.lines import Keyed, Origin, read_keyed, refuse_repeats
+from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, file_name, locate, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
 
-def read_wav_scp(location: str, encoding: str) -> Listing:
-    scp = read_keyed([location], encoding)
+def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
+    scp = read_keyed([location], options.encoding)
+    if not len(scp.keys):
+        raise AsrbatchError(f"{location} lists no utterances")
     entries = blank_to_null(pc.utf8_rtrim_whitespace(scp.values))
     command = pc.ends_with(entries, "|")
     listing = Listing({"id": scp.keys, "command": command}, scp.origin)
-    folders = bases(location, working_first=True)
+    folders = bases(location, options.working_directory, working_first=True)
     if pc.any(command).as_py():
         paths = locate(pc.if_else(command, None, entries), folders, location, listing.notes)
         commands = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(entries, 0, -1))
@@ -27,24 +40,25 @@ def read_wav_scp(location: str, encoding: str) -> Listing:
     else:
         listing.columns["audio"] = locate(entries, folders, location, listing.notes)
     listing.skip(pc.is_null(entries), "no audio file is named")
+    if any(map(holds(b":"), batches(entries))):
+        listing.skip(matches(entries, r"\.ark:\d+$"), "audio inside an ark cannot be read")
     del scp, entries
     if segments := _beside(location, "segments"):
-        listing = _cut(listing, read_keyed([segments], encoding), location)
-    return _annotate(listing, location, encoding)
+        listing = _cut(listing, read_keyed([segments], options.encoding), location)
+    return _annotate(listing, location, options)
 
 
-def read_features(location: str, encoding: str) -> Listing:
+def read_features(location: str, options: CorpusOptions) -> Listing:
     """A feats.scp or an ark."""
-    with opened(location):
-        entries = list(list_archive(location, encoding))
-    names = ("id", "audio", "features", "problem")
-    columns = {
-        name: pa.array([entry[field] for entry in entries], pa.string())
-        for field, name in enumerate(names)
-    }
-    columns["id"], columns["features"] = nfc(columns["id"]), columns["features"].fill_null("")
+    entries = list_archive(location, options.encoding)
+    parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "features": [], "problem": []}
+    while some := list(islice(entries, 1 << 15)):
+        for chunks, values in zip(parts.values(), zip(*some, strict=True), strict=True):
+            chunks.append(pa.array(values, pa.string()))
+    columns = {name: pa.chunked_array(chunks, pa.string()) for name, chunks in parts.items()}
+    columns["id"] = nfc(columns["id"])
     listing = Listing(columns, lambda row: f"{location} entry {row + 1}")
-    return _annotate(listing, location, encoding)
+    return _annotate(listing, location, options)
 
 
 def _beside(location: str, name: str) -> str | None:
@@ -66,6 +80,7 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
     listing.skip(
         pc.is_null(found), lambda row: f"the recording {recording[row]} is not in {file_name(scp)}"
     )
+    listing.skip(pc.is_null(pc.add(columns["start"], columns["end"])), "a time is missing")
     if (row := first_true(recordings.columns["command"])) is not None:
         listing.first_command = recordings.place(row)
     if unused := len(recordings) - pc.count_distinct(found).as_py():
@@ -85,11 +100,11 @@ def _segment_fields(values: Column, origin: Origin) -> list[Column]:
     return [pc.list_element(fields, index) for index in range(4)]
 
 
-def _annotate(listing: Listing, location: str, encoding: str) -> Listing:
+def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listing:
     """Add the transcripts and speakers that stand beside `location`."""
     for name, column in (("text", "raw_text"), ("utt2spk", "speaker")):
         if path := _beside(location, name):
-            keyed = read_keyed([path], encoding)
+            keyed = read_keyed([path], options.encoding)
             refuse_repeats(keyed.keys, keyed.origin)
             if keyed.keys.equals(listing.columns["id"]):
                 values, unused = keyed.values, 0

@@ -12,22 +12,19 @@ from asrbatch import files
 from asrbatch.corpus.arrays import Column, concat, first_true, flags, positions, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.lines import Origin, Place, refuse_repeats
+from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, file_name, locate, parent
 from asrbatch.corpus.records import Shape, read_records
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError
-
-MANIFEST_NAME = re.compile(
-    r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
-)
 
 _SOURCE = {"type": str, "channels": [float], "source": str}
 _RECORDING = {"id": str, "sources": [_SOURCE], "transforms": [{"name": str}]}
 _SPAN = {"id": str, "start": float, "duration": float, "channel": [float]}
 _SUPERVISION = {**_SPAN, "recording_id": str, "text": str, "speaker": str}
 _CUT = {**_SPAN, "type": str, "recording": _RECORDING, "supervisions": [_SUPERVISION]}
-_PLAIN_CUTS = pa.array(["MonoCut", "MultiCut", "Cut"])
-_READABLE_SOURCES = pa.array(["file", "url", "command"])
+_PLAIN_CUTS = ["MonoCut", "MultiCut", "Cut"]
+_READABLE_SOURCES = ["file", "url", "command"]
 _CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
 
 
@@ -52,20 +49,20 @@ def counterpart(location: str) -> str | None:
     return next(filter(files.exists, paths), None) if name != file_name(location) else None
 
 
-def read_cuts(location: str, encoding: str) -> Listing:
-    table, origin = _read([location], encoding, _CUT, _flatten_cuts)
-    return _listing(table, origin, location)
+def read_cuts(location: str, options: CorpusOptions) -> Listing:
+    table, origin = _read([location], options, _CUT, _flatten_cuts)
+    return _listing(table, origin, location, options)
 
 
 def read_recordings(
-    recordings: Sequence[str], supervisions: Sequence[str], encoding: str
+    recordings: Sequence[str], supervisions: Sequence[str], options: CorpusOptions
 ) -> Listing:
     """An utterance for each supervision or, without any, for each recording."""
-    sources, origin = _read(recordings, encoding, _RECORDING, _flatten_recordings)
+    sources, origin = _read(recordings, options, _RECORDING, _flatten_recordings)
     refuse_repeats(sources["id"], origin)
     notes = []
     if supervisions:
-        spans, span_origin = _read(supervisions, encoding, _SUPERVISION, _flatten_supervisions)
+        spans, span_origin = _read(supervisions, options, _SUPERVISION, _flatten_supervisions)
         found = positions(spans["recording_id"], sources["id"])
         if unused := len(sources) - pc.count_distinct(found).as_py():
             notes.append(f"{recordings[0]} has recordings that no supervision uses: {unused:,}.")
@@ -78,7 +75,7 @@ def read_recordings(
     else:
         rows = pa.array(np.arange(len(sources)))
         table = pa.table(_pick_channels(sources, rows, None) | {"id": sources["id"]})
-    listing = _listing(table, origin, recordings[0])
+    listing = _listing(table, origin, recordings[0], options)
     listing.notes += notes
     if (row := first_true(table["command"])) is not None:
         listing.first_command = f"the recording of {origin(row)}"
@@ -86,12 +83,14 @@ def read_recordings(
 
 
 def _read(
-    locations: Sequence[str], encoding: str, shape: Shape, flatten: Callable
+    locations: Sequence[str], options: CorpusOptions, shape: Shape, flatten: Callable
 ) -> tuple[pa.Table, Origin]:
+    def convert(records: pa.Table, origin: Origin) -> Any:
+        return flatten(whole(records.to_struct_array()), origin)
+
     tables, numbers, indices = [], [], []
     for index, location in enumerate(locations):
-        for records, origin in read_records(location, encoding, shape):
-            table, rows = flatten(records.combine_chunks().to_struct_array().chunk(0), origin)
+        for (table, rows), origin in read_records(location, options.encoding, shape, convert):
             if (row := first_true(pc.is_null(table["id"]))) is not None:
                 raise AsrbatchError(f"{origin[rows](row)} has no id")
             tables.append(table)
@@ -101,13 +100,18 @@ def _read(
     return pa.concat_tables(tables), origin
 
 
-def _listing(table: pa.Table, origin: Origin, manifest: str) -> Listing:
+def _listing(table: pa.Table, origin: Origin, manifest: str, options: CorpusOptions) -> Listing:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     problems, listing = columns.pop("problem"), Listing(columns, origin)
     listing.skip(pc.is_valid(problems), lambda row: problems[row].as_py())
     audio, command = columns["audio"], columns["command"]
     paths = pc.if_else(command, None, audio) if pc.any(command).as_py() else audio
-    located = locate(paths, bases(manifest, working_first=True), manifest, listing.notes)
+    located = locate(
+        paths,
+        bases(manifest, options.working_directory, working_first=True),
+        manifest,
+        listing.notes,
+    )
     columns["audio"] = located if paths is audio else pc.coalesce(located, audio)
     return listing
 
@@ -152,7 +156,7 @@ def _flatten_recordings(recordings: pa.Array, place: Place) -> tuple[pa.Table, s
             pa.array(widths[source], pa.int16()),
             kinds.take(source),
             pc.if_else(
-                pc.is_in(kinds, _READABLE_SOURCES),
+                pc.is_in(kinds, pa.array(_READABLE_SOURCES)),
                 to_names(_field(sources, "source"), "source", place),
                 None,
             ).take(source),
@@ -258,7 +262,9 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
     columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])
     kind = to_names(_field(cuts, "type"), "type", origin).fill_null("MonoCut").take(rows)
     columns["problem"] = pc.coalesce(
-        pc.if_else(pc.is_in(kind, _PLAIN_CUTS), None, concat("a ", kind, " is not one recording")),
+        pc.if_else(
+            pc.is_in(kind, pa.array(_PLAIN_CUTS)), None, concat("a ", kind, " is not one recording")
+        ),
         pc.if_else(pc.is_null(recording).take(rows), "the cut has no recording", None),
         pc.if_else(outside, "the supervision reaches outside its cut", None),
         columns["problem"],

@@ -1,10 +1,8 @@
 """Text files to Arrow columns of lines, a block at a time."""
 
 import codecs
-import gzip
-import zlib
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -14,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, change_where, flags, map_batches, repeated, whole
+from asrbatch.corpus.arrays import Column, batches, cut, flags, in_threads, repeated, whole
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
@@ -58,16 +56,13 @@ def opened(location: str) -> Iterator[IO[bytes]]:
     """The file's bytes, unzipped if its name ends in .gz."""
     try:
         with files.open_read(location) as file:
-            if location.lower().endswith(".gz"):
-                with gzip.open(file) as unzipped:
-                    yield unzipped  # type: ignore[misc]
-            else:
-                yield file
+            zipped = location.lower().endswith(".gz")
+            yield io.BufferedReader(pa.CompressedInputStream(file, "gzip")) if zipped else file
     except (FileNotFoundError, NotADirectoryError):
         raise AsrbatchError(f"{location} does not exist; check the path") from None
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise AsrbatchError(f"{location} is no whole gzip file ({error}); copy it again") from None
     except OSError as error:
+        if str(error).startswith(("zlib", "Truncated")):
+            raise AsrbatchError(f"{location} is no whole gzip file; copy it again") from None
         raise files.storage_error(location, error) from error
 
 
@@ -90,19 +85,25 @@ def too_long(place: str) -> AsrbatchError:
 
 
 def count_lines(block: bytes) -> int:
+    if len(block) < _SMALL_FILE_BYTES:
+        return block.count(b"\n")
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
 def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
     """The file as UTF-8 with Unix line ends, cut anywhere, and the line where each piece starts."""
     decoder = codecs.getincrementaldecoder(encoding)()
-    line, after_return = 1, False
+    line, after_return, size = 1, False, _SMALL_FILE_BYTES
     with opened(location) as file:
         while True:
-            data = file.read(BLOCK_BYTES)
+            chunk = data = file.read(size)
+            size = BLOCK_BYTES if len(data) == size else size
             try:
-                text = decoder.decode(data, final=not data)
-                chunk = data if encoding == "utf-8" else text.encode()
+                if encoding != "utf-8":
+                    chunk = decoder.decode(data, final=not data).encode()
+                else:
+                    chunk = data = _whole_characters(data, file)
+                    _check_utf8(data)
             except UnicodeError as error:
                 before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
                 raise not_text(location, line + before.count(b"\n"), encoding) from None
@@ -113,12 +114,29 @@ def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
             after_return = chunk.endswith(b"\r")
             if b"\r" in chunk:
                 chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if "\ufeff" in text:  # also in mid-file, where files were concatenated
+            if b"\xef" in chunk:  # also in mid-file, where files were concatenated
                 chunk = chunk.replace(codecs.BOM_UTF8, b"")
             if (zero := chunk.find(b"\0")) >= 0:
                 raise not_text(location, line + chunk.count(b"\n", 0, zero), encoding)
             yield line, chunk
             line += count_lines(chunk)
+
+
+def _whole_characters(data: bytes, file: IO[bytes]) -> bytes:
+    for back, lowest_unfinished in ((1, 0xC0), (2, 0xE0), (3, 0xF0)):
+        if len(data) >= back and (lead := data[-back]) >= lowest_unfinished:
+            return data + file.read(2 + (lead >= 0xE0) + (lead >= 0xF0) - back)
+    return data
+
+
+def _check_utf8(data: bytes) -> None:
+    """As `data.decode()`, without making the string."""
+    if not data.isascii():
+        offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
+        try:
+            pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
+        except pa.ArrowInvalid:
+            data.decode()
 
 
 def whole_lines(chunks: Iterable[tuple[int, bytes]], location: str) -> Iterator[tuple[int, bytes]]:
@@ -146,12 +164,9 @@ def split_lines(block: bytes) -> pa.Array:
 
 def for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Iterator[Any]:
     """`read` of each location, in order; remote ones are fetched side by side."""
-    if len(locations) < 2 or not files.is_url(locations[0]):
-        yield from map(read, locations)
-        return
-    with ThreadPoolExecutor(_REMOTE_READERS) as pool:
-        for start in range(0, len(locations), 1024):
-            yield from pool.map(read, locations[start : start + 1024])
+    if locations and files.is_url(locations[0]):
+        return in_threads(read, locations, _REMOTE_READERS)
+    return map(read, locations)
 
 
 def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
@@ -173,16 +188,14 @@ def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
             raise not_text(location, 1, encoding)
         return text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\r\n")
 
-    def read_batch(batch: pa.Array) -> pa.Array:
-        return pa.array(list(for_each_file(read, batch.to_pylist())), pa.string())
-
-    return whole(map_batches(locations, read_batch))
+    texts = (list(for_each_file(read, batch.to_pylist())) for batch in batches(locations))
+    return whole(pa.chunked_array(texts, pa.string()))
 
 
 def read_lines(locations: Sequence[str], encoding: str) -> Lines:
     """The lines of all these files. Small files share a block, since Arrow costs per call."""
     chunks: list[pa.Array] = []
-    kept, counts, waiting, size = [np.zeros(0, bool)], [], [], 0
+    kept, counts, waiting, size = [np.zeros(0, bool)], [], list[bytes](), 0
 
     def flush() -> None:
         lines = split_lines(b"".join(waiting))
@@ -222,19 +235,13 @@ class Keyed:
 
 def read_keyed(locations: Sequence[str], encoding: str) -> Keyed:
     lines = read_lines(locations, encoding)
-    chunks, keys, values, origin = lines.text.chunks, [], [], lines.origin
+    chunks, origin = lines.text.chunks, lines.origin
     del lines
-    while chunks:
-        chunk = pc.utf8_ltrim_whitespace(chunks.pop(0))
-        chunk = change_where(chunk, r"^[^ \t]*$", _add_space).chunks or [chunk]
-        for parts in (pc.utf8_split_whitespace(batch, max_splits=1) for batch in chunk):
-            keys.append(pc.list_element(parts, 0))
-            values.append(pc.list_element(parts, 1))
-    return Keyed(nfc(pa.chunked_array(keys)), pa.chunked_array(values), origin)
-
-
-def _add_space(lines: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(lines, "", " ")
+    keys, values = cut(chunks, None)
+    if pc.any(comments := pc.equal(keys, "#")).as_py():
+        kept = pc.invert(comments)
+        keys, values, origin = keys.filter(kept), values.filter(kept), origin[flags(kept)]
+    return Keyed(nfc(keys), values.fill_null("") if values.null_count else values, origin)
 
 
 def refuse_repeats(keys: Column, place: Place, ids: Column | None = None) -> None:

@@ -1,8 +1,9 @@
 """How a corpus is read."""
 
 import codecs
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from asrbatch.errors import UsageError
@@ -26,6 +27,8 @@ class CorpusOptions:
         "markup, spelling (its default), pronunciation or verbatim",
         "RULE,...",
     )
+    # Fixed here, since the corpus may be read later, or in another process.
+    working_directory: str = field(default_factory=os.getcwd)
 
     def __post_init__(self) -> None:
         convert_fields(self)

@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,15 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.corpus.arrays import (
     Column,
+    batches,
+    beyond_ascii,
     change_where,
     concat,
-    cut_at_last,
+    cut,
     flags,
+    holds,
     in_python,
+    map_batches,
     matches,
     repeated,
     whole,
@@ -33,24 +38,27 @@ def parent(location: str) -> str:
 
 def file_name(location: str) -> str:
     """The last part of a location, without a URL's query."""
-    return (location.partition("?")[0] if "://" in location else location).rpartition("/")[2]
+    return (_without_query(location) if "://" in location else location).rpartition("/")[2]
 
 
-def bases(manifest: str | None, *subfolders: str, working_first: bool = False) -> list[str]:
+def bases(
+    manifest: str | None, working: str, *subfolders: str, working_first: bool = False
+) -> list[str]:
     """Where relative paths may start. The first is where the format says that they do."""
     if manifest is None:
-        return [os.getcwd()]
+        return [working]
     folder = parent(manifest)
     found = [*filter(files.is_folder, (files.join(folder, name) for name in subfolders)), folder]
     while (above := parent(found[-1])) != found[-1] and not above.endswith(":/"):
         found.append(above)
-    found.insert(0 if working_first and not files.is_url(manifest) else len(found), os.getcwd())
+    found.insert(0 if working_first and not files.is_url(manifest) else len(found), working)
     return list(dict.fromkeys(found))
 
 
 def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str]) -> Column:
     """Absolute paths or URLs. All relative paths start from the same one of `folders`."""
-    paths = change_where(paths, r"""\\|^(~|\./|file://|".*"$)""", _respell)
+    paths = forward_slashes(paths)
+    paths = change_where(paths, r"""^(~|\./|file://|".*"$)""", _respell)
     relative = pc.invert(matches(paths, _ABSOLUTE))
     base = ""
     if pc.any(relative).as_py():
@@ -61,10 +69,14 @@ def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str])
     return _match_unicode_form(paths, base)
 
 
-def _respell(paths: pa.Array) -> pa.Array:
-    paths = pc.replace_substring(pc.ascii_trim(paths, '"'), "\\", "/")
-    paths = pc.replace_substring_regex(paths, r"^(file://|(\./+)+)", "")
-    return change_where(paths, "^~", in_python(os.path.expanduser)).chunk(0)
+def forward_slashes(paths: Column) -> Column:
+    turn = partial(pc.replace_substring, pattern="\\", replacement="/")
+    return change_where(paths, r"\\", turn, holds(b"\\"))
+
+
+def _respell(paths: pa.Array) -> Column:
+    paths = pc.replace_substring_regex(pc.ascii_trim(paths, '"'), r"^(file://|(\./+)+)", "")
+    return change_where(paths, "^~", in_python(os.path.expanduser))
 
 
 def _sample(column: Column, mask: Column, near: str) -> list[str]:
@@ -109,6 +121,8 @@ def _match_unicode_form(paths: Column, base: str) -> Column:
         prefix = base if path.startswith(base) else ""
         return _existing(prefix, path[len(prefix) :]) or path
 
+    if not any(map(beyond_ascii, batches(paths))):
+        return paths
     foreign = r"^/.*[^ -~]"
     sample = _sample(paths, matches(paths, foreign), "/")
     if all(on_disk(path) == path for path in sample):
@@ -118,10 +132,18 @@ def _match_unicode_form(paths: Column, base: str) -> Column:
 
 def stems(paths: Column) -> Column:
     """File names without folder or suffix, in NFC."""
-    paths = change_where(paths, r"://.*\?", in_python(lambda url: url.partition("?")[0]))
-    paths = change_where(paths, r"^[^/]*$", lambda rows: concat("/", rows))
-    names = change_where(cut_at_last(paths, "/")[1], r"^.?[^.]*$", lambda rows: concat(rows, "."))
-    return nfc(cut_at_last(names, ".")[0])
+
+    def cut_names(batch: pa.Array) -> pa.Array:
+        batch = change_where(batch, r"://.*\?", in_python(_without_query), holds(b"?"))
+        before, name = cut(batch, "/", last=True)
+        name = pc.coalesce(name, before) if name.null_count else name
+        return whole(nfc(cut(name, ".", last=True)[0]))
+
+    return map_batches(paths, cut_names)
+
+
+def _without_query(url: str) -> str:
+    return url.partition("?")[0]
 
 
 def ids_from_paths(paths: Column, root: str | None = None) -> Column:

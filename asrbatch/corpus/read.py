@@ -3,24 +3,26 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus import AUDIO_SUFFIXES, columns, fields, folder, kaldi, kspon, lhotse
+from asrbatch.corpus import AUDIO_SUFFIXES, fields, folder
 from asrbatch.corpus.arrays import first_true, matches, positions
 from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
-from asrbatch.corpus.records import first_record
 from asrbatch.corpus.table import Corpus, Listing, combine
 from asrbatch.corpus.tree import list_tree, printable
 from asrbatch.errors import AsrbatchError, UsageError
 
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
-_ARK = re.compile(rb"\s*\S+[ \t]\s*(\0B|\[[\s\d.-])")
+_LHOTSE_NAME = r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
+_ARK = re.compile(rb"\s*[^\s{[]\S*[ \t]\s*(\0B|\[[\s\d.-])")
+_AUDIO_START = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|NIST_1A|....ftyp")
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _KALDI_PARTS = ("text", "segments", "utt2spk", "spk2utt")
@@ -30,9 +32,11 @@ _MOST_MANIFESTS_TRIED = 20
 def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
     """Read a path or URL, a table, or a list of any of these, audio files included."""
     listings, audio, others = [], [], []
-    for source in _flatten(sources):
+    for source in _flatten(sources, options.working_directory):
         if not isinstance(source, str):
-            listings.append(columns.read_frame(source, options.encoding))
+            from asrbatch.corpus.columns import read_frame
+
+            listings.append(read_frame(source, options))
         elif file_name(source).lower().endswith(AUDIO_SUFFIXES) and not os.path.isdir(source):
             audio.append(source)
         else:
@@ -41,20 +45,21 @@ def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
         _need(audio[0])
     if audio:
         listings.append(folder.read_audio_files(audio, options.encoding))
-    listings += _read_locations(others, options.encoding)
+    listings += _read_locations(others, options)
     if not sum(map(len, listings)):
         raise AsrbatchError(f"{others[0] if others else 'the corpus'} lists no utterances")
     return combine(listings, options)
 
 
-def _flatten(sources: Any) -> Iterator[Any]:
+def _flatten(sources: Any, working: str) -> Iterator[Any]:
     """Locations and tables."""
     if isinstance(sources, str | bytes | os.PathLike):
         if not (location := os.fsdecode(sources)):
             raise UsageError("the corpus's path is empty")
-        yield files.resolve(location)
+        absolute = location.startswith(("/", "~")) or files.is_url(location)
+        yield files.resolve(location if absolute else f"{working}/{location}")
     elif isinstance(sources, pa.Array | pa.ChunkedArray):
-        yield from _flatten(sources.to_pylist())
+        yield from _flatten(sources.to_pylist(), working)
     elif isinstance(sources, Mapping) or hasattr(sources, "columns"):
         yield sources
     elif isinstance(sources, Iterable):
@@ -64,33 +69,37 @@ def _flatten(sources: Any) -> Iterator[Any]:
             yield {name: [item.get(name) for item in items] for name in names}
             return
         for item in items:
-            yield from _flatten(item)
+            yield from _flatten(item, working)
     else:
         raise UsageError(f"a corpus is a path, a URL, a table or a list, not {sources!r:.60}")
 
 
 def _need(location: str) -> None:
     if not files.exists(location):
-        raise AsrbatchError(f"{printable(location)} does not exist; check the path")
+        raise UsageError(f"{printable(location)} does not exist; check the path")
 
 
-def _read_locations(locations: list[str], encoding: str) -> list[Listing]:
+def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
     listings, halves = [], dict[str, list[str]](recordings=[], supervisions=[])
     for location in locations:
+        _need(location)
         if printable(location) != location:
             raise AsrbatchError(f"the path {printable(location)} is not UTF-8; rename it")
         # A web server's page of links would pass for a folder.
         if not location.startswith(("http://", "https://")) and files.is_folder(location):
-            listings += _read_folder(location, encoding)
-        elif isinstance(found := _read_file(location, encoding), str):
+            listings += _read_folder(location, options)
+        elif isinstance(found := _read_file(location, options), str):
             halves[found].append(location)
         else:
             listings.append(found)
-    return listings + _pair_halves(halves["recordings"], halves["supervisions"], encoding)
+    return listings + _pair_halves(halves["recordings"], halves["supervisions"], options)
 
 
-def _read_file(location: str, encoding: str) -> Listing | str:
+def _read_file(location: str, options: CorpusOptions) -> Listing | str:
     """The file's utterances, or for half of a Lhotse corpus, which half it is."""
+    from asrbatch.corpus import columns, kaldi, kspon, lhotse
+    from asrbatch.corpus.records import first_record
+
     name = file_name(location).lower()
     if name.endswith(_PACKED):
         raise AsrbatchError(f"{location} is an archive; unpack it and give the folder")
@@ -102,35 +111,42 @@ def _read_file(location: str, encoding: str) -> Listing | str:
         start = file.read(4096)
     name = name.removesuffix(".gz")
     if start.startswith(b"PAR1") or name.endswith((".parquet", ".pq")):
-        return columns.read_parquet(location, encoding)
-    if name.endswith(".ark") or (name.endswith(".scp") and re.search(rb"\S:\d+(\[.*)?\s", start)):
-        return kaldi.read_features(location, encoding)
+        return columns.read_parquet(location, options)
+    if _AUDIO_START.match(start):
+        return folder.read_audio_files([location], options.encoding)
     if name.endswith(".scp"):
-        read = kaldi.read_features if name == "feats.scp" else kaldi.read_wav_scp
-        return read(location, encoding)
+        offsets = name != "wav.scp" and re.search(rb"\S:\d+(\[.*\])?\s*(\n|$)", start)
+        read = kaldi.read_features if offsets or name == "feats.scp" else kaldi.read_wav_scp
+        return read(location, options)
     if name.endswith(".trn"):
-        return kspon.read_trn(location, encoding)
-    opening = start.decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
-    if not re.search(_MANIFEST, name) and _ARK.match(start):
-        return kaldi.read_features(location, encoding)
+        return kspon.read_trn(location, options)
+    opening = start.decode(options.encoding, "ignore").lstrip("\ufeff \t\r\n")
+    if name.endswith(".ark") or (not re.search(_MANIFEST, name) and _ARK.match(start)):
+        return kaldi.read_features(location, options)
     if not name.endswith((".json", ".jsonl", ".ndjson")) and not re.match(r"\[?\s*\{", opening):
-        return columns.read_csv(location, encoding)
-    first = first_record(location, encoding)
+        return columns.read_csv(location, options)
+    first = first_record(location, options.encoding)
     kind = None if "audio" in fields.roles(first) else lhotse.kind_of(first)
     if kind == "features":
         raise AsrbatchError(f"{location} lists Lhotse's features; give its recordings or cuts")
     if kind == "cuts":
-        return lhotse.read_cuts(location, encoding)
-    return kind or columns.read_json(location, encoding, first)
+        return lhotse.read_cuts(location, options)
+    return kind or columns.read_json(location, options, first)
 
 
-def _pair_halves(recordings: list[str], supervisions: list[str], encoding: str) -> list[Listing]:
+def _pair_halves(
+    recordings: list[str], supervisions: list[str], options: CorpusOptions
+) -> list[Listing]:
     """Pair Lhotse's manifests by name, and whatever is left over with each other."""
+    if not recordings and not supervisions:
+        return []
+    from asrbatch.corpus import lhotse
+
     listings, unpaired, spare = [], [], list(recordings)
     for location in supervisions:
         other = lhotse.counterpart(location)
         if other and (other in recordings or not recordings):
-            listings.append(lhotse.read_recordings([other], [location], encoding))
+            listings.append(lhotse.read_recordings([other], [location], options))
             spare = [name for name in spare if name != other]
         else:
             unpaired.append(location)
@@ -139,38 +155,37 @@ def _pair_halves(recordings: list[str], supervisions: list[str], encoding: str) 
             f"{unpaired[0]} holds Lhotse supervisions, which name no audio; give the recordings too"
         )
     if unpaired:
-        return [*listings, lhotse.read_recordings(spare or recordings, unpaired, encoding)]
+        return [*listings, lhotse.read_recordings(spare or recordings, unpaired, options)]
     for location in spare:
         other = lhotse.counterpart(location)
-        listings.append(lhotse.read_recordings([location], [other] if other else [], encoding))
+        listings.append(lhotse.read_recordings([location], [other] if other else [], options))
         listings[-1].notes += [f"Utterances and transcripts came from {other}."] if other else []
     return listings
 
 
-def _read_folder(root: str, encoding: str) -> list[Listing]:
-    if files.exists(scp := files.join(root, "wav.scp")):
-        return [kaldi.read_wav_scp(scp, encoding)]
-    if files.exists(scp := files.join(root, "feats.scp")):
-        return [kaldi.read_features(scp, encoding)]
+def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
+    for name in ("wav.scp", "feats.scp"):
+        if files.exists(files.join(root, name)):
+            return _read_locations([files.join(root, name)], options)
     if meant := _common_voice_lists(root):
-        return _read_meant(root, meant, encoding)
+        return _read_meant(root, meant, options)
     tree = list_tree(root)
     manifests = sorted(tree.paths.filter(matches(tree.paths, _MANIFEST)).to_pylist())
     manifests = [path[1:] for path in manifests]
-    if meant := _lhotse_manifests(root, manifests, encoding):
-        return _read_meant(root, meant, encoding)
-    listing = folder.read_folder(root, tree, encoding)
+    if meant := _lhotse_manifests(root, manifests, options):
+        return _read_meant(root, meant, options)
+    listing = folder.read_folder(root, tree, options.encoding)
     del tree
     if not len(listing):
         if len(manifests) == 1:
-            return _read_meant(root, manifests, encoding)
+            return _read_meant(root, manifests, options)
         hint = (
             f"give one of its manifests, such as {manifests[0]}" if manifests else "check the path"
         )
         raise AsrbatchError(f"{root} holds no audio files; {hint}")
     text = listing.columns.get("raw_text")
     if (text is None or text.null_count == len(text)) and len(manifests) <= _MOST_MANIFESTS_TRIED:
-        _borrow_transcripts(listing, [files.join(root, name) for name in manifests], encoding)
+        _borrow_transcripts(listing, [files.join(root, name) for name in manifests], options)
     return [listing]
 
 
@@ -183,30 +198,35 @@ def _common_voice_lists(root: str) -> list[str]:
     return []
 
 
-def _lhotse_manifests(root: str, manifests: list[str], encoding: str) -> list[str]:
+def _lhotse_manifests(root: str, manifests: list[str], options: CorpusOptions) -> list[str]:
     """Those at the top of a folder. Cuts repeat the recordings that they were made from."""
     kinds = {}
     for name in manifests:
-        if "/" not in name and lhotse.MANIFEST_NAME.search(name):
-            kind = lhotse.kind_of(first_record(files.join(root, name), encoding))
-            if kind in ("recordings", "supervisions", "cuts"):
-                kinds[name] = kind
+        if "/" not in name and re.search(_LHOTSE_NAME, name):
+            from asrbatch.corpus import lhotse
+            from asrbatch.corpus.records import first_record
+
+            # A file that is no Lhotse manifest is tried again, and named, with the other files.
+            with suppress(AsrbatchError):
+                kind = lhotse.kind_of(first_record(files.join(root, name), options.encoding))
+                if kind in ("recordings", "supervisions", "cuts"):
+                    kinds[name] = kind
     use_cuts = "cuts" in kinds.values() and len(set(kinds.values())) < 3
     return [name for name, kind in kinds.items() if (kind == "cuts") == use_cuts]
 
 
-def _read_meant(root: str, names: list[str], encoding: str) -> list[Listing]:
-    listings = _read_locations([files.join(root, name) for name in names], encoding)
+def _read_meant(root: str, names: list[str], options: CorpusOptions) -> list[Listing]:
+    listings = _read_locations([files.join(root, name) for name in names], options)
     listings[0].notes.append(f"{root} was read through {', '.join(names):.300}.")
     return listings
 
 
-def _borrow_transcripts(listing: Listing, manifests: list[str], encoding: str) -> None:
+def _borrow_transcripts(listing: Listing, manifests: list[str], options: CorpusOptions) -> None:
     """Give a folder's audio the transcripts and speakers of the manifests that lie among it."""
     used, own = [], listing.columns
     for manifest in manifests:
         try:
-            other = _read_file(manifest, encoding)
+            other = _read_file(manifest, options)
         except AsrbatchError as error:
             listing.notes.append(f"No transcripts were taken from a file in the folder: {error}.")
             continue

@@ -5,7 +5,7 @@ dictionary for an object, and a list of one shape for an array.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
 from asrbatch.corpus.lines import (
+    BLOCK_BYTES,
     MAX_LINE_BYTES,
     Origin,
     read_chunks,
@@ -27,7 +28,7 @@ from asrbatch.errors import AsrbatchError
 
 Shape = Any
 
-_READ = pyarrow.json.ReadOptions(block_size=1 << 20)
+_READ = pyarrow.json.ReadOptions(use_threads=False, block_size=BLOCK_BYTES + MAX_LINE_BYTES)
 
 
 def first_record(location: str, encoding: str) -> dict[str, Any]:
@@ -36,14 +37,20 @@ def first_record(location: str, encoding: str) -> dict[str, Any]:
     raise AsrbatchError(f"{location} lists no utterances")
 
 
-def read_records(location: str, encoding: str, shape: Shape) -> Iterator[tuple[pa.Table, Origin]]:
-    for block, numbers in _blocks(location, encoding):
-        origin = Origin([location], numbers)
+def read_records(
+    location: str, encoding: str, shape: Shape, convert: Callable[[pa.Table, Origin], Any]
+) -> Iterator[tuple[Any, Origin]]:
+    """For each block, what `convert` makes of its records, and their lines."""
+
+    def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
+        block, origin = item[0], Origin([location], item[1])
         first = _load(block[: block.index(b"\n")], origin(0))
         table = _parse_uniform(block, pa.schema(_arrow_type(shape, first)))
-        if table is None or len(table) != len(numbers):
+        if table is None or len(table) != len(origin.numbers):
             table = _parse_each(block, shape, origin)
-        yield table, origin
+        return convert(table, origin), origin
+
+    return in_threads(parse, _blocks(location, encoding))
 
 
 def _parse_uniform(block: bytes, schema: pa.Schema) -> pa.Table | None:
@@ -51,7 +58,7 @@ def _parse_uniform(block: bytes, schema: pa.Schema) -> pa.Table | None:
     options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
     try:
         table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
-        if b"\\u" in block:
+        if b"\\" in block:
             table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
     except pa.ArrowInvalid:
         return None
@@ -72,7 +79,9 @@ def _load(line: bytes, place: str) -> dict[str, Any]:
     try:
         record = json.loads(line.rstrip(b", \t").decode(), strict=False)
     except (ValueError, RecursionError) as error:
-        cause = f"{error.msg} at column {error.colno}" if hasattr(error, "colno") else "too large"
+        cause = "too large or too deep"
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg} at column {error.colno}"
         raise AsrbatchError(f"{place} is not valid JSON ({cause}); mend that line") from None
     if not isinstance(record, dict):
         raise AsrbatchError(f"{place} must hold one JSON object for each utterance")
@@ -134,7 +143,7 @@ def _drop_blank_lines(
         if len(rows) == len(lines):
             yield block, rows + line
         elif len(rows):
-            yield b"".join(lines.take(rows).cast(pa.binary()).to_pylist()), rows + line
+            yield raw_bytes(lines.take(rows)).tobytes(), rows + line
 
 
 def _cut_objects(
@@ -158,10 +167,7 @@ def _cut_objects(
             gaps = pc.ascii_trim(items.take(np.arange(0, len(items), 2)), " \t,")
             brackets += _check_gaps(gaps, Origin([location], numbers))
             objects = pc.binary_join_element_wise(items.take(np.arange(1, len(items), 2)), "", "\n")
-            yield (
-                objects.buffers()[2][: pc.sum(pc.binary_length(objects)).as_py()].to_pybytes(),
-                numbers,
-            )
+            yield raw_bytes(objects).tobytes(), numbers
         rest, line = block[done:], line + int(np.searchsorted(newlines, done))
         if len(rest) > MAX_LINE_BYTES:
             raise too_long(f"the record at {location} line {line}")
@@ -174,7 +180,7 @@ def _cut_objects(
 def _check_gaps(gaps: pa.Array, origin: Origin) -> int:
     """How many arrays open between these objects, where nothing else may stand."""
     opened = 0
-    for row in np.flatnonzero(flags(pc.not_equal(gaps, ""))):
+    for row in np.flatnonzero(flags(pc.not_equal(gaps, ""))).tolist():
         gap = gaps[row].as_py()
         if gap.strip(" \t,[]"):
             raise AsrbatchError(f"{origin(row)}: expected a JSON object, not {gap!r:.40}")

@@ -7,7 +7,16 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, change_where, in_python, map_batches
+from asrbatch.corpus.arrays import (
+    Column,
+    batches,
+    beyond_ascii,
+    change_where,
+    in_python,
+    map_batches,
+    raw_bytes,
+    whole,
+)
 from asrbatch.corpus.options import TextRule
 from asrbatch.errors import UsageError
 
@@ -27,74 +36,89 @@ _HIDDEN = {"'": "\ufdd0", "’": "\ufdd1", ".": "\ufdd2", ",": "\ufdd3", ":": "\
 
 
 def nfc(column: Column) -> Column:
-    return change_where(column, f"[^ {STABLE}]", in_python(partial(unicodedata.normalize, "NFC")))
+    compose = in_python(partial(unicodedata.normalize, "NFC"))
+    return change_where(column, f"[^ {STABLE}]", compose, beyond_ascii)
 
 
 def tidy(column: Column) -> Column:
     """NFC, with single spaces between words."""
     change = in_python(lambda text: " ".join(unicodedata.normalize("NFC", text).split()))
-    return change_where(column, f"[^ {STABLE}]|  |^ | $", change)
+    column = change_where(column, f"[^ {STABLE}]", change, beyond_ascii)
+    return map_batches(column, _squeeze)
+
+
+def _squeeze(batch: pa.Array) -> pa.Array:
+    space = raw_bytes(batch) == ord(" ")
+    if (space[1:] & space[:-1]).any():
+        batch = _replace(batch, "  +", " ")
+    padded = pc.starts_with(batch, " ").true_count or pc.ends_with(batch, " ").true_count
+    return pc.ascii_trim(batch, " ") if padded else batch
 
 
 def apply_rules(raw: Column, rules: Sequence[TextRule]) -> Column:
-    def apply(batch: pa.Array) -> pa.Array:
-        text = tidy(batch)
-        for rule in rules:
-            text = tidy(_apply_function(text, rule) if callable(rule) else _RULES[rule](text))
-        return text.chunk(0)
-
-    return map_batches(raw, apply)
+    text = tidy(raw)
+    for rule in rules:
+        text = (
+            tidy(_apply_function(text, rule)) if callable(rule) else map_batches(text, _RULES[rule])
+        )
+    return text
 
 
 def _apply_function(text: Column, function: Callable[[str], str]) -> Column:
+    """In this thread alone, since many taggers and normalisers are not thread-safe."""
+
     def checked(transcript: str) -> str:
         result = function(transcript)
         if not isinstance(result, str):
             raise UsageError(f"text_rule must return a string, but gave {result!r:.60}")
         return result
 
-    return change_where(text, "", in_python(checked))
+    changed = [change_where(batch, "", in_python(checked)) for batch in batches(text)]
+    return pa.chunked_array(map(whole, changed), text.type)
 
 
-def _change_case(text: Column, ascii_only: Callable, general: Callable[[str], str]) -> Column:
+def _change_case(text: pa.Array, ascii_only: Callable, general: Callable[[str], str]) -> pa.Array:
     # Arrow maps single characters, which is wrong for ß and a final sigma.
-    return change_where(ascii_only(text), f"[^ -~{_CASELESS}]", in_python(general))
+    change = in_python(lambda row: unicodedata.normalize("NFC", general(row)))
+    return whole(change_where(ascii_only(text), f"[^ -~{_CASELESS}]", change, beyond_ascii))
 
 
-def _replace(text: Column, pattern: str, replacement: str) -> Column:
-    return change_where(
-        text, pattern, lambda rows: pc.replace_substring_regex(rows, pattern, replacement)
-    )
+def _replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    replace = partial(pc.replace_substring_regex, pattern=pattern, replacement=replacement)
+    return whole(change_where(text, pattern, replace))
 
 
-def _squeeze(text: Column) -> Column:
-    return pc.ascii_trim(_replace(text, "  +", " "), " ")
-
-
-def _remove_punctuation(text: Column) -> Column:
-    def around_words(rows: pa.Array) -> pa.Array:
+def _remove_punctuation(text: pa.Array) -> pa.Array:
+    def hide(rows: pa.Array) -> pa.Array:
         for mark, stand_in in _HIDDEN.items():
             side = r"([\p{Latin}\p{Cyrillic}\p{Greek}])" if mark in "'’" else r"(\d)"
             for _ in range(2):  # matches cannot overlap, as those of 1.2.3 would
                 rows = _replace(rows, f"{side}[{mark}]{side}", rf"\1{stand_in}\2")
-        return rows.chunk(0)
+        return rows
 
-    text = change_where(text, r"\pL['’]\pL|\d[.,:]\d", around_words)
+    def reveal(rows: pa.Array) -> pa.Array:
+        for mark, stand_in in _HIDDEN.items():
+            rows = pc.replace_substring(rows, stand_in, "'" if mark == "’" else mark)
+        return rows
+
+    text = whole(change_where(text, r"\pL['’]\pL|\d[.,:]\d", hide))
     text = _replace(text, r"""["'\p{Pi}\p{Pf}「」『』]+""", "")
     text = _replace(text, r"[^\PP%&#@]+ ?", " ")
-    for mark, stand_in in _HIDDEN.items():
-        text = _replace(text, stand_in, "'" if mark == "’" else mark)
-    return _squeeze(text)
+    return whole(tidy(change_where(text, r"[\x{fdd0}-\x{fdd4}]", reveal)))
 
 
-def _choose_side(text: Column, side: str) -> Column:
+def _choose_side(text: pa.Array, side: str) -> pa.Array:
     """Resolve KsponSpeech's `(spelling)/(pronunciation)`, and drop its noise tags and marks."""
-    text = _replace(_replace(text, _NOISE_TAGS, " "), _TWO_SIDES, side)
-    text = _replace(text, r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
-    return _squeeze(_replace(text, r"[/+*]+([.,?!]*(?: |$))", r"\1"))
+
+    def resolve(rows: pa.Array) -> pa.Array:
+        rows = _replace(_replace(rows, _NOISE_TAGS, " "), _TWO_SIDES, side)
+        rows = _replace(rows, r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
+        return _squeeze(_replace(rows, r"[/+*]+([.,?!]*(?: |$))", r"\1"))
+
+    return whole(change_where(text, r"[/+*(]", resolve))
 
 
-_RULES: dict[str, Callable[[Column], Column]] = {
+_RULES: dict[str, Callable[[pa.Array], pa.Array]] = {
     "lower": lambda text: _change_case(text, pc.ascii_lower, str.lower),
     "upper": lambda text: _change_case(text, pc.ascii_upper, str.upper),
     "no-punctuation": _remove_punctuation,

@@ -40,7 +40,7 @@ def _list_remote(root: str) -> Tree:
 
 
 def _list_local(root: str) -> Tree:
-    chunks, misnamed, paths = [], [], []
+    chunks, misnamed, paths = [], list[str](), list[str]()
     # Links wait until the end, so that a folder with two names is listed under its real one.
     folders, links, seen = [""], deque[str](), set()
     while folders or links:
@@ -54,9 +54,9 @@ def _list_local(root: str) -> Tree:
         links += [f"{folder}/{name}" for name in sorted(linked) if not _loops(location, name, root)]
         paths += [f"{folder}/{name}" for name in names]
         if len(paths) > 1 << 16 or not (folders or links):
-            chunks.append(_to_arrow(paths, misnamed))
+            chunks.append(to_arrow(paths, misnamed))
             paths = []
-    return Tree(pa.chunked_array([*chunks, _to_arrow(paths, misnamed)]), misnamed)
+    return Tree(pa.chunked_array([*chunks, to_arrow(paths, misnamed)]), misnamed)
 
 
 def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]]:
@@ -83,7 +83,8 @@ def _loops(folder: str, link: str, root: str) -> bool:
     return any(f"{os.path.realpath(inside)}/".startswith(target) for inside in (folder, root))
 
 
-def _to_arrow(paths: list[str], misnamed: list[str]) -> pa.Array:
+def to_arrow(paths: list[str], misnamed: list[str]) -> pa.Array:
+    """The paths as a column. Those that are not UTF-8 are escaped, and added to `misnamed`."""
     try:
         return pa.array(paths, pa.string())
     except UnicodeError:

@@ -1,0 +1,19 @@
+import pytest
+
+from asrbatch.corpus import arrays, lines
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path_factory, monkeypatch):
+    """Run in an empty folder, so that no relative path finds a file by chance."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+
+
+@pytest.fixture(scope="module")
+def small_blocks():
+    """Put block and batch borders inside small files."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "BLOCK_BYTES", 97)
+        patch.setattr(lines, "_SMALL_FILE_BYTES", 41)
+        patch.setattr(arrays, "_BATCH_ROWS", 3)
+        yield

@@ -1,0 +1,74 @@
+import os
+import uuid
+
+import fsspec
+import pytest
+
+from tests.corpus.helpers import jsonl, make, nfd, read, refusal, rows, write
+
+
+def listing(path, *paths):
+    return jsonl(path, *({"audio_filepath": name, "text": "x"} for name in paths))
+
+
+@pytest.mark.parametrize("home", ["corpus/lists/deep", "corpus/lists", "corpus", "work"])
+def test_relative_paths_start_at_the_manifest_above_it_or_here(tmp_path, monkeypatch, home):
+    make(tmp_path / home, "wav/a.wav", "wav/b.wav")
+    monkeypatch.chdir(make(tmp_path / "work", "keep"))
+    path = listing(tmp_path / "corpus/lists/deep/m.json", "./wav/a.wav", "wav\\b.wav", "wav/c.wav")
+    assert rows(path, "audio") == {name: f"{tmp_path}/{home}/wav/{name}.wav" for name in "abc"}
+
+
+def test_the_formats_own_rule_wins_over_a_namesake(tmp_path, monkeypatch):
+    data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav", "b.wav")
+    monkeypatch.chdir(work)
+    path = listing(data / "m.json", "a.wav", "b.wav")
+    assert rows(path, "audio") == {"a": f"{data}/a.wav", "b": f"{data}/b.wav"}
+    assert f"not from {work}" in read(path).notes[0]
+    assert rows(make(data, wav_scp="a a.wav"), "audio") == {"a": f"{work}/a.wav"}
+
+
+def test_two_guesses_that_both_fit_are_refused(tmp_path, monkeypatch):
+    data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav")
+    monkeypatch.chdir(work)
+    path = listing(data / "lists/m.json", "a.wav")
+    assert f"{data}/a.wav or {work}/a.wav" in refusal(path)
+    (work / "a.wav").unlink()
+    (work / "a.wav").symlink_to(data / "a.wav")
+    assert rows(path, "audio") == {"a": f"{data}/a.wav"}
+
+
+def test_other_spellings(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make(tmp_path, "a.wav", "b.wav", "c.wav", "d.wav", nfd("한/글.wav"), "말.wav")
+    paths = ["~/a.wav", f"file://{tmp_path}/b.wav", '"c.wav"', f" {tmp_path}/d.wav ", "한/글.wav"]
+    found = rows(listing(tmp_path / "m.json", *paths, nfd("말.wav")), "audio")
+    assert list(found) == ["a", "b", "c", "d", "글", "말"]
+    assert all(map(os.path.isfile, found.values()))
+
+
+def test_every_layout_reads_from_a_url(tmp_path):
+    make(tmp_path, "f/1/2/1-2-0.flac", "f/b.wav", "f/.c.wav", "f/__MACOSX/d.wav", "cv/clips/a.mp3")
+    make(tmp_path, "f/out/features.zarr/zarr.json", "f/out/e.wav")
+    write(tmp_path / "f/1/2/1-2.trans.txt", "1-2-0 listed")
+    write(tmp_path / "f/b.txt", "beside")
+    make(tmp_path / "k", wav_scp="u f/b.wav", text="u kaldi")
+    write(tmp_path / "cv/validated.tsv", "client_id\tpath\tsentence\ns\ta.mp3\tvoice\n")
+    listing(tmp_path / "m.jsonl.gz", "f/b.wav")
+    memory, url = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}"
+    for path in filter(os.path.isfile, tmp_path.rglob("*")):
+        memory.pipe_file(f"{url}/{path.relative_to(tmp_path)}", path.read_bytes())
+    for name in ("f", "f/b.wav", "k", "cv", "m.jsonl.gz"):
+        local = rows(tmp_path / name, "audio", "text", "speaker")
+        assert rows(f"{url}/{name}", "audio", "text", "speaker") == {
+            key: (audio.replace(str(tmp_path), url), *rest) for key, (audio, *rest) in local.items()
+        }
+    assert "does not exist" in refusal(f"{url}/typo")
+    memory.rm(url, recursive=True)
+
+
+def test_the_working_directory_is_that_of_the_options(tmp_path):
+    make(tmp_path / "data", wav_scp="a wav/a.wav")
+    for source in ("data", "wav/a.wav", {"path": ["wav/a.wav"]}):
+        found = rows(source, "audio", working_directory=str(make(tmp_path, "wav/a.wav")))
+        assert found == {"a": f"{tmp_path}/wav/a.wav"}
