@@ -77,7 +77,7 @@ def read_key(stream: io.BufferedReader) -> str | None:
             word += byte.strip()
         if not word:
             return None
-    if word.startswith((BINARY, b"[")):
+    if word.startswith(BINARY) or word == b"[":
         raise FormatError("it holds a matrix without a key, so it is not an archive")
     try:
         return word.decode("utf-8-sig")

@@ -61,7 +61,7 @@ def _fbank_exports(bench: Bench, corpus: Path, size: str) -> Iterator[Row]:
         _timed(bench, f"{asrbatch} export ../source kaldi ."),
         _timed(bench, f"{_two_jobs(copy)}; cat s1 s2 > feats.scp; {stats}"),
         KALDI_JOBS,
-        note="copy-feats and compute-cmvn-stats; only ours waits until the disk has the files",
+        note="copy-feats and compute-cmvn-stats",
     )
     ours = _timed(bench, f"{asrbatch} export ../source lhotse .")
     cuts = bench.scratch("out")

@@ -78,6 +78,8 @@ def list_scp(lines: Iterable[str], location: str) -> Iterator[Entry]:
         fields = line.lstrip("\ufeff").split(None, 1)
         if not fields or fields[0].startswith("#"):
             continue
+        if "\0" in line:
+            raise AsrbatchError(f"{location} is neither an archive of matrices nor an scp of them")
         target = fields[1].rstrip() if len(fields) == 2 else ""
         ark, _, place = target.rpartition(":")
         if ark and place.isdigit():

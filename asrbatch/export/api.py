@@ -49,7 +49,7 @@ def export(
     values = data.utterances["frames"].to_numpy().sum() * data.recipe.dim
     small = len(data) <= _SMALL_UTTERANCES and values <= _SMALL_VALUES
     start = partial(start_workers, where, client, small=small, preload=[writer.__name__])
-    job = Job(data, destination, start)
+    job = Job(data, destination, start, quiet=bool(small))
     lists = writer.write(job)
     destination.publish(lists)
     return Exported(destination.location, list(lists), job.notes)

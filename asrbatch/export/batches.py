@@ -9,8 +9,13 @@ import pyarrow as pa
 from asrbatch.store.index import PLACES
 from asrbatch.store.reader import ArrayReader
 
+COLUMNS = (
+    *("id", "speaker", "text", "frames", "seconds", "part", "offset"),
+    *("audio", "start", "end", "channel", "speed", "source_rate", "source_channels"),
+)
+
 _BATCH_BYTES = 1 << 26
-_READ_BYTES = 1 << 21
+_READ_BYTES = 1 << 20
 
 
 def stored_order(table: pa.Table) -> np.ndarray:

@@ -6,15 +6,32 @@ that nothing else is replaced. The list that makes the rest usable goes first an
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
 
 _FEATURES_FOLDER = re.compile(r"features-[0-9a-f]+")
 _FEATURES_FILE = re.compile(r"(\d+/)?\.?(cmvn\.)?\d+\.(ark|npy)(\.\w+\.partial)?")
+
+
+def open_features(location: str) -> AbstractContextManager[IO[bytes]]:
+    """A file in the features folder. Like Kaldi and Lhotse, this does not wait for the disk.
+
+    A new local file need not appear atomically either, since no list names it yet.
+    """
+    if not files.is_url(location):
+        with suppress(FileExistsError):
+            try:
+                return open(location, "xb")
+            except FileNotFoundError:
+                os.makedirs(os.path.dirname(location), exist_ok=True)
+                return open(location, "xb")
+    return files.open_write(location)
 
 
 class Destination:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asrbatch.export.destination import Destination
+from asrbatch.pipeline.display import showing_progress
 from asrbatch.pipeline.workers import Workers
 from asrbatch.store.dataset import Dataset
 from asrbatch.store.reader import ArrayReader
@@ -16,6 +17,7 @@ class Job:
     data: Dataset
     destination: Destination
     start_workers: Callable[[], AbstractContextManager[Workers]]
+    quiet: bool
     notes: list[str] = field(default_factory=list)
 
     def reader(self, array: str) -> ArrayReader:
@@ -27,10 +29,12 @@ class Job:
 
     def run(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         """Each task's result, from the workers, in the order of `tasks`."""
-        with self.start_workers() as workers:
+        results: dict[int, Any] = {}
+        with self.start_workers() as workers, showing_progress(self.quiet) as watch:
             workers.check(self.destination.location, [self.data.generation.out])
-            finished = workers.map(_call, tasks)
-            results = {id(task): result for task, result in finished}
+            for task, result in workers.map(_call, tasks):
+                results[id(task)] = result
+                watch({"stage": "exporting", "done": len(results), "total": len(tasks)})
         return [results[id(task)] for task in tasks]
 
 

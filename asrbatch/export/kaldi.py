@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch import files
 from asrbatch.errors import AsrbatchError
 from asrbatch.export import batches, recordings
 from asrbatch.export.ark import ArkWriter
+from asrbatch.export.destination import open_features
 from asrbatch.export.job import Job
 from asrbatch.export.kaldi_names import kaldi_names
 from asrbatch.options import flag, spell
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.arrays import FEATURES, SUMS
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import FEATURES, SUMS
 
 EXPECTS = ()
 # The last row is never written, but left from another corpus it would spoil the directory.
@@ -38,7 +38,7 @@ def write(job: Job) -> dict[str, Any]:
     table, recipe = job.data.utterances, job.data.recipe
     ids = table["id"].combine_chunks()
     names = kaldi_names(ids, table["speaker"].combine_chunks())
-    table = table.drop_columns("raw_text").append_column("key", names.utterances)
+    table = table.select([*batches.COLUMNS, "sums_row"]).append_column("key", names.utterances)
     table = table.append_column("speaker_key", names.speakers)
     if (np.diff(names.order) != 1).any():
         table = table.take(names.order)
@@ -126,7 +126,7 @@ def _write_arks(
 
 def _write_features(reader: ArrayReader, table: pa.Table, location: str) -> np.ndarray:
     entries = zip(table["key"].to_pylist(), table["frames"].to_pylist(), strict=True)
-    with files.open_write(location) as file, ArkWriter(file) as ark:
+    with open_features(location) as file, ArkWriter(file) as ark:
         offsets = [
             ark.add_blocks(key, frames, blocks)
             for (key, frames), blocks in zip(
@@ -144,7 +144,7 @@ def _write_stats(
     members = zip(table["speaker"].to_pylist(), batches.read_in_order(reader, table), strict=True)
     for speaker, (stats,) in members:
         totals[speaker - first] += stats
-    with files.open_write(location) as file, ArkWriter(file) as ark:
+    with open_features(location) as file, ArkWriter(file) as ark:
         offsets = list(map(ark.add, speakers, totals.reshape(len(speakers), 2, -1)))
     return np.array(offsets)
 

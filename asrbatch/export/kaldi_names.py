@@ -16,6 +16,7 @@ from asrbatch.errors import AsrbatchError
 _UNPRINTABLE = r"\p{Z}\p{Cc}"
 # Each sorts before more characters than the last, so that speaker "a" stays before "a-b" or "a+b".
 _SEPARATORS = "-+!"
+_ROWS_AT_ONCE = 1 << 14
 
 
 class Names(NamedTuple):
@@ -69,12 +70,16 @@ def _prefixed(ids: pa.Array, speakers: pa.Array, separator: str) -> pa.Array:
     def prefixed(name: str, speaker: str) -> str:
         if name == speaker or name.startswith(speaker + separator):
             return name
-        copy = name.partition("-")[0] + "-"
-        if copy.startswith("sp") and speaker.startswith(copy):  # as in sp0.9-SPEAKER-ID
-            name = name.removeprefix(copy)
+        if name.startswith("sp") and speaker.startswith(copy := name.partition("-")[0] + "-"):
+            name = name.removeprefix(copy)  # as in sp0.9-SPEAKER-ID
         return speaker + separator + name
 
-    return pa.array(distinct(map(prefixed, ids.to_pylist(), speakers.to_pylist())), ids.type)
+    batches = pa.table([ids, speakers], ["id", "speaker"]).to_batches(_ROWS_AT_ONCE)
+    pieces = (map(prefixed, *batch.to_pydict().values()) for batch in batches)
+    names = pa.concat_arrays([pa.array(piece, ids.type) for piece in pieces])
+    if pc.count_distinct(names).as_py() == len(names):
+        return names
+    return pa.array(distinct(names.to_pylist()), ids.type)
 
 
 def _if_ordered(ids: pa.Array, speakers: pa.Array) -> Names | None:

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
@@ -14,24 +13,21 @@ import pyarrow.compute as pc
 from asrbatch import audio, files
 from asrbatch.errors import BadAudio
 from asrbatch.export import batches, recordings
+from asrbatch.export.destination import open_features
 from asrbatch.export.job import Job
 from asrbatch.recipe import Recipe
+from asrbatch.store.arrays import FEATURES
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.shards import FEATURES
 
 EXPECTS = ("front_end",)
 NAMES = ("cuts.jsonl.gz",)
 
 _FILES_PER_FOLDER = 2000
-_COLUMNS = (
-    *("id", "speaker", "text", "frames", "seconds", "part", "offset"),
-    *("audio", "start", "end", "channel", "speed", "source_rate", "source_channels"),
-)
 _NPY_START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
 
 
 def write(job: Job) -> dict[str, Any]:
-    table, recipe = job.data.utterances.select(_COLUMNS), job.data.recipe
+    table, recipe = job.data.utterances.select(batches.COLUMNS), job.data.recipe
     recording_ids = table["id"]
     if pc.any(recordings.is_segment(table)).as_py():
         recording_ids = recordings.recording_ids(table)
@@ -54,8 +50,6 @@ def _write_batch(
     reader: ArrayReader, recipe: Recipe, table: pa.Table, folder: str
 ) -> tuple[bytes, int]:
     """The cuts as one gzip member, and how many of them have no recording."""
-    if not files.is_url(folder):
-        os.makedirs(folder, exist_ok=True)
     cuts, probe = [], cache(audio.probe_seconds)
     rows = zip(table.to_pylist(), batches.read_in_order(reader, table), strict=True)
     for number, (row, blocks) in enumerate(rows):
@@ -66,10 +60,8 @@ def _write_batch(
 
 
 def _write_npy(location: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
-    # A new local file need not appear atomically: no manifest names it yet.
-    new = not files.is_url(location) and not os.path.exists(location)
     text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}".ljust(0x75) + "\n"
-    with open(location, "wb", 1 << 20) if new else files.open_write(location) as file:
+    with open_features(location) as file:
         file.write(_NPY_START + text.encode())
         for block in blocks:
             file.write(block.data)

@@ -104,7 +104,8 @@ def write_table(specifier: str, table: Table, binary: bool = True) -> int:
     count = 0
     with ExitStack() as stack:
         scp = stack.enter_context(open_output(scp_name)) if scp_name else None
-        ark = stack.enter_context(ArkWriter(stack.enter_context(open_output(ark_name)), binary))
+        file = stack.enter_context(open_output(ark_name))
+        ark = stack.enter_context(ArkWriter(file, binary, synced=True))
         for key, matrix in table:
             offset = ark.add(key, matrix)
             if scp:

@@ -9,7 +9,7 @@ import soundfile
 
 import asrbatch
 from tests.export.common import read_list, write_audio, write_lists
-from tests.kaldi.common import command
+from tests.kaldi.common import assert_same_table, command
 from tests.support import DEMO_CORPUS, need_module, need_program, real_data
 
 SPEECH = "speech/LibriSpeech"
@@ -140,7 +140,8 @@ def test_lhotse_computes_the_same_fbank(tmp_path):
 
 
 @pytest.mark.parametrize("preset", ["lhotse", "nnet1"])
-def test_lhotse_batches_the_cuts(tmp_path, preset):
+def test_lhotse_batches_the_cuts(tmp_path, monkeypatch, preset):
+    monkeypatch.setattr("asrbatch.export.lhotse._FILES_PER_FOLDER", 5)
     data = asrbatch.run(DEMO_CORPUS, tmp_path / "out", preset=preset)
     cuts = load_cuts(data, tmp_path, any_front_end=preset != "lhotse")
     from lhotse.dataset import K2SpeechRecognitionDataset, SimpleCutSampler
@@ -157,6 +158,15 @@ def test_lhotse_batches_the_cuts(tmp_path, preset):
                 row["speaker"],
             )
     assert not rows
+
+
+def test_exported_cuts_are_a_corpus_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("asrbatch.export.lhotse._FILES_PER_FOLDER", 5)
+    data = asrbatch.run(DEMO_CORPUS, tmp_path / "a", preset="lhotse")
+    asrbatch.export(data, "lhotse", tmp_path)
+    assert_same_table(
+        asrbatch.run(tmp_path / "cuts.jsonl.gz", tmp_path / "b", preset="lhotse"), data
+    )
 
 
 def test_lhotse_finds_the_audio_of_segments_channels_and_speeds(tmp_path, monkeypatch):

@@ -105,6 +105,24 @@ def plain(tmp_path_factory):
     return corpus, data, folder
 
 
+@pytest.mark.parametrize("norm_vars", [False, True])
+def test_apply_cmvn_by_speaker_and_by_utterance(plain, norm_vars):
+    _, data, folder = plain
+    apply = f"apply-cmvn --norm-vars={str(norm_vars).lower()}"
+    stats = "'ark:compute-cmvn-stats {} scp:feats.scp ark:- |' scp:feats.scp"
+    speakers = "--utt2spk=ark:utt2spk " + stats.format("--spk2utt=ark:spk2utt")
+    for view, arguments in (
+        (data.by_speaker(norm_vars=norm_vars), speakers),
+        (data.by_speaker(norm_vars=norm_vars), "--utt2spk=ark:utt2spk scp:cmvn.scp scp:feats.scp"),
+        (data.by_utterance(norm_vars=norm_vars), stats.format("")),
+    ):
+        theirs = kaldi_table(f"{apply} {arguments}", folder)
+        # Over a few frames a variance is so small that Kaldi's float32 squares spoil it.
+        long = [key for key in theirs if len(theirs[key]) > 20 or not norm_vars]
+        assert_same_table({k: view[k] for k in long}, {k: theirs[k] for k in long}, atol=2e-5)
+        assert not view["1"].any()
+
+
 @pytest.mark.parametrize("source", ["audio", "feats.scp"])
 @pytest.mark.parametrize("order, window, left, right, step", [(2, 2, 3, 1, 1), (3, 1, 0, 4, 3)])
 def test_deltas_uneven_context_and_subsampling(

@@ -160,6 +160,7 @@ def test_bad_files_get_one_line(tmp_path, capsys, action, content, message):
         ("cut.ark", "ends inside a matrix"),
         ("ark:touch ran |", "none is run"),
         ("gone.scp", "there is no file"),
+        ("splice.nnet", "neither"),
         ("absent.ark", "does not exist"),
     ],
 )
