@@ -122,9 +122,9 @@ def open_write(location: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
             yield file
         file.commit()
         return
-    folder, name = os.path.split(location)
+    folder = os.path.dirname(location)
     _make_folders(folder)
-    partial = f"{folder}/.{name}.{os.urandom(4).hex()}.partial"
+    partial = partial_name(location)
     try:
         with open(partial, "wb") as file:
             yield file
@@ -271,3 +271,13 @@ def remove(locations: Sequence[str]) -> None:
 def remove_partial(folder: str) -> None:
     """Delete what writes into `folder` left behind when they were killed."""
     remove([join(folder, name) for name in names(folder) if _PARTIAL.fullmatch(name)])
+
+
+def partial_name(location: str) -> str:
+    folder, _, name = location.rpartition("/")
+    return f"{folder}/.{name}.{os.urandom(4).hex()}.partial"
+
+
+@contextmanager
+def without_retries() -> Iterator[None]:
+    yield

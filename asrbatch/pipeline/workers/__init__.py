@@ -24,19 +24,13 @@ def start_workers(
     options: WorkerOptions, client: Any = None, small: bool = False, preload: Sequence[str] = ()
 ) -> Iterator[Workers]:
     """A `small` job runs on threads of this process, unless the user asked for workers."""
-    if client is not None:
-        from asrbatch.pipeline.workers.remote import RemoteWorkers
-
-        if options != WorkerOptions():
+    if client is not None or not options.local:
+        if client is not None and (options.workers or not options.local):
             raise UsageError("client= already says where to run; drop workers, scheduler, cluster")
-        yield RemoteWorkers(client)
-    elif not options.local:
-        from distributed import Client
+        from asrbatch.pipeline.workers.remote import remote_workers
 
-        from asrbatch.pipeline.workers.remote import RemoteWorkers
-
-        with Client(options.scheduler, set_as_default=False) as connected:
-            yield RemoteWorkers(connected)
+        with remote_workers(options, client) as remote:
+            yield remote
     else:
         from asrbatch.pipeline.workers.local import LocalWorkers
         from asrbatch.pipeline.workers.processes import ProcessPool

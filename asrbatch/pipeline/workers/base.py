@@ -1,11 +1,12 @@
 """What the pipeline asks of any set of workers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from asrbatch.errors import AsrbatchError
+from asrbatch.errors import AsrbatchError, UsageError
 
 # Task name to (function, names of the tasks whose results it takes): a Dask graph.
 Graph = dict[str, tuple[Any, ...]]
@@ -39,6 +40,10 @@ class Workers(ABC):
         worker down has a WorkerDied as its result.
         """
 
+    @abstractmethod
+    def stop(self) -> None:
+        """From any thread: drop what is pending, so that every call now or later raises."""
+
     def map(self, function: Callable, items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         """Yield (item, function(item)) as tasks finish."""
         for item, result in self.attempt(function, list(items)):
@@ -47,5 +52,8 @@ class Workers(ABC):
     def call(self, function: Callable, *arguments: Any) -> Any:
         return self.compute({"call": (partial(function, *arguments),)}, "call")
 
-    def check(self, out: str | None, inputs: Sequence[str]) -> None:  # noqa: B027
+    def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Name a worker that differs from this process, or cannot see `out` or `inputs`."""
+        for location in filter(None, [out, *inputs]):
+            if "memory://" in location and self.call(os.getpid) != os.getpid():
+                raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
