@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     problem: str | None = None  # why the matrix cannot be read, if that is known already
 
 
-def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
+def list_archive(location: str, encoding: str = "utf-8", working: str = ".") -> Iterator[Entry]:
     """The entries of an scp or an ark, told apart by content, in the file's order."""
     location = files.resolve(location)
     try:
@@ -39,7 +39,7 @@ def list_archive(location: str, encoding: str = "utf-8") -> Iterator[Entry]:
             if is_ark(stream):
                 yield from _list_ark(location, stream)
             else:
-                yield from list_scp(io.TextIOWrapper(stream, encoding), location)
+                yield from list_scp(io.TextIOWrapper(stream, encoding), location, working)
     except FileNotFoundError:
         raise AsrbatchError(f"{location} does not exist; check the path") from None
     except UnicodeDecodeError:
@@ -71,9 +71,9 @@ def _list_ark(location: str, stream: io.BufferedReader) -> Iterator[Entry]:
         ) from None
 
 
-def list_scp(lines: Iterable[str], location: str) -> Iterator[Entry]:
+def list_scp(lines: Iterable[str], location: str, working: str = ".") -> Iterator[Entry]:
     """The entries in the lines of the scp at `location`. Nothing in them is ever executed."""
-    find = cache(partial(_find_ark, folder=location.rpartition("/")[0]))
+    find = cache(partial(_find_ark, folder=location.rpartition("/")[0], working=working))
     for line in lines:
         fields = line.lstrip("\ufeff").split(None, 1)
         if not fields or fields[0].startswith("#"):
@@ -95,11 +95,11 @@ def list_scp(lines: Iterable[str], location: str) -> Iterator[Entry]:
             yield Entry(fields[0], find(match[1]), (match[2] or "0") + (match[3] or ""))
 
 
-def _find_ark(name: str, folder: str) -> str:
+def _find_ark(name: str, folder: str, working: str) -> str:
     """Kaldi starts from the working directory, which was the scp's folder or one above it."""
     if files.is_url(name) or name.startswith(("/", "~")):
         return files.resolve(name)
-    candidates = [] if files.is_url(folder) else [files.resolve(name)]
+    candidates = [] if files.is_url(folder) else [files.resolve(files.join(working, name))]
     while not folder.endswith("/"):
         candidates.append(files.join(folder, posixpath.normpath(name)))
         folder = folder.rpartition("/")[0] or "/"

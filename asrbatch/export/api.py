@@ -32,7 +32,8 @@ def export(
 ) -> Exported:
     """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".
 
-    The options are the command line's: `workers`, `scheduler`, `cluster` and `any_front_end`.
+    `out` may be an open dataset or a subset of one. The options are the command line's:
+    `workers`, `scheduler`, `cluster` and `any_front_end`.
     """
     target = str(target).lower()
     if target not in TARGETS:
@@ -42,6 +43,8 @@ def export(
     refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
 
     data = out if isinstance(out, dataset.Dataset) else dataset.open(out)
+    if not len(data):
+        raise UsageError("there are no utterances to export; choose a larger subset")
     writer = import_module(f"asrbatch.export.{target}")
     if writer.EXPECTS and not how.any_front_end:
         _require_preset(data.recipe, target, writer.EXPECTS)

@@ -1,7 +1,7 @@
 import errno
 import shutil
 
-import fsspec
+import numpy as np
 import pytest
 
 import asrbatch
@@ -9,6 +9,7 @@ from asrbatch import files
 from tests.export.common import write_audio
 from tests.kaldi.common import assert_same_table, command
 from tests.kaldi.test_archive import read_all
+from tests.servers import s3_server  # noqa: F401
 from tests.support import DEMO_CORPUS
 
 
@@ -88,11 +89,25 @@ def test_a_damaged_out_is_never_exported(outs, tmp_path):
     assert not (tmp_path / "data/feats.scp").exists()
 
 
-def test_a_url(outs, tmp_path):
+def test_a_subset_never_shares_the_wholes_archives(outs, tmp_path):
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    [whole] = tmp_path.glob("features-*")
+    some = outs[0].subset(list(outs[0])[::-3])
+    asrbatch.export(some, "kaldi", tmp_path)
+    assert_same_table(read_all(tmp_path / "feats.scp"), some)
+    assert not whole.exists()
+
+
+def test_s3(outs, s3_server):  # noqa: F811
+    dest = s3_server.folder()
     for data in outs:
-        asrbatch.export(data, "kaldi", f"memory:/{tmp_path}")
-        assert_same_table(read_all(f"memory:/{tmp_path}/feats.scp"), data)
-    assert len(fsspec.filesystem("memory").glob(f"{tmp_path}/features-*")) == 1
+        asrbatch.export(data, "kaldi", dest)
+        assert_same_table(read_all(f"{dest}/feats.scp"), data)
+    [ark] = s3_server.fs.glob(f"{dest}/features-*/1.ark")
+    assert_same_table(read_all(f"s3://{ark}"), outs[1])
+    asrbatch.export(outs[1], "lhotse", dest, any_front_end=True)
+    [npy] = s3_server.fs.glob(f"{dest}/features-*/0/0.npy")
+    assert np.array_equal(np.load(s3_server.fs.open(npy)), outs[1]["lone"])
 
 
 def test_a_real_scheduler(outs, tmp_path):
