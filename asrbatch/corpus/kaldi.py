@@ -50,7 +50,7 @@ def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
 
 def read_features(location: str, options: CorpusOptions) -> Listing:
     """A feats.scp or an ark."""
-    entries = list_archive(location, options.encoding)
+    entries = list_archive(location, options.encoding, options.working_directory)
     parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "features": [], "problem": []}
     while some := list(islice(entries, 1 << 15)):
         for chunks, values in zip(parts.values(), zip(*some, strict=True), strict=True):
