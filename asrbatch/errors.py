@@ -2,13 +2,14 @@
 
 import re
 
-_URL_USER = re.compile(r"(?<=://)[^/\s@]+@|(?<=://)[^/\s:@]+:(?!\d+/)[^\s@]+@")
-_URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*")
+# The second form is a password that holds a slash, as AWS keys do.
+_URL_USER = re.compile(r"(?<=://)(?:[^/\s?]+@|[^/\s:@]+:(?!:|\d+[/?])[^\s@]+@)")
+_URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?]*)\?[^\s'\"]+")
 
 
 def redact(text: str) -> str:
     """Drop the credentials and signed queries of any URL in `text`."""
-    return _URL_QUERY.sub(r"\1", _URL_USER.sub("", text)) if "://" in text else text
+    return _URL_QUERY.sub(r"\1\2", _URL_USER.sub("", text)) if "://" in text else text
 
 
 class AsrbatchError(Exception):

@@ -47,8 +47,7 @@ def publish_view(out: str | None, inputs: Sequence[str]) -> Iterator[View]:
     try:
         yield View(out, witness, token, sizes, token)
     finally:
-        with suppress(StorageError), files.without_retries():
-            files.remove([witness])
+        files.discard(witness)
 
 
 def _size(location: str) -> int | None:
