@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import IO, NamedTuple
 
@@ -27,7 +27,9 @@ class Stretch(NamedTuple):
     end: int | None = None
 
 
-def find_texts(paths: Sequence[files.PathLike], encoding: str) -> list[Stretch]:
+def find_texts(
+    paths: Sequence[files.PathLike], encoding: str, ignored: Container[str] = ()
+) -> list[Stretch]:
     """One stretch for each file; a folder stands for the files in it that are not hidden."""
     try:
         b"\n\0\0\0".decode(encoding, "ignore")
@@ -38,7 +40,7 @@ def find_texts(paths: Sequence[files.PathLike], encoding: str) -> list[Stretch]:
     for location in map(files.resolve, paths):
         if not location.startswith(("http://", "https://")) and files.is_folder(location):
             for name, member in sorted(files.walk(location).items()):
-                if "/." not in f"/{name}":
+                if "/." not in f"/{name}" and files.join(location, name) not in ignored:
                     sizes[files.join(location, name)] = member.size
         elif stamp := next(files.stamps([location])):
             sizes[location] = stamp.size
@@ -135,15 +137,16 @@ def _decode(stretch: Stretch) -> Iterator[bytes]:
     line, first = 1, True
     for chunk in _read_stream(stretch.location):
         try:
-            text = decoder.decode(chunk, final=not chunk)
+            text, fault = decoder.decode(chunk, final=not chunk), "there is a NUL byte"
         except UnicodeError as error:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             text = before.decode(stretch.encoding, "ignore") + "\0"
+            fault = f"this is not {stretch.encoding}"
         if "\0" in text:
             line += text.count("\n", 0, text.index("\0"))
             raise AsrbatchError(
-                f"{stretch.location}, line {line}: this is not {stretch.encoding} text; name the "
-                "file's encoding with --encoding (cp949, utf-16, latin-1 ...)"
+                f"{stretch.location}, line {line}: {fault}; mend the line, or name the file's "
+                "encoding with --encoding (cp949, utf-16, latin-1 ...)"
             )
         line += text.count("\n")
         yield (text.removeprefix("\ufeff") if first else text).encode()

@@ -13,7 +13,7 @@ from asrbatch.pipeline import text_files, tokenizer_folder
 from asrbatch.pipeline.tokenizing import count_shares, train_on_shares
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer import training
-from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
 _SMALL_MORPHEME_BYTES = 500_000
@@ -38,7 +38,8 @@ def train_tokenizer(
     paths = [text_paths] if isinstance(text_paths, str | os.PathLike) else list(text_paths)
     folder = files.resolve(out_dir)
     tokenizer_folder.replaceable(folder)
-    texts = text_files.find_texts(paths, encoding)
+    outputs = {files.join(folder, name) for name in FILE_NAMES}  # DIR may be in a TEXT folder
+    texts = text_files.find_texts(paths, encoding, outputs)
     size, piped = sum(text.cost for text in texts), any(map(text_files.is_pipe, texts))
     if piped and (client is not None or where != WorkerOptions()):
         raise UsageError("workers cannot read a pipe; save the text to a file first")

@@ -9,6 +9,8 @@ from asrbatch.tokenizer.merging import COUNT, PAIRS, TOKENS, State, learn_merges
 from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.vocabulary import Learned
 
+MAX_TOKEN_LENGTH = 1000  # bounds the vocabulary's size on disk when a text has no spaces
+
 
 def train_bpe(
     counts: Counts, alphabet: Alphabet, wanted: int, options: TokenizerOptions
@@ -20,7 +22,7 @@ def train_bpe(
     floor = int(np.partition(frequencies, rank)[rank]) if rank >= 0 else 1
     while True:
         cells = lay_out(counts.words, alphabet, options)
-        merged = learn_merges(counts, alphabet, cells, wanted, _advance, floor)
+        merged = learn_merges(counts, alphabet, cells, wanted, _advance, MAX_TOKEN_LENGTH, floor)
         if len(merged.pairs) == wanted or floor == 1:
             break
         floor = 1

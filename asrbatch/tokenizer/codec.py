@@ -1,6 +1,7 @@
 """Encodes and decodes with a trained tokenizer, through the tokenizers library."""
 
 import json
+import reprlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -70,9 +71,9 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         """The normalised text. Reserved symbols, such as CTC's blank, leave no trace."""
         numbers = ids.tolist() if hasattr(ids, "tolist") else list(ids)
-        for number in (min(numbers), max(numbers)) if numbers else ():
-            if not 0 <= number < len(self):
-                raise UsageError(f"there is no token {number}; ids run from 0 to {len(self) - 1}")
+        if numbers and (min(numbers) < 0 or max(numbers) >= len(self)):
+            wrong = next(number for number in numbers if not 0 <= number < len(self))
+            raise UsageError(f"there is no token {wrong}; ids run from 0 to {len(self) - 1}")
         if self._silent:
             numbers = [number for number in numbers if number not in self._silent]
         text = self._library.decode(numbers)
@@ -100,6 +101,10 @@ class Tokenizer:
             "measured on": f"{info['words']:,} words",
             "tokens per word": f"{info['tokens_per_word']:.3f}",
             "unknown rate": f"{info['unknown_rate']:.4%} of tokens",
-            "commonest": " ".join(token for token, _ in info["commonest"][:10]),
+            "commonest": " ".join(_show(token) for token, _ in info["commonest"][:10]),
         }
         return "\n".join([*(f"{name:<17}{value}" for name, value in rows.items()), *info["notes"]])
+
+
+def _show(token: str) -> str:
+    return token if token.isprintable() and len(token) <= 30 else reprlib.repr(token)

@@ -23,6 +23,10 @@ from asrbatch.tokenizer.vocabulary import Learned
 Step = dict[str, Any]
 MAX_WORDPIECE_WORD = 1000  # Longer words are unknown: 0.23's longest match takes cubic time.
 _NEVER = -10_000.0  # a unigram score that any spelling in known characters beats
+_DROP_FIRST_SPACE: list[Step] = [
+    {"type": "Fuse"},
+    {"type": "Strip", "content": " ", "start": 1, "stop": 0},
+]
 _METASPACE = {
     "type": "Metaspace",
     "replacement": WORD_START,
@@ -77,7 +81,7 @@ def _cleaning(options: TokenizerOptions) -> list[Step]:
 
 def _metaspace_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[Step], ...]:
     normalizers, splitters = [], [_METASPACE]
-    decoders = [_replace(WORD_START, " ", "String"), {"type": "Fuse"}, _replace("^ ", "")]
+    decoders = [_replace(WORD_START, " ", "String"), *_DROP_FIRST_SPACE]
     markers = any_of(options.whole)
     if options.algorithm == "word":
         # A marker or <unk> stands for a whole word, with its space.
@@ -139,6 +143,8 @@ def _wordpiece_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[
         {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": False},
         _replace(WORD_START, "", "String"),
     ]
+    if options.controls:  # Each leaves the space that stood before it.
+        decoders += [{"type": "Fuse"}, _replace("^ +| +$", ""), _replace("  +", " ")]
     return normalizers, [{"type": "WhitespaceSplit"}], decoders
 
 

@@ -15,8 +15,6 @@ from asrbatch.tokenizer.alphabet import BARRIER, TOKEN, Alphabet, Cells
 from asrbatch.tokenizer.counts import RIGHT, Counts, home_slot
 from asrbatch.tokenizer.machine import prefetch
 
-MAX_TOKEN_LENGTH = 1000  # bounds the vocabulary's size on disk when a text has no spaces
-
 KEY, COUNT, FIRST, END = 0, 1, 2, 3  # columns of `pairs`; FIRST and END delimit its `places`
 LENGTH, USES, STARTS_WORD, PARTS = 0, 1, 2, 3  # columns of `tokens`; PARTS is the merged key
 TOKENS, PAIRS, PLACES = 0, 1, 2  # entries of `sizes`
@@ -31,8 +29,9 @@ class State(NamedTuple):
     pairs: np.ndarray
     places: np.ndarray
     sizes: np.ndarray
-    floor: int  # rarer pairs are not kept
     slots: np.ndarray  # a hash table of pairs
+    floor: int  # rarer pairs are not kept
+    longest: int  # nor those that would make a longer token
     scores: np.ndarray  # by pair, at least its true score
     winners: np.ndarray  # a tournament over `scores`; winners[1] is the best pair
     neighbours: np.ndarray  # scratch, by 2 * token + side
@@ -51,13 +50,14 @@ def learn_merges(
     cells: Cells,
     wanted: int,
     advance: Callable[[State], bool],
+    longest: int,
     floor: int = 1,
 ) -> Merged:
     """Call `advance(state)`, which merges until it is done (True) or needs room.
 
     At each call no pair has a score yet. `cells` is used up.
     """
-    state = _start(counts, alphabet, cells, min(wanted, len(cells.cells)), floor)
+    state = _start(counts, alphabet, cells, min(wanted, len(cells.cells)), floor, longest)
     while not advance(state):
         state = _with_room(state, 2 * len(state.pairs))
     tokens = state.tokens[: state.sizes[TOKENS]]
@@ -65,7 +65,9 @@ def learn_merges(
     return Merged([(key >> 32, key & RIGHT) for key in keys], tokens[1:, USES])
 
 
-def _start(counts: Counts, alphabet: Alphabet, cells: Cells, wanted: int, floor: int) -> State:
+def _start(
+    counts: Counts, alphabet: Alphabet, cells: Cells, wanted: int, floor: int, longest: int
+) -> State:
     known = len(alphabet.starts_word)
     tokens = np.zeros((known + wanted, 4), np.int64)
     tokens[:known, LENGTH] = 1
@@ -88,6 +90,7 @@ def _start(counts: Counts, alphabet: Alphabet, cells: Cells, wanted: int, floor:
         places,
         sizes=np.array([known, len(pairs), 0]),
         floor=floor,
+        longest=longest,
         slots=nothing,
         scores=nothing,
         winners=nothing,
@@ -170,7 +173,7 @@ def set_score(
 @helper(_nrt=False)
 def merge(state: State, pair: int) -> None:
     """Make a token of `pair`, from left to right in each word. New pairs get no score here."""
-    cells, weights, tokens, pairs, places, sizes, floor, slots = state[:8]
+    cells, weights, tokens, pairs, places, sizes, slots, floor, longest = state[:9]
     neighbours, touched, found = state.neighbours, state.touched, state.found
     left, right, new = pairs[pair, KEY] >> 32, pairs[pair, KEY] & RIGHT, sizes[TOKENS]
     left_length = tokens[left, LENGTH]
@@ -215,7 +218,7 @@ def merge(state: State, pair: int) -> None:
                     key = right << 32 | other if row & 1 else other << 32 | left
                     pairs[slots[_slot_of(pairs, slots, key)], COUNT] -= weight
                 neighbours[row, _WEIGHT] = neighbours[row, _HITS] = 0
-            elif apart or weight < floor or length + tokens[other, LENGTH] > MAX_TOKEN_LENGTH:
+            elif apart or weight < floor or length + tokens[other, LENGTH] > longest:
                 neighbours[row, _MADE] = NO_PAIR
             else:
                 made = neighbours[row, _MADE] = sizes[PAIRS]

@@ -20,7 +20,7 @@ from asrbatch.tokenizer.lattice import (
 from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.substrings import Substrings, find_substrings
 from asrbatch.tokenizer.vocabulary import Learned
-from asrbatch.tokenizer.words import SPACE, Words
+from asrbatch.tokenizer.words import SPACE, Words, merge_words
 
 SEEDS_PER_PIECE = 7
 KEPT_PER_ROUND = 0.75
@@ -44,6 +44,7 @@ def seed(
     words: Words, alphabet: Alphabet, wanted: int, options: TokenizerOptions
 ) -> tuple[Model, Lattice]:
     """A model of the most promising substrings, and the word table's lattice."""
+    words = merge_words([words])  # A word that stood twice would move the floor.
     cells = lay_out(words, alphabet, options)
     # Far rarer substrings than the word of this rank will not outlast that word.
     rank = len(words.counts) - 1 - wanted

@@ -32,12 +32,14 @@ from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.text import CONTINUATION
 from asrbatch.tokenizer.vocabulary import Learned
 
+MAX_TOKEN_LENGTH = 100  # tokenizers 1.x is slow to load longer ones
+
 
 def train_wordpiece(
     counts: Counts, alphabet: Alphabet, wanted: int, options: TokenizerOptions
 ) -> Learned:
     cells = lay_out(counts.words, alphabet, options)
-    merged = learn_merges(counts, alphabet, cells, wanted, _advance)
+    merged = learn_merges(counts, alphabet, cells, wanted, _advance, MAX_TOKEN_LENGTH)
     tokens = list(alphabet.symbols)
     for left, right in merged.pairs:
         tokens.append(tokens[left - 1] + tokens[right - 1].removeprefix(CONTINUATION))

@@ -92,6 +92,18 @@ def test_a_reserved_symbol_spelled_in_unknown_characters_is_not_produced(algorit
     assert not {0, 299} & {number for ids in tokenizer.encode_batch(lines) for number in ids}
 
 
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_library_decodes_reserved_symbols_to_nothing(algorithm):
+    tokenizer = train(["ab ba"], algorithm=algorithm, **SYMBOLS)
+    library = need_module("tokenizers").Tokenizer.from_str(
+        tokenizer.files["tokenizer.json"].decode()
+    )
+    library = library.compile() if hasattr(library, "compile") else library
+    last = len(tokenizer) - 1
+    ids = [last, 0, *tokenizer.encode("ab"), 0, *tokenizer.encode("ba"), last]
+    assert library.decode(ids) == tokenizer.decode(ids) == "ab ba"
+
+
 def test_sentencepiece_knows_the_reserved_symbols():
     tokenizer = train(made_up_lines(), vocab_size=200, reserved="<pad>=0,<s>=1,</s>=2,<unk>=3")
     model = sentencepiece_of(tokenizer)

@@ -46,7 +46,8 @@ def folder_contents(folder):
 def large_lines():
     """Enough text and distinct words for several shares, and several shards of the table."""
     generator = random.Random(0)
-    return [f"{line} {generator.randrange(10**9)}" for line in made_up_lines(20_000)]
+    lines = [f"{line} {generator.randrange(10**9)}" for line in made_up_lines(20_000)]
+    return [unicodedata.normalize(generator.choice(["NFC", "NFD"]), line) for line in lines]
 
 
 def test_files_are_the_same_for_any_workers_line_order_and_hash_seed(tmp_path):
@@ -123,6 +124,22 @@ def test_urls_folders_and_several_files(tmp_path):
     paths = [f"{root}/in", tmp_path / "c.txt", tmp_path / "empty.txt"]
     asrbatch.train_tokenizer(paths, f"{root}/out")
     assert asrbatch.open_tokenizer(f"{root}/out").files == train(lines).files
+
+
+def test_a_tokenizer_inside_the_text_folder_is_not_read_as_text(text_path, tmp_path):
+    first, second = (asrbatch.train_tokenizer(tmp_path, tmp_path / "t") for _ in range(2))
+    assert first.files == second.files
+
+
+def test_a_file_on_s3_is_read_in_ranges(s3_server, monkeypatch):
+    monkeypatch.setattr(tokenizing, "_SHARE_BYTES", (1000, 10_000))
+    root = s3_server.folder()
+    files.write(f"{root}/text.txt", TEXT.encode())
+    asrbatch.train_tokenizer(f"{root}/text.txt", f"{root}/t", algorithm="unigram")
+    asrbatch.train_tokenizer(f"{root}/text.txt", f"{root}/t", algorithm="word")
+    expected = train(TEXT.splitlines(), algorithm="word").files
+    assert asrbatch.open_tokenizer(f"{root}/t").files == expected
+    assert files.names(f"{root}/t") == sorted(expected)
 
 
 @given(st.lists(st.text("ab가 \n", max_size=40), min_size=1, max_size=3), st.integers(1, 9))
