@@ -4,8 +4,9 @@ These are small, and a forked process shares them for good, where it would copy 
 objects as it counted references. Arrow's own conversions are avoided because they import pandas.
 """
 
+import io
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -17,9 +18,8 @@ _BATCH = 1 << 12
 
 
 def _values(array: pa.Array, dtype: type, extra: int = 0) -> np.ndarray:
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[
-        array.offset :
-    ]
+    values: np.ndarray = np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)
+    return values[array.offset :]
 
 
 def _present(array: pa.Array) -> np.ndarray:
@@ -29,9 +29,9 @@ def _present(array: pa.Array) -> np.ndarray:
     return bits[array.offset : array.offset + len(array)].view(bool)
 
 
-def numbers(column: pa.ChunkedArray) -> np.ndarray:
+def numbers(chunks: Iterable[pa.Array]) -> np.ndarray:
     """A numeric column without nulls."""
-    values = np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
+    values = np.concatenate([np.from_dlpack(chunk).copy() for chunk in chunks])
     values.setflags(write=False)
     return values
 
@@ -44,17 +44,16 @@ def to_arrow(positions: np.ndarray) -> pa.Array:
 class Strings:
     """A column of strings, any of which may be None."""
 
-    def __init__(self, chunks: list[pa.Array]) -> None:
-        pieces, ends, size = [], [np.zeros(1, np.int64)], 0
+    def __init__(self, chunks: Iterable[pa.Array]) -> None:
+        joined, ends, present = io.BytesIO(), [np.zeros(1, np.int64)], [np.zeros(0, bool)]
         for chunk in filter(len, chunks):
             offsets = _values(chunk, np.int32 if chunk.type == pa.string() else np.int64, 1)
             first, last = int(offsets[0]), int(offsets[-1])
-            pieces.append(memoryview(chunk.buffers()[2] or b"")[first:last])
-            ends.append(offsets[1:].astype(np.int64) + (size - first))
-            size += last - first
-        self._bytes = b"".join(pieces)
-        self._offsets = np.concatenate(ends).data
-        self.present = np.concatenate([np.zeros(0, bool), *map(_present, chunks)])
+            ends.append(offsets[1:].astype(np.int64) + (joined.tell() - first))
+            joined.write(memoryview(chunk.buffers()[2] or b"")[first:last])
+            present.append(_present(chunk))
+        self._bytes, self._offsets = joined.getvalue(), np.concatenate(ends).data
+        self.present = np.concatenate(present)
 
     def __len__(self) -> int:
         return len(self.present)
@@ -92,8 +91,8 @@ class Strings:
         return position if self._encoded(position) == wanted else -1
 
 
-def categories(column: pa.ChunkedArray) -> tuple[Strings, np.ndarray]:
+def categories(chunks: Iterable[pa.Array]) -> tuple[Strings, np.ndarray]:
     """A dictionary column's distinct values, and each row's number among them, or -1 for null."""
-    chunks = column.unify_dictionaries().chunks
-    codes = [np.where(_present(c.indices), _values(c.indices, np.int32), -1) for c in chunks]
-    return Strings([chunks[0].dictionary]), np.concatenate(codes)
+    unified = pa.chunked_array(list(chunks)).unify_dictionaries().chunks
+    codes = [np.where(_present(c.indices), _values(c.indices, np.int32), -1) for c in unified]
+    return Strings([unified[0].dictionary]), np.concatenate(codes)

@@ -10,10 +10,10 @@ from asrbatch import cmvn, files
 from asrbatch.nnet import Nnet
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.scaling import Cmvn, Transform
 from asrbatch.store.selection import ByUtterance, Selection
-from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.snapshot import Snapshot
 from asrbatch.store.views import View
 

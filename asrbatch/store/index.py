@@ -1,14 +1,15 @@
 """utterances.parquet: a row for each written utterance, in the order of the ids."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
 from asrbatch.store.columns import Strings, categories, numbers
 from asrbatch.store.reader import Ranges
-from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
 
 SCHEMA = pa.schema(
     {
@@ -64,9 +65,11 @@ class Index:
         self._data = data
         self._columns: dict[str, np.ndarray] = {}
 
-    def _decode(self, name: str, repeating: bool = False) -> pa.ChunkedArray:
+    def _decode(self, name: str, repeating: bool = False) -> Iterator[pa.Array]:
+        """A row group at a time, since Arrow keeps the memory that it has once used."""
         file = pq.ParquetFile(pa.BufferReader(self._data), read_dictionary=[name] * repeating)
-        return file.read([name], use_threads=False)[name]
+        for group in range(file.num_row_groups):
+            yield from file.read_row_group(group, [name], use_threads=False)[name].chunks
 
     @cached_property
     def table(self) -> pa.Table:
@@ -74,11 +77,11 @@ class Index:
 
     @cached_property
     def ids(self) -> Strings:
-        return Strings(self._decode("id").chunks)
+        return Strings(self._decode("id"))
 
     @cached_property
     def texts(self) -> Strings:
-        return Strings(self._decode("text").chunks)
+        return Strings(self._decode("text"))
 
     @cached_property
     def speakers(self) -> tuple[Strings, np.ndarray]:

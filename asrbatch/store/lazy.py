@@ -10,8 +10,8 @@ from dask.base import tokenize
 from dask.task_spec import DataNode, Task, TaskRef
 
 from asrbatch.errors import UsageError
-from asrbatch.store.blocks import Block, Pieces, require_count
 from asrbatch.store.arrays import SPLICED
+from asrbatch.store.blocks import Block, Pieces, require_count
 from asrbatch.store.views import View
 
 CHUNK_BYTES = 32 << 20

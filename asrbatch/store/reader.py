@@ -167,7 +167,8 @@ class ArrayReader:
             return
         pieces.sort(key=lambda piece: piece[:2])
         shard, start, _ = pieces[0]
-        end, targets = start, []
+        end = start
+        targets: list[tuple[np.ndarray, int]] = []
         for own_shard, first, rows in pieces:
             apart = first // chunk_rows > (end - 1) // chunk_rows + 1
             if own_shard != shard or apart or first + len(rows) - start > self._fetch_rows:

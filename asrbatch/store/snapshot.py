@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
 from asrbatch.store import layout
+from asrbatch.store.arrays import SUMS
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import Index
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.arrays import SUMS
 from asrbatch.store.speakers import SpeakerStats
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from asrbatch.store.arrays import SUMS
 from asrbatch.store.index import Index
 from asrbatch.store.reader import ArrayReader
-from asrbatch.store.arrays import SUMS
 
 _KEPT_BYTES = 64 << 20
 _READ_BYTES = 8 << 20
@@ -21,6 +21,8 @@ class SpeakerStats:
 
     def of_utterances(self, positions: np.ndarray) -> np.ndarray:
         """Each utterance's own statistics, stacked."""
+        if len(positions) == 1:
+            return self.of_utterance(positions[0])[np.newaxis]
         rows = self._sums.gather(self._index.places(SUMS).take(positions).joined())
         return rows.reshape(len(positions), 2, self._sums.spec.dim // 2)
 
