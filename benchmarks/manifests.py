@@ -31,7 +31,7 @@ peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
 print(rows, seconds, cpu, int(peak) * 1024 / 1e6)
 """
 _OURS = _TIMED.format(
-    imports="import pyarrow; pyarrow.array([0])\n"
+    imports="from asrbatch.startup import trim_start_up; trim_start_up()\n"
     "from asrbatch.corpus.read import read_corpus\n"
     "from asrbatch.corpus.options import CorpusOptions",
     read="len(read_corpus(sys.argv[1], CorpusOptions()).table)",

@@ -52,6 +52,13 @@ def positions(keys: Column, among: Column) -> Column:
     return pc.index_in(keys, value_set=whole(among), skip_nulls=True)
 
 
+def take(column: Column, rows: Column) -> Column:
+    """As Arrow's, but with no copy where the rows are all there, in order."""
+    if len(rows) == len(column) and not rows.null_count and is_ascending(rows):
+        return column
+    return column.take(rows)
+
+
 def repeated(column: Column) -> np.ndarray:
     """Which rows hold a value that another row holds too."""
     if is_ascending(column):

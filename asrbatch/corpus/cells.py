@@ -1,6 +1,7 @@
 """A manifest's cells as strings or numbers, whatever wrote them and however they were typed."""
 
 import re
+import unicodedata
 from contextlib import suppress
 
 import pyarrow as pa
@@ -62,7 +63,7 @@ def _settle_commas(column: Column, name: str, place: Place) -> Column:
 
 
 def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
-    text = str(cell).lower()
+    text = unicodedata.normalize("NFKC", str(cell)).lower()
     if text in _ABSENT:
         return None
     if clock := _CLOCK.fullmatch(text):

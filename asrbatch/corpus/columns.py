@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import Column, flags, repeated, whole
+from asrbatch.corpus.arrays import Column, flags, matches, repeated, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.lines import Origin, Place, opened, read_texts
@@ -22,6 +22,7 @@ from asrbatch.corpus.records import read_records
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, UsageError
 
+_NO_CONTENT = r"(?i)^\s*(totals?|sum|합계|`*)\s*$"
 # What a JSON line may hold although the first line does not.
 _JSON_FIELDS = (
     *("audio_filepath", "audio_filename", "id", "key", "text", "txt", "text_filepath"),
@@ -31,7 +32,22 @@ _JSON_FIELDS = (
 
 def read_csv(location: str, options: CorpusOptions) -> Listing:
     table, origin, names = read_delimited(location, options.encoding)
-    return _list_rows(_take_roles(table, origin), origin, location, options, names)
+    if (decoration := _decoration(table)).any():
+        table, origin = table.filter(pa.array(~decoration)), origin[~decoration]
+    columns = _take_roles(table, origin)
+    del table
+    return _list_rows(columns, origin, location, options, names)
+
+
+def _decoration(table: pa.Table) -> np.ndarray:
+    """Rows of units or totals, which name no file, no transcript and no utterance."""
+    roles, mask = fields.roles(table.column_names), np.ones(len(table), bool)
+    for name in roles["audio"]:
+        mask &= flags(pc.is_null(table[name]))
+    for role in ("id", "text", "text_file", "other_text") if mask.any() else ():
+        for name in roles.get(role, []):
+            mask &= flags(matches(table[name].fill_null(""), _NO_CONTENT))
+    return mask
 
 
 def read_json(location: str, options: CorpusOptions, first: dict[str, Any]) -> Listing:
@@ -163,6 +179,9 @@ def _list_rows(
     listing.columns |= {role: columns[role] for role in ("speaker", "channel") if role in columns}
     if "start" in columns or "end" in columns:
         listing.columns |= _spans(columns, audio)
+    if "start" in columns and "end" in columns:
+        lone_end = pc.and_(pc.is_null(columns["start"]), pc.is_valid(columns["end"]))
+        listing.skip(lone_end, "it has an end but no start")
     ids = columns.get("id", nothing)
     listing.columns["id"] = pc.coalesce(ids, _make_ids(listing)) if ids.null_count else ids
 

@@ -137,9 +137,10 @@ def _repair(lines: Lines, dialect: _Dialect) -> tuple[np.ndarray, dict[int, str]
         cells = dialect.split(line) or _continue_cell(lines, row, dialect, keep)
         cells = cells or dialect.split_loosely(line)
         if any(cell.strip() for cell in cells[width:]):
+            remedy = "put double quotes around" if dialect.quoting else "mend"
             raise AsrbatchError(
                 f"{lines.origin(row)} has {len(cells)} cells for {width} columns; "
-                f"put double quotes around a cell that holds {dialect.separator!r}"
+                f"{remedy} a cell that holds {dialect.separator!r}"
             )
         cells = (cells + [""] * width)[:width]
         if dialect.quoting:

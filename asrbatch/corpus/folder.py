@@ -20,6 +20,7 @@ from asrbatch.corpus.arrays import (
     matches,
     positions,
     repeated,
+    take,
     whole,
 )
 from asrbatch.corpus.kspon import read_trn_lines
@@ -61,16 +62,19 @@ class _Names:
 def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     is_audio = matches(tree.paths, AUDIO)
     paths, others = whole(tree.paths.filter(is_audio)), tree.paths.filter(pc.invert(is_audio))
-    paths, root = paths.take(pc.sort_indices(paths)), root.rstrip("/")
+    root = root.rstrip("/")
     audio = _Names.of(paths)
-    ids = pc.if_else(pa.array(repeated(audio.stem)), pc.ascii_ltrim(paths, "/"), audio.stem)
+    ids = audio.stem
+    if (clashes := repeated(ids)).any():
+        ids = pc.if_else(pa.array(clashes), pc.ascii_ltrim(paths, "/"), ids)
     locations = concat(root, paths)
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)
         listing.skip(pc.is_in(paths, misnamed), _MISNAMED)
         others = others.filter(pc.invert(pc.is_in(others, misnamed)))
-    if len(paths):
+    del paths, is_audio
+    if len(listing):
         _add_transcripts(listing, root, audio, others, encoding)
         listing.columns["speaker"] = _speakers(root, audio)
     return listing
@@ -119,9 +123,10 @@ def _add_transcripts(
             keyed = read(concat(root, lists).to_pylist(), encoding)
             names = _listed_names(keyed, lists)
             found = _pair(audio, names, top_covers_all=True)
-            text = _fill(text, keyed.values.take(found))
+            text = _fill(text, take(keyed.values, found))
             unused.append(names.stem.filter(_unpaired(found, len(names.stem))))
             listing.marked_up |= read is read_trn_lines and len(keyed.keys) > 0
+            del keyed, names
     others = others.filter(pc.invert(is_list))
     for pattern in _SIDECARS:
         mask = matches(others, pattern)

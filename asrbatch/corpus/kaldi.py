@@ -15,6 +15,7 @@ from asrbatch.corpus.arrays import (
     holds,
     matches,
     positions,
+    take,
 )
 from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.lines import Keyed, Origin, read_keyed, refuse_repeats
@@ -72,7 +73,7 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
     refuse_repeats(recordings.columns["id"], recordings.place)
     recording, start, end, channel = _segment_fields(segments.values, segments.origin)
     found = positions(nfc(recording), recordings.columns["id"])
-    columns = {name: column.take(found) for name, column in recordings.columns.items()}
+    columns = {name: take(column, found) for name, column in recordings.columns.items()}
     columns["id"] = segments.keys
     for name, column in (("start", start), ("end", end), ("channel", channel)):
         columns[name] = to_numbers(column, name, segments.origin)
@@ -106,11 +107,8 @@ def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listin
         if path := _beside(location, name):
             keyed = read_keyed([path], options.encoding)
             refuse_repeats(keyed.keys, keyed.origin)
-            if keyed.keys.equals(listing.columns["id"]):
-                values, unused = keyed.values, 0
-            else:
-                found = positions(listing.columns["id"], keyed.keys)
-                values, unused = keyed.values.take(found), len(keyed.keys) - pc.count(found).as_py()
+            found = positions(listing.columns["id"], keyed.keys)
+            values, unused = take(keyed.values, found), len(keyed.keys) - pc.count(found).as_py()
             if name == "text":
                 listing.transcripts_without_audio = unused
             else:

@@ -67,11 +67,15 @@ def read_recordings(
         if unused := len(sources) - pc.count_distinct(found).as_py():
             notes.append(f"{recordings[0]} has recordings that no supervision uses: {unused:,}.")
         columns = _pick_channels(sources, found, spans["channels"])
-        unknown = concat("the recording ", spans["recording_id"].fill_null(""), " is not listed")
-        columns["problem"] = pc.if_else(pc.is_null(found), unknown, columns["problem"])
+        if found.null_count:
+            unknown = concat(
+                "the recording ", spans["recording_id"].fill_null(""), " is not listed"
+            )
+            columns["problem"] = pc.if_else(pc.is_null(found), unknown, columns["problem"])
         names = ("id", "start", "end", "raw_text", "speaker")
         table = pa.table(columns | {name: spans[name] for name in names})
         origin = span_origin
+        del spans, columns
     else:
         rows = pa.array(np.arange(len(sources)))
         table = pa.table(_pick_channels(sources, rows, None) | {"id": sources["id"]})

@@ -131,7 +131,9 @@ def _whole_characters(data: bytes, file: IO[bytes]) -> bytes:
 
 def _check_utf8(data: bytes) -> None:
     """As `data.decode()`, without making the string."""
-    if not data.isascii():
+    if len(data) < _SMALL_FILE_BYTES:
+        data.decode()
+    elif not data.isascii():
         offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
         try:
             pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)

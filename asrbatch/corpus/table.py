@@ -87,17 +87,23 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
     }
     if 0 < columns["features"].null_count < starts[-1]:
         raise UsageError("one run takes audio or Kaldi features, not both; give each its own OUT")
+    release = pa.default_memory_pool().release_unused  # Arrow keeps what the readers freed
+    release()
     if not is_ascending(columns["id"]):
         order = pc.sort_indices(whole(columns["id"]))
         if not is_ascending(ids := columns["id"].take(order)):
             refuse_repeats(columns["id"], place)
         columns["id"], marked_up = ids, marked_up[order.to_numpy()]
-        for name in columns.keys() - {"id"}:
+        for name in sorted(columns.keys() - {"id"}):
+            if columns[name].null_count == len(order):
+                continue
             columns[name] = whole(columns[name])  # frees the chunks before the copy is made
+            release()
             columns[name] = columns[name].take(order)
+            release()
     columns["text"] = _clean_text(columns["raw_text"], marked_up, options)
     table = pa.Table.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
-    pa.default_memory_pool().release_unused()
+    release()
     return Corpus(
         table,
         sum(listing.transcripts_without_audio for listing in listings),

@@ -52,7 +52,7 @@ def _list_local(root: str) -> Tree:
         seen.add(identity)
         folders += [f"{folder}/{name}" for name in sorted(inner)[::-1] if name not in _IGNORED]
         links += [f"{folder}/{name}" for name in sorted(linked) if not _loops(location, name, root)]
-        paths += [f"{folder}/{name}" for name in names]
+        paths += map(f"{folder}/".__add__, sorted(names))
         if len(paths) > 1 << 16 or not (folders or links):
             chunks.append(to_arrow(paths, misnamed))
             paths = []

@@ -27,6 +27,8 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".5", ",5").replace(".25", ",25")
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", ",,\n"),
         SEMICOLONS,
+        CLEAN.replace("text\n", "text\n,,s,s,,\n") + "Total,,2.5,4.25,,\n",
+        CLEAN.replace("0.5", "０．５"),
         "sep=;\n" + SEMICOLONS,
         "\ufeff" + CLEAN.replace("\n", "\r\n\r\n,,,,,\r\n").rstrip(),
         'Audio\nFile list, made 1 May\n"a ""title""",,,,,\n,,,,,\n' + CLEAN,
@@ -82,6 +84,12 @@ def test_short_rows_and_empty_cells(tmp_path):
 )
 def test_refusals(tmp_path, content, message):
     assert message in refusal(write(tmp_path / "list.csv", content))
+
+
+def test_a_segment_that_lost_its_start_is_skipped(tmp_path):
+    path = write(tmp_path / "l.csv", "path,start,end\na.wav,1,2\nb.wav,n/a,2\nc.wav,,\n")
+    problems = rows(path, "problem")
+    assert "no start" in problems.pop("b") and problems == {"a": None, "c": None}
 
 
 def test_an_unknown_transcript_column_is_pointed_out(tmp_path):
