@@ -29,7 +29,7 @@ class Command(Source):
     read_ahead = SHORT_FILE_BYTES
     lengths_are_guesses = True
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, directory: str) -> None:
         self._command = command
         self.size = sys.maxsize
         self._received = 0
@@ -40,6 +40,7 @@ class Command(Source):
             self._process: Any = subprocess.Popen(
                 command,
                 shell=True,
+                cwd=directory if os.path.isdir(directory) else None,  # a node may lack it
                 bufsize=0,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

@@ -42,15 +42,21 @@ class Piece(NamedTuple):
 
 
 def read_spans(
-    location: str, spans: Sequence[Span], sample_rate: int, *, command: bool = False
+    location: str,
+    spans: Sequence[Span],
+    sample_rate: int,
+    *,
+    command: bool = False,
+    directory: str = ".",
 ) -> Generator[Piece, None, None]:
     """Each span's samples at `sample_rate`, in pieces of about a minute at most.
 
     The pieces of spans that overlap may interleave, and may share memory. Decoding stops after
     the last span. A recording that cannot be read raises BadAudio, and spans that have ended by
-    then are good. With `command`, `location` is a shell command that prints the recording.
+    then are good. With `command`, `location` is a shell command that prints the recording,
+    and runs in `directory`.
     """
-    source = Command(location) if command else open_file(location)
+    source = Command(location, directory) if command else open_file(location)
     try:
         recording = open_recording(source, "" if command else location)
         rate, channels, _, blocks, converted = recording

@@ -1,7 +1,7 @@
 """A run from start to end: plan, compute what is missing, finish."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -94,11 +94,12 @@ class Run:
         self._lease.progress = self._lease.progress | progress
         self._watch(self._lease.progress)
 
-    def _start_workers(self, small: bool = False) -> Workers:
+    def _start_workers(self, small: bool = False, inputs: Sequence[str] = ()) -> Workers:
         if not self._workers:
             starting = start_workers(self._job.placement, self._client, small, _PRELOAD)
             self._workers = self._stack.enter_context(starting)
             self._lease.on_cancel = self._workers.stop
+            self._workers.check(self._job.out, inputs)
         return self._workers
 
     def _compute(self, ledger: "Ledger") -> None:
@@ -111,9 +112,9 @@ class Run:
             return
         commands = wanted.table["command"].to_numpy()[rows]
         small = not commands.any() and guess_seconds(wanted, rows).sum() < _SMALL_JOB_S
-        workers = self._start_workers(small and not self._eager)
         sample = rows[~commands][:: max(1, len(rows) // _INPUTS_CHECKED)]
-        workers.check(job.out, [wanted.table["audio"][row].as_py() for row in sample])
+        inputs = [wanted.table["audio"][row].as_py() for row in sample]
+        workers = self._start_workers(small and not self._eager, inputs)
         total = len(wanted.table)
 
         def advance(done: "np.ndarray") -> None:

@@ -54,7 +54,7 @@ class Ledger:
         )
         problems, audio = (table[name].take(rows).to_pylist() for name in ("problem", "audio"))
         for row, problem, location in zip(rows.tolist(), problems, audio, strict=True):
-            self.causes[row] = problem or f"file not found: {location}"
+            self.causes[row] = problem or f"missing file: {location}"
 
     def enter(self, record: Record, rows: np.ndarray) -> None:
         """Note that a part holds these rows, in this order."""

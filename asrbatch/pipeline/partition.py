@@ -80,7 +80,7 @@ def describe(wanted: Wanted, rows: np.ndarray) -> list[Recording]:
     recordings, start = [], 0
     for _, members in groupby(wanted.recordings[rows].tolist()):
         own = slice(start, start + len(list(members)))
-        facts = (audio[start], commands[start], sizes[start])
+        facts = (audio[start], commands[start], wanted.directory, sizes[start])
         recordings.append(Recording(*facts, ids[own], fingerprints[own], spans[own], places[own]))
         start = own.stop
     return recordings

@@ -97,6 +97,6 @@ def plan(job: Job, corpus: pa.Table, previous: Generation | None) -> Ledger:
     """A ledger in which every part that can be kept is entered."""
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
     destination = Destination(job.out, job.recipe, lineage, previous.name if previous else None)
-    ledger = Ledger(want(corpus, job.recipe.speed), destination)
+    ledger = Ledger(want(corpus, job.recipe.speed, job.reading.working_directory), destination)
     ledger.reuse_parts(previous.parts if previous else [])
     return ledger

@@ -27,6 +27,7 @@ class Recording(NamedTuple):
 
     location: str
     command: bool
+    directory: str  # where a command runs
     size: int
     ids: list[str]
     fingerprints: list[int]
@@ -50,10 +51,11 @@ def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording
     ahead: deque[tuple[Recording, Future]] = deque()
     with ThreadPoolExecutor(_FILES_AHEAD) as threads:
         for recording in recordings:
+            location, command, directory = recording[:3]
             pieces = read_spans(
-                recording.location, recording.spans, rate, command=recording.command
+                location, recording.spans, rate, command=command, directory=directory
             )
-            remote = not recording.command and files.is_url(recording.location)
+            remote = not command and files.is_url(location)
             if remote and recording.size < _SHORT_FILE_BYTES and len(recording.spans) <= 3:
                 ahead.append((recording, threads.submit(list, pieces)))
                 if len(ahead) > _FILES_AHEAD:

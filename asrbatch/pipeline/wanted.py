@@ -1,8 +1,10 @@
 """The utterances that a run is asked for: each corpus row at each speed, fingerprinted."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from hashlib import blake2b
 from itertools import tee
 
@@ -26,16 +28,18 @@ class Wanted:
     recordings: np.ndarray  # for each row, a number that rows with the same audio share
     sizes: np.ndarray  # of each row's audio file, or MISSING
     fingerprints: np.ndarray
+    directory: str  # the user's working directory, where commands run
 
 
-def want(corpus: pa.Table, speeds: tuple[float, ...]) -> Wanted:
+def want(corpus: pa.Table, speeds: tuple[float, ...], directory: str) -> Wanted:
     table = _at_speeds(corpus, speeds)
     audio = pc.dictionary_encode(table["audio"].fill_null("")).combine_chunks()
     recordings = audio.indices.to_numpy()
     is_command = np.zeros(len(audio.dictionary), bool)
     is_command[recordings] = table["command"].to_numpy()
-    sizes, versions = _stamp(audio.dictionary, is_command)
-    return Wanted(table, recordings, sizes[recordings], _fingerprint(table, versions[recordings]))
+    sizes, versions = _stamp(audio.dictionary, is_command, directory)
+    fingerprints = _fingerprint(table, versions[recordings])
+    return Wanted(table, recordings, sizes[recordings], fingerprints, directory)
 
 
 def _at_speeds(corpus: pa.Table, speeds: tuple[float, ...]) -> pa.Table:
@@ -66,10 +70,13 @@ def _digest(data: bytes) -> bytes:
     return blake2b(data, digest_size=8).digest()
 
 
-def _stamp(audio: pa.Array, is_command: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _stamp(
+    audio: pa.Array, is_command: np.ndarray, directory: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Each recording's size, and a digest of its location, size and version."""
     sizes, versions = np.empty(len(audio), np.int64), np.empty(len(audio), np.int64)
-    for chosen, stamper in ((~is_command, files.stamps), (is_command, _command_stamps)):
+    of_commands = partial(_command_stamps, directory)
+    for chosen, stamper in ((~is_command, files.stamps), (is_command, of_commands)):
         locations, again = tee(_strings(audio if chosen.all() else audio.filter(chosen)))
         found, digests = [], bytearray()
         for location, stamp in zip(locations, stamper(again), strict=True):
@@ -80,11 +87,12 @@ def _stamp(audio: pa.Array, is_command: np.ndarray) -> tuple[np.ndarray, np.ndar
     return sizes, versions
 
 
-def _command_stamps(commands: Iterator[str]) -> Iterator[files.Stamp]:
+def _command_stamps(directory: str, commands: Iterator[str]) -> Iterator[files.Stamp]:
     """A command changes when a local file that it names does."""
     for command in commands:
         words = ("".join(groups) for groups in _FILE_IN_COMMAND.findall(command))
-        paths = [w for w in words if not files.is_url(w) and not w.startswith("/dev/")]
+        local = (w for w in words if not files.is_url(w) and not w.startswith("/dev/"))
+        paths = [os.path.join(directory, word) for word in local]
         found = list(filter(None, files.stamps(p for p in paths if not files.is_folder(p))))
         yield files.Stamp(sum(stamp.size for stamp in found), repr(list(map(tuple, found))))
 

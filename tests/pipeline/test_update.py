@@ -85,9 +85,10 @@ def test_a_skipped_file_is_tried_again(corpus, tmp_path, decoded):
     assert decoded == ["late"]
 
 
-def test_a_command_is_run_again_when_a_file_that_it_names_changes(tmp_path):
+def test_a_command_is_run_again_when_a_file_that_it_names_changes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     noise(tmp_path / "my clip.wav", 1)
-    corpus = kaldi_dir(tmp_path / "data", {"a": f"cat '{tmp_path}/my clip.wav' |"})
+    corpus = kaldi_dir(tmp_path / "data", {"a": "cat 'my clip.wav' |"})
     first = run(corpus, tmp_path / "out", allow_commands=True)
     assert parts(run(corpus, tmp_path / "out", allow_commands=True)) == parts(first)
     noise(tmp_path / "my clip.wav", 2)
@@ -130,7 +131,7 @@ def test_a_corpus_that_has_become_unusable_leaves_the_out_as_it_was(corpus, tmp_
     data = kaldi_dir(tmp_path / "data", {path.stem: path for path in corpus.rglob("*.flac")})
     first = run(data, tmp_path / "out")
     shutil.rmtree(corpus)
-    with pytest.raises(asrbatch.AsrbatchError, match="none of the 28.*not found"):
+    with pytest.raises(asrbatch.AsrbatchError, match="none of the 28.*missing file"):
         run(data, tmp_path / "out")
     assert_same_data(asrbatch.open(tmp_path / "out"), first)
 
