@@ -109,7 +109,11 @@ class S3Server:
             *(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True)),
         ]
         log = self._folder / "weed.log"
-        process = self._process.enter_context(running(command, log, cwd=self._folder))
+        # A young server takes 15 s to make a second volume.
+        one_volume = {**os.environ, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        process = self._process.enter_context(
+            running(command, log, cwd=self._folder, env=one_volume)
+        )
 
         def stores():
             assert process.poll() is None, log.read_text()[-2000:]

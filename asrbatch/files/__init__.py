@@ -21,7 +21,7 @@ from asrbatch.errors import AsrbatchError, StorageError, redact
 from asrbatch.files.faults import ABOUT_ONE_FILE, Fault, judge_local, judge_remote
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import Stamp as Stamp
-from asrbatch.files.listing import at_once, remote_stamps, stamp_of
+from asrbatch.files.listing import at_once, remote_stamps, stamp_of, walk_keys
 from asrbatch.files.urls import PathLike as PathLike
 from asrbatch.files.urls import filesystem as filesystem
 from asrbatch.files.urls import is_read_only, is_s3, is_web
@@ -214,6 +214,8 @@ def names(folder: str) -> list[str]:
 
 def walk(folder: str) -> dict[str, Stamp]:
     """Every file below `folder`, by relative path."""
+    if is_s3(folder):
+        return walk_keys(folder, _remote)
     if is_url(folder):
         with suppress(FileNotFoundError):
             root, found = _remote(folder, lambda fs, path: (path, fs.find(path, detail=True)))

@@ -109,5 +109,20 @@ def _list_keys(bucket: str, urls: list[str], ask: Ask) -> dict[str, Stamp]:
     return found
 
 
+def walk_keys(folder: str, ask: Ask) -> dict[str, Stamp]:
+    """s3fs's own `find` takes a kilobyte for each key, and time in the square of the folders."""
+    bucket, _, prefix = folder.partition("://")[2].partition("/")
+    prefix = prefix and prefix.rstrip("/") + "/"
+    query, found = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": _PAGE_KEYS}, {}
+    while True:
+        page = ask(folder, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
+        for entry in page.get("Contents", []):
+            if not entry["Key"].endswith("/"):
+                found[entry["Key"][len(prefix) :]] = Stamp(entry["Size"], entry["ETag"])
+        if not page["IsTruncated"]:
+            return found
+        query["ContinuationToken"] = page["NextContinuationToken"]
+
+
 def _just_before(key: str) -> str:
     return key[:-1] + (chr(ord(key[-1]) - 1) + "~" if key[-1:].isalnum() and key[-1] != "0" else "")

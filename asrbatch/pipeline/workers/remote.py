@@ -59,6 +59,7 @@ class RemoteWorkers(Workers):
 
     def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Ask the workers that are here. Any other checks itself before its first task."""
+        super().check(out, inputs)
         view = self._cleanup.enter_context(publish_view(out, inputs))
         self._inspect = envelopes.inspection(view)
         self._inspect_all()

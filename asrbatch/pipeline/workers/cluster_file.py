@@ -1,0 +1,163 @@
+"""Reads the YAML file that describes a batch cluster."""
+
+import difflib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+from dask.utils import parse_bytes
+
+from asrbatch import files
+from asrbatch.errors import UsageError
+
+SYSTEMS = ("slurm", "pbs", "sge", "lsf")
+_MAX_FILE_BYTES = 1 << 16
+_MAX_COUNT = 10_000
+_LEAST_BYTES_PER_CORE = 250e6
+_REQUIRED = ("system", "cores", "memory")
+_ALIASES = {
+    **dict.fromkeys(["type", "kind", "scheduler"], "system"),
+    "partition": "queue",
+    "project": "account",
+}
+
+
+@dataclass(frozen=True)
+class ClusterFile:
+    """Keys that dask-jobqueue has too keep its names."""
+
+    system: str
+    cores: int  # of each job, and as many worker processes
+    memory: int
+    jobs: int = 1
+    walltime: int = 3600  # seconds
+    queue: str | None = None
+    account: str | None = None
+    interface: str | None = None
+    scheduler_interface: str | None = None
+    scheduler_port: int = 0
+    python: str | None = None
+    job_extra_directives: tuple[str, ...] = ()
+    job_script_prologue: tuple[str, ...] = ()
+    log_directory: str | None = None
+    shared_temp_directory: str = "~"
+    dashboard_address: str | None = None
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or "\n" in value.strip():
+        raise ValueError("one value")
+    return value.strip()
+
+
+def _system(value: Any) -> str:
+    if (name := _text(value).lower()) not in SYSTEMS:
+        raise ValueError("one of " + ", ".join(SYSTEMS))
+    return name
+
+
+def _up_to(most: int) -> Callable[[Any], int]:
+    def whole_number(value: Any) -> int:
+        if not re.fullmatch("[0-9]{1,9}", _text(value)) or not 1 <= int(value) <= most:
+            raise ValueError(f"a whole number from 1 to {most}")
+        return int(value)
+
+    return whole_number
+
+
+def _memory(value: Any) -> int:
+    if not re.fullmatch(r"(?i)[0-9]+(\.[0-9]+)?\s*[MGT](i?B)?", _text(value)):
+        raise ValueError("a size with its unit, such as 16GB")
+    return parse_bytes("".join(value.split()))
+
+
+def _walltime(value: Any) -> int:
+    # 01:30 is 90 seconds to Slurm and 90 minutes to LSF, so all three fields are needed.
+    match = re.fullmatch(r"(?:([0-9]+)-)?([0-9]+):([0-5][0-9]):([0-5][0-9])", _text(value))
+    days, hours, minutes, seconds = map(int, match.groups("0")) if match else (0, 0, 0, 0)
+    if (total := ((days * 24 + hours) * 60 + minutes) * 60 + seconds) < 60:
+        raise ValueError("a minute or more, as HH:MM:SS or DAYS-HH:MM:SS")
+    return total
+
+
+def _lines(value: Any) -> tuple[str, ...]:
+    lines = value.splitlines() if isinstance(value, str) else value
+    if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
+        raise ValueError("a list of lines, with quotes around any that holds a colon")
+    return tuple(filter(None, lines))
+
+
+def _listener(value: Any) -> str:
+    if not re.fullmatch(r"[\w.-]+:[0-9]{1,5}", _text(value)):
+        raise ValueError("HOST:PORT, such as 127.0.0.1:8787")
+    return _text(value)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = dict.fromkeys(ClusterFile.__annotations__, _text) | {
+    "system": _system,
+    "cores": _up_to(_MAX_COUNT),
+    "jobs": _up_to(_MAX_COUNT),
+    "scheduler_port": _up_to(65535),
+    "memory": _memory,
+    "walltime": _walltime,
+    "job_extra_directives": _lines,
+    "job_script_prologue": _lines,
+    "dashboard_address": _listener,
+}
+
+
+def read_cluster_file(location: str) -> ClusterFile:
+    values: dict[str, Any] = {}
+    seen = set()
+    for line, typed, value in _entries(location):
+        where = f"{location}, line {line}"
+        key = re.sub(r"[-\s]+", "_", typed.strip().lower())
+        key = _ALIASES.get(key, key)
+        if key not in _READERS:
+            close = difflib.get_close_matches(key, _READERS, n=1)
+            hint = f"did you mean {close[0]}?" if close else "the keys are " + ", ".join(_READERS)
+            raise UsageError(f"{where}: there is no key {typed!r}; {hint}")
+        if key in seen:
+            raise UsageError(f"{where}: {key} is given twice; keep one")
+        seen.add(key)
+        try:
+            if value not in ("", "null", "Null", "NULL", "None"):
+                values[key] = _READERS[key](value)
+        except ValueError as wanted:
+            # The lines of a script may hold secrets.
+            found = f", not {value!r}" if isinstance(value, str) and "\n" not in value else ""
+            raise UsageError(f"{where}: {key} takes {wanted}{found}") from None
+    if missing := [key for key in _REQUIRED if key not in values]:
+        raise UsageError(
+            f"{location} lacks {' and '.join(missing)}; "
+            "it needs at least the likes of `system: slurm`, `cores: 8` and `memory: 16GB`"
+        )
+    if values["memory"] < _LEAST_BYTES_PER_CORE * values["cores"]:
+        raise UsageError(f"{location}: memory is for all the cores of a job; give 1GB a core")
+    return ClusterFile(**values)
+
+
+def _entries(location: str) -> list[tuple[int, str, Any]]:
+    """(line, key, value). Values stay text: to YAML, 1:00:00 is a number and `no` is false."""
+    try:
+        data = files.read(files.resolve(location), 0, _MAX_FILE_BYTES)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise UsageError(f"--cluster {location} is not a file; check the path") from None
+    if len(data) == _MAX_FILE_BYTES:
+        raise UsageError(f"--cluster {location} is over 64 kB; give a cluster's YAML file")
+    try:
+        loader = yaml.BaseLoader(data)
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise UsageError(f"{location} needs `key: value` lines, such as `system: slurm`")
+        build = loader.construct_object
+        return [
+            (key.start_mark.line + 1, str(build(key)), build(value)) for key, value in root.value
+        ]
+    except (yaml.YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or "it is not UTF-8 text"
+        where = f"{location}, line {mark.line + 1}" if mark else location
+        raise UsageError(f"{where}: {cause}; mend the YAML") from None
