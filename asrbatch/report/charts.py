@@ -41,7 +41,8 @@ def histogram(seconds: np.ndarray) -> Markup:
         x, unit = (lambda value: by_power(math.log10(value))), "seconds (logarithmic)"
     else:
         ticks = _round_ticks(0, longest, 7)
-        edges = np.linspace(0, ticks[-1], 5 * len(ticks) - 4)
+        bins_per_tick = 5 if len(seconds) < 1000 else 10
+        edges = np.linspace(0, ticks[-1], bins_per_tick * (len(ticks) - 1) + 1)
         x, unit = _scale(0, ticks[-1], _LEFT, _RIGHT), "seconds"
     counts, _ = np.histogram(seconds.clip(edges[0], edges[-1]), edges)
     levels = _round_ticks(0, max(4, counts.max()), 4)

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 _ROWS = 5
 
 
+def _at_left(content: str) -> str:
+    return tag("div", content, style="text-align:left")
+
+
 def dataset_html(data: "Dataset") -> str:
     """Its size, its features and its first utterances. Only the index is read."""
     index = data.utterances
@@ -24,7 +28,7 @@ def dataset_html(data: "Dataset") -> str:
         facts.append(f"{skipped:,} skipped by the run")
     rows = [
         (quoted(r["id"]), quoted(r["speaker"]), f"{r['seconds']:,.2f}", f"{r['frames']:,}")
-        + (tag("div", quoted(r["text"], 100), style="text-align:left"),)
+        + (_at_left(quoted(r["text"], 100)),)
         for r in index.slice(0, _ROWS).to_pylist()
     ]
     return str(
@@ -32,7 +36,7 @@ def dataset_html(data: "Dataset") -> str:
             "div",
             tag("div", tag("b", "asrbatch dataset"), " in ", quoted(redact(data.generation.out))),
             tag("div", ", ".join(facts), "; ", data.recipe.describe()),
-            table(("id", "speaker", "seconds", "frames", "text"), rows),
+            table(("id", "speaker", "seconds", "frames", _at_left("text")), rows),
             tag("div", f"and {len(index) - _ROWS:,} more") if len(index) > _ROWS else "",
             # These keep Jupyter from typesetting text between dollar signs.
             class_="tex2jax_ignore mathjax_ignore",

@@ -34,8 +34,11 @@ def write_report(out: files.PathLike, page: files.PathLike | None = None) -> str
 
 
 def _is_ours(location: str) -> bool:
+    if files.is_folder(location):
+        return False
     opening = _OPENING.encode()
-    return not files.is_folder(location) and files.read(location, 0, len(opening)) == opening
+    with files.open_read(location) as file:
+        return file.read(len(opening)) == opening
 
 
 def render(generation: Generation) -> str:

@@ -139,7 +139,7 @@ def _heading(stages: Stages) -> tuple[list[tuple[str, dict[str, Any]]], list[str
         facts.append(f"speed {row['speed']:g}")
     quiet = {"size": 9, "alpha": 0.7}
     stages.notes[:] = map(redact, stages.notes)
-    texts = [
+    texts: list[tuple[str, dict[str, Any]]] = [
         (row["id"], {"size": 11}),
         (row["text"] or "", {"size": 10}),
         (", ".join(facts), quiet),
@@ -185,7 +185,8 @@ def _draw(stages: Stages, recipe: Recipe) -> Picture:
     count, top = len(panels) + (stages.waveform is not None), _LINE * (len(lines) + 0.7)
     heights = [_PANEL] * (count - 1) + [_LAST_PANEL]
     height = top + sum(heights) + count * _ABOVE_PANEL + _BELOW
-    figure = Picture(figsize=(_WIDTH, height), dpi=_DPI, layout="none")
+    figure = Picture(figsize=(_WIDTH, height), dpi=_DPI)
+    figure.set_layout_engine("none")
     figure.notes = stages.notes
     for number, (line, style) in enumerate(lines):
         place = _LEFT / _WIDTH, 1 - _LINE * (number + 1.4) / height
@@ -226,6 +227,7 @@ def _draw_panel(figure: Figure, axes: Axes, panel: _Panel) -> None:
     # Neither the floor that digital silence lies on nor one click may use up the colours.
     above_floor = values[values > values.min()]
     low, high = np.percentile(above_floor if above_floor.size else values, [2, 99.9])
+    high = high if high > low else low + 1
     if panel.signed:
         high = panel.limit or np.percentile(abs(values), 99) or 1
         low = -high
@@ -242,7 +244,7 @@ def _draw_panel(figure: Figure, axes: Axes, panel: _Panel) -> None:
         extent=(*times, *rows),
         origin="lower",
         aspect="auto",
-        interpolation="nearest" if has_a_pixel_each else "hanning",
+        interpolation="nearest" if has_a_pixel_each or len(values) < _DPI else "hanning",
     )
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 4, 5, 10]))
     scale = figure.colorbar(image, axes.inset_axes((1.012, 0, 0.012, 1)), ticks=MaxNLocator(4))

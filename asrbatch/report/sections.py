@@ -20,7 +20,7 @@ from asrbatch.store.generation import Generation
 from asrbatch.store.summary import counted, summary_rows
 
 # These bound the page, whatever the corpus.
-MOST_SUSPECTS = 25
+_MOST_SUSPECTS, _UNFOLDED_SUSPECTS = 25, 5
 _MOST_SPEAKERS, _MOST_CAUSES, _MOST_EXAMPLES, _MOST_TOKENS, _MOST_FACTS = 10, 20, 5, 30, 40
 _TOKENIZER_INFO = layout.TOKENIZER + "info.json"
 
@@ -58,9 +58,11 @@ def suspects(generation: Generation, index: pa.Table, signs: list[Sign]) -> Mark
     parts = [_sign(index, sign) for sign in signs]
     if generation.recipe.imported_dim:
         parts.append(_note("Imported features have no samples to check for silence or clipping."))
+    if generation.recipe.front_end.subtract_mean:
+        parts.append(_note("With --subtract-mean, no utterance can be far from the mean."))
     if worst := [sign.rows[0] for sign in signs if len(sign.rows)]:
         id = index["id"][worst[0]].as_py()
-        words = ["asrbatch", "plot", *["--"] * id.startswith("-"), redact(generation.out), id]
+        words = ["asrbatch", "plot", redact(generation.out), *["--"] * id.startswith("-"), id]
         command = quoted(shlex.join([*words, "look.png"]), 2000)
         parts.append(_note("These are signs, not proof. To see one: ", tag("code", command)))
     return _section("suspects", "Utterances most likely to be wrong", *parts)
@@ -69,19 +71,22 @@ def suspects(generation: Generation, index: pa.Table, signs: list[Sign]) -> Mark
 def _sign(index: pa.Table, sign: Sign) -> Markup:
     count = len(sign.rows)
     badge = tag("span", f"{count:,}" if count else "none", class_="alert" if count else "fine")
-    parts = [tag("h3", sign.name.capitalize(), badge), _note(sign.rule)]
+    parts = [tag("h3", sign.name.capitalize(), badge), _note("Listed when ", sign.rule)]
     rows = []
-    for number in sign.rows[:MOST_SUSPECTS].tolist():
+    for number in sign.rows[:_MOST_SUSPECTS].tolist():
         (row,) = index.slice(number, 1).to_pylist()
         value = f"{sign.values[number]:,.{0 if sign.values.dtype.kind == 'i' else 2}f}"
         id, speaker, text = (quoted(row[name]) for name in ("id", "speaker", "text"))
         rows.append((id, speaker, f"{row['seconds']:,.2f}", value, text))
+    head = ("id", "speaker", "seconds", sign.measure, "transcript")
     if rows:
-        listing = table(("id", "speaker", "seconds", sign.measure, "transcript"), rows)
-        parts.append(tag("div", listing, class_="listing"))
-    if count > MOST_SUSPECTS:
+        parts.append(tag("div", table(head, rows[:_UNFOLDED_SUSPECTS]), class_="listing"))
+    if rest := rows[_UNFOLDED_SUSPECTS:]:
+        listing = tag("div", table(head, rest), class_="listing")
+        parts.append(tag("details", tag("summary", f"The next {len(rest)}"), listing))
+    if count > _MOST_SUSPECTS:
         everything = tag("code", "asrbatch.find_suspects(OUT)")
-        parts.append(_note(f"The worst {MOST_SUSPECTS} of {count:,}. ", everything, " lists all."))
+        parts.append(_note(f"The worst {_MOST_SUSPECTS} of {count:,}. ", everything, " lists all."))
     return tag("div", *parts, id=sign.name.replace(" ", "-"), class_="sign")
 
 
@@ -102,7 +107,7 @@ def speakers(index: pa.Table) -> Markup:
     order = [("seconds_sum", "descending"), ("speaker", "ascending")]
     top = each.take(pc.select_k_unstable(each, _MOST_SPEAKERS, order)).to_pylist()
     least, median = map(length, np.percentile(each["seconds_sum"].to_numpy(), [0, 50]))
-    words = f"{counted(len(each), 'speaker')}; the median has {median}, and the least {least}."
+    words = f"{counted(len(each), 'speaker')}. Median {median} each, least {least}."
     if unnamed := len(index) - len(named):
         words += f" No speaker is named for {counted(unnamed, 'utterance')}."
     if len(each) > len(top):
@@ -124,7 +129,7 @@ def skipped(generation: Generation) -> Markup:
     )
     if not facts["skipped"]:
         return _section("skipped", "Skips by cause", _note(words))
-    examples = defaultdict(list)
+    examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for id, cause in json.loads(generation.read(layout.SKIPPED_CAUSES)).items():
         if len(some := examples[cause.partition(":")[0]]) < _MOST_EXAMPLES:
             some.append((id, cause))
@@ -168,7 +173,9 @@ def tokens(generation: Generation) -> Markup:
     rows = [(quoted(token, 40), n, f"{n:,}") for token, n in info["commonest"][:_MOST_TOKENS]]
     third, most = -(-len(rows) // 3), max((n for _, n, _ in rows), default=1)
     lists = (charts.ranking(rows[n * third : (n + 1) * third], most) for n in range(3))
-    return _section("tokens", "Commonest tokens", _note(words), tag("div", *lists, class_="three"))
+    # One width for all counts, so that the three lists' bars have one scale.
+    columns = tag("div", *lists, class_="three", style=f"--count:{len(f'{most:,}')}ch")
+    return _section("tokens", "Commonest tokens", _note(words), columns)
 
 
 def run(generation: Generation) -> Markup:

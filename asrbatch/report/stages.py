@@ -15,8 +15,8 @@ from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
 from asrbatch.options import convert, declared
 from asrbatch.recipe import Recipe
-from asrbatch.store.reader import ArrayReader
 from asrbatch.store.arrays import FEATURES, SPLICED
+from asrbatch.store.reader import ArrayReader
 
 if TYPE_CHECKING:
     from asrbatch.store.dataset import Dataset
@@ -135,12 +135,12 @@ def _read(data: "Dataset", array: str, part: str, offset: int, rows: range) -> n
 def _relatives(front_end: FrontEnd, notes: list[str]) -> list[FrontEnd]:
     """The other two front ends, with every option that they share with this one."""
     found: list[FrontEnd] = []
+    own = dataclasses.asdict(front_end)
     for kind in (Spectrogram, Fbank, Mfcc):
         if not isinstance(front_end, kind):
-            names = (declared(kind).keys() & declared(type(front_end)).keys()) - {"use_energy"}
-            options = {name: getattr(front_end, name) for name in names} | {"subtract_mean": False}
+            shared = (declared(kind).keys() & own.keys()) - {"use_energy", "subtract_mean"}
             try:
-                found.append(kind(**options))
+                found.append(kind(**{name: own[name] for name in shared}))
             except UsageError:
                 notes.append(f"No {kind.kind} is drawn: these options leave too few bins for it.")
     return found
@@ -168,7 +168,8 @@ def _add_audio(stages: Stages, recipe: Recipe, frames: range, location: str | No
                 if envelope.full and computing[0].full:
                     break
     except AsrbatchError as error:
-        return f"the audio cannot be read ({str(error).partition('; ')[0]})"
+        cause = str(error).partition("; ")[0]
+        return f"{location} cannot be read ({cause}). If it has moved, give its place as audio"
     if not (computing[0].full and _agree(computing[0].values(), stages.stored.values, own)):
         return f"{location} is not the audio that the run read"
     stages.waveform = envelope.strip()

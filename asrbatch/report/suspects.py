@@ -30,7 +30,7 @@ _BATCH_ROWS = 1 << 16
 
 class Sign(NamedTuple):
     name: str
-    rule: str
+    rule: str  # ends the sentence "Listed when ..."
     measure: str  # what `values` are
     values: np.ndarray  # for every utterance
     rows: np.ndarray  # those that show the sign, worst first
@@ -76,14 +76,14 @@ def _worst_first(flagged: np.ndarray, badness: np.ndarray) -> np.ndarray:
 
 def _silent(peaks: np.ndarray) -> Sign:
     limit = int(np.clip(np.median(peaks) / _SILENT_BELOW_MEDIAN, *_SILENT_PEAKS))
-    rule = f"No sample reaches {limit}, on a scale to 32,767."
+    rule = f"no sample reaches {limit}, on a scale to 32,767."
     return Sign("silent", rule, "peak", peaks, _worst_first(peaks < limit, -peaks))
 
 
 def _clipped(clipped: np.ndarray, samples: np.ndarray) -> Sign:
     shares = clipped / samples
     rows = _worst_first((shares >= _CLIPPED_SHARE) & (clipped >= _CLIPPED_SAMPLES), shares)
-    rule = f"At least {_CLIPPED_SHARE:.1%} of the samples are at full scale."
+    rule = f"at least {_CLIPPED_SHARE:.1%} of the samples are at full scale."
     return Sign("clipped", rule, "% clipped", 100 * shares, rows)
 
 
@@ -92,7 +92,7 @@ def _far(distances: np.ndarray, seconds: np.ndarray) -> Sign:
     fence = max(_LEAST_FAR, upper + 3 * (upper - lower))
     limits = np.maximum(fence, _LEAST_FAR * np.sqrt(1 + _ONE_SOUND_S / seconds))
     rule = (
-        f"Its mean frame is over {fence:.2f} deviations from the corpus's; "
+        f"the mean frame is over {fence:.2f} deviations from the corpus's; "
         f"the median utterance's is {np.median(distances):.2f}."
     )
     rows = _worst_first(distances > limits, distances)
@@ -103,7 +103,7 @@ def _too_long(letters: np.ndarray, seconds: np.ndarray) -> Sign:
     rates = letters / seconds
     rows = _worst_first(letters > _LETTERS_PER_S * seconds + _SPARE_LETTERS, rates)
     rule = (
-        f"Over {_LETTERS_PER_S} letters a second, which hardly anyone speaks. "
+        f"it has over {_LETTERS_PER_S} letters a second, which hardly anyone speaks. "
         f"A Hangul, kana or Chinese character counts as {_LETTERS_PER_SYLLABLE}."
     )
     return Sign("transcript too long", rule, "letters/s", rates, rows)

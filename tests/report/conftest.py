@@ -4,6 +4,7 @@ import soundfile
 
 import asrbatch
 from tests.report.common import HOSTILE_ID, HOSTILE_TEXT, demo_rows, run, speech
+from tests.servers import s3_server  # noqa: F401
 
 
 @pytest.fixture(scope="session")

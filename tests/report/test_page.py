@@ -130,6 +130,21 @@ def test_an_out_at_a_url_that_holds_a_password(tmp_path):
     assert f"memory://host/{tmp_path.name}" in page
 
 
+def test_the_page_and_a_picture_on_s3(s3_server):
+    folder, row = s3_server.folder(), demo_rows()[0]
+    s3_server.fs.put_file(row["audio"], f"{folder}/a.flac")
+    data = run([row | {"audio": f"{folder}/a.flac"}], f"{folder}/out")
+    assert len(data.plot(row["id"], f"{folder}/a.png").axes) == 5
+    assert s3_server.fs.cat_file(f"{folder}/a.png").startswith(b"\x89PNG")
+    for _ in range(2):
+        location = asrbatch.write_report(f"{folder}/out")
+    assert s3_server.SECRET not in s3_server.fs.read_text(location, encoding="utf-8")
+    for theirs in (b"", b"mine"):
+        s3_server.fs.pipe_file(location, theirs)
+        with pytest.raises(asrbatch.UsageError, match="did not write it"):
+            asrbatch.write_report(f"{folder}/out")
+
+
 def test_a_dev_set_is_drawn_against_its_training_set(clean, tmp_path):
     run(demo_rows()[:1], tmp_path, like=clean.generation.out)
     assert page_of(tmp_path).count('class="mark"') == 2 * 13

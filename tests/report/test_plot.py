@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 import unicodedata
 
 import numpy as np
@@ -148,6 +146,15 @@ def test_hangul_and_dollars_are_drawn_as_text(planted, tmp_path):
     assert all(text.get_window_extent().x1 < figure.bbox.x1 for text in figure.texts)
 
 
+def test_a_font_installed_after_matplotlib_listed_them_is_found(monkeypatch):
+    families, missing = fonts.choose_fonts("한")
+    need(not missing, "a Hangul font")
+    manager = fonts.font_manager.fontManager
+    stale = [font for font in manager.ttflist if font.name == "DejaVu Sans"]
+    monkeypatch.setattr(manager, "ttflist", stale)
+    assert fonts.choose_fonts("한") == (families, set())
+
+
 def test_without_a_hangul_font_it_is_spelled_out(clean, tmp_path, monkeypatch):
     monkeypatch.setattr(fonts, "_installed", lambda: ())
     figure = clean.plot("ko1-1-0005", tmp_path / "a.png")
@@ -175,21 +182,14 @@ def test_the_command_writes_an_image(clean, tmp_path):
     assert (tmp_path / "new" / "a.PNG").read_bytes().startswith(b"\x89PNG")
 
 
-def test_matplotlibs_backend_and_settings_are_left_alone(clean):
-    script = f"""
-import sys, matplotlib, asrbatch
-before = dict(dict.items(matplotlib.rcParams))
-asrbatch.open({clean.generation.out!r}).plot("ko1-1-0000")._repr_png_()
-assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_a_notebook_shows_the_picture_once_with_or_without_pyplot(clean):
+def test_a_notebook_shows_the_picture_once_and_keeps_its_settings(clean):
     nbformat, nbclient = need_module("nbformat"), need_module("nbclient")
     sources = [
-        f"import asrbatch; data = asrbatch.open({clean.generation.out!r}); data",
+        "import sys, asrbatch, matplotlib; before = dict(dict.items(matplotlib.rcParams))\n"
+        f"data = asrbatch.open({clean.generation.out!r}); data",
         "data.plot('ko1-1-0000')",
+        "assert dict(dict.items(matplotlib.rcParams)) == before\n"
+        "assert 'matplotlib.pyplot' not in sys.modules\n"
         "import matplotlib.pyplot as plt; plt.plot([1]);",
         "data.plot('ko1-1-0000')",
     ]
