@@ -14,6 +14,7 @@ Column = Any  # an Arrow array, chunked or not
 
 _BATCH_ROWS = 1 << 15
 _MOST_THREADS = 4
+_MOST_STRING_BYTES = 1 << 30  # one array of type string ends at 2 GB
 
 
 def whole(column: Column) -> pa.Array:
@@ -56,14 +57,25 @@ def take(column: Column, rows: Column) -> Column:
     """As Arrow's, but with no copy where the rows are all there, in order."""
     if len(rows) == len(column) and not rows.null_count and is_ascending(rows):
         return column
-    return column.take(rows)
+    if not _is_huge(column):
+        return column.take(rows)
+    wide = widened(column)
+    return map_batches(rows, lambda some: wide.take(some).cast(pa.string()))
+
+
+def _is_huge(column: Column) -> bool:
+    return column.type == pa.string() and column.nbytes > _MOST_STRING_BYTES
+
+
+def widened(column: Column) -> pa.Array:
+    return whole(column.cast(pa.large_string()) if _is_huge(column) else column)
 
 
 def repeated(column: Column) -> np.ndarray:
     """Which rows hold a value that another row holds too."""
     if is_ascending(column):
         return np.zeros(len(column), bool)
-    codes = pc.dictionary_encode(whole(column), null_encoding="encode").indices.to_numpy()
+    codes = pc.dictionary_encode(widened(column), null_encoding="encode").indices.to_numpy()
     return np.bincount(codes)[codes] > 1
 
 

@@ -17,6 +17,7 @@ from asrbatch.corpus.arrays import (
     cut,
     flags,
     holds,
+    map_batches,
     matches,
     positions,
     repeated,
@@ -67,7 +68,7 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     ids = audio.stem
     if (clashes := repeated(ids)).any():
         ids = pc.if_else(pa.array(clashes), pc.ascii_ltrim(paths, "/"), ids)
-    locations = concat(root, paths)
+    locations = map_batches(paths, lambda some: concat(root, some))
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)

@@ -21,6 +21,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
 _LHOTSE_NAME = r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
+_FINAL_PATH = re.compile(r"(?:/[^/.][^/]*)+")
 _ARK = re.compile(rb"\s*[^\s{[]\S*[ \t]\s*(\0B|\[[\s\d.-])")
 _AUDIO_START = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|NIST_1A|....ftyp")
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
@@ -31,6 +32,17 @@ _MOST_MANIFESTS_TRIED = 20
 
 def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
     """Read a path or URL, a table, or a list of any of these, audio files included."""
+    try:
+        return combine(_list_all(sources, options), options)
+    except (pa.ArrowCapacityError, pa.ArrowInvalid) as error:
+        if not isinstance(error, pa.ArrowCapacityError) and "overflow" not in str(error):
+            raise
+        raise AsrbatchError(
+            "this corpus has over 2 GB of ids, paths or transcripts; give it in smaller parts"
+        ) from None
+
+
+def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     listings, audio, others = [], [], []
     for source in _flatten(sources, options.working_directory):
         if not isinstance(source, str):
@@ -48,7 +60,7 @@ def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
     listings += _read_locations(others, options)
     if not sum(map(len, listings)):
         raise AsrbatchError(f"{others[0] if others else 'the corpus'} lists no utterances")
-    return combine(listings, options)
+    return listings
 
 
 def _flatten(sources: Any, working: str) -> Iterator[Any]:
@@ -69,7 +81,11 @@ def _flatten(sources: Any, working: str) -> Iterator[Any]:
             yield {name: [item.get(name) for item in items] for name in names}
             return
         for item in items:
-            yield from _flatten(item, working)
+            # A million paths are mostly final already.
+            if isinstance(item, str) and _FINAL_PATH.fullmatch(item):
+                yield item
+            else:
+                yield from _flatten(item, working)
     else:
         raise UsageError(f"a corpus is a path, a URL, a table or a list, not {sources!r:.60}")
 

@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, first_true, flags, is_ascending, whole
+from asrbatch.corpus.arrays import (
+    Column,
+    first_true,
+    flags,
+    is_ascending,
+    map_batches,
+    whole,
+    widened,
+)
 from asrbatch.corpus.lines import Place, refuse_repeats
 from asrbatch.corpus.options import MARKUP_RULES, MAX_CHANNEL, CorpusOptions
 from asrbatch.corpus.text import apply_rules, nfc
@@ -97,9 +105,9 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
         for name in sorted(columns.keys() - {"id"}):
             if columns[name].null_count == len(order):
                 continue
-            columns[name] = whole(columns[name])  # frees the chunks before the copy is made
+            columns[name] = widened(columns[name])  # frees the chunks before the copy is made
             release()
-            columns[name] = columns[name].take(order)
+            columns[name] = _reordered(columns[name], order, SCHEMA.field(name).type)
             release()
     columns["text"] = _clean_text(columns["raw_text"], marked_up, options)
     table = pa.Table.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
@@ -109,6 +117,12 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
         sum(listing.transcripts_without_audio for listing in listings),
         list(dict.fromkeys(note for listing in listings for note in listing.notes)),
     )
+
+
+def _reordered(column: pa.Array, order: pa.Array, kind: pa.DataType) -> Column:
+    if column.type == kind:
+        return column.take(order)
+    return map_batches(order, lambda rows: column.take(rows).cast(kind))
 
 
 def _complete(listing: Listing, options: CorpusOptions) -> None:

@@ -90,7 +90,10 @@ def _replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
 
 def _remove_punctuation(text: pa.Array) -> pa.Array:
     def hide(rows: pa.Array) -> pa.Array:
+        present = raw_bytes(rows).tobytes()
         for mark, stand_in in _HIDDEN.items():
+            if mark.encode() not in present:
+                continue
             side = r"([\p{Latin}\p{Cyrillic}\p{Greek}])" if mark in "'’" else r"(\d)"
             for _ in range(2):  # matches cannot overlap, as those of 1.2.3 would
                 rows = _replace(rows, f"{side}[{mark}]{side}", rf"\1{stand_in}\2")

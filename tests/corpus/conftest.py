@@ -16,4 +16,5 @@ def small_blocks():
         patch.setattr(lines, "BLOCK_BYTES", 97)
         patch.setattr(lines, "_SMALL_FILE_BYTES", 41)
         patch.setattr(arrays, "_BATCH_ROWS", 3)
+        patch.setattr(arrays, "_MOST_STRING_BYTES", 60)
         yield
