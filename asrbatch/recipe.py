@@ -20,7 +20,7 @@ PresetName = Literal["nnet1", "wenet", "funasr", "lhotse"]
 _FBANK_80 = {"features": "fbank", "num_mel_bins": 80, "dither": 0.0, "splice": 0}
 PRESETS: dict[str, dict[str, Any]] = {
     "nnet1": {},
-    "wenet": _FBANK_80,
+    "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2"},
     "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
     "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
 }

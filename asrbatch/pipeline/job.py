@@ -48,7 +48,8 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     values = like.recipe.feature_options() if like else {}
     values |= PRESETS[choices.preset or "nnet1"]
     front_end_class = FRONT_ENDS[choices.features or values.get("features", "mfcc")]
-    values = take(front_end_class, values) | take(Recipe, values)
+    symbols = {} if like else take(TokenizerOptions, values)
+    values = take(front_end_class, values) | take(Recipe, values) | symbols
     if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
         values["text_rule"] = like.manifest["text_rule"]
         if FUNCTION in values["text_rule"]:
