@@ -27,6 +27,7 @@ Share = bytes | list[Stretch]  # lines of transcripts, or parts of files
 # Each share lists its own distinct words, so there is one per worker unless they grow too big.
 _SHARE_BYTES = (1 << 18, 1 << 30)
 _MORPHEME_SHARE_BYTES = (1 << 16, 1 << 24)
+_SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
 
 
 def train_on_texts(workers: Workers, texts: "pa.ChunkedArray", options: TokenizerOptions) -> Files:
@@ -61,7 +62,8 @@ def count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int:
 def _share_texts(
     texts: "pa.ChunkedArray", workers: Workers, options: TokenizerOptions
 ) -> list[bytes]:
-    rows = len(texts) // count_shares(texts.nbytes, workers, options) + 1
+    count = max(count_shares(texts.nbytes, workers, options), texts.nbytes // _SENT_BYTES + 1)
+    rows = len(texts) // count + 1
     parts = (texts.slice(start, rows) for start in range(0, len(texts) or 1, rows))
     return ["\n".join(part.to_pylist()).encode() for part in parts]
 
