@@ -62,7 +62,8 @@ def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> No
     """`expects` names the stages that the target computes for itself: front_end, stacking."""
     preset = dict(PRESETS[target])
     frames = take(Recipe, preset)
-    front_end = FRONT_ENDS[preset.pop("features")](**preset)
+    kind = FRONT_ENDS[preset["features"]]
+    front_end = kind(**take(kind, preset))
     wanted, ours = Recipe(front_end=front_end, **frames).feature_options(), recipe.feature_options()
     free = _FREE_OPTIONS | (set() if "stacking" in expects else {"splice", "subsample"})
     differences = [
