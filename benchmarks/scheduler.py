@@ -95,7 +95,12 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         yield Row("client CPU for a partition", parts[1], bare[1], peer, "ms")
         grown = (scheduler.memory_info().rss - before) / 1e6
-        yield Row("scheduler's growth meanwhile", grown, unit="MB", note="a window of 64 tasks")
+        yield Row(
+            "scheduler's growth meanwhile",
+            grown,
+            unit="MB",
+            note="Dask keeps its last 1,000 messages",
+        )
 
         nodes = count + round((count - 1) / 7)
         tree = _cpu_ms(

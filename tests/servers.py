@@ -109,18 +109,16 @@ class S3Server:
             *(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True)),
         ]
         log = self._folder / "weed.log"
-        # A young server takes 15 s to make a second volume.
-        one_volume = {**os.environ, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        process = self._process.enter_context(
-            running(command, log, cwd=self._folder, env=one_volume)
-        )
+        process = self._process.enter_context(running(command, log, cwd=self._folder))
 
         def stores():
             assert process.poll() is None, log.read_text()[-2000:]
             with suppress(OSError):
                 socket.create_connection((LOOPBACK, self._ports[0])).close()
                 self.fs.makedirs("tests", exist_ok=True)
-                self.fs.pipe_file("tests/ready", b"ready" * 1000)
+                # A young master lets one write through, and holds the next until it is 15 s old.
+                self.fs.pipe_file("tests/ready", b"ready")
+                self.fs.pipe_file("tests/steady", b"steady")
                 return True
 
         wait_until(stores, "SeaweedFS")

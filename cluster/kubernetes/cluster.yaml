@@ -51,6 +51,8 @@ spec:
             - --tls-key=/tls/tls.key
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+          env:
+            - {name: DASK_DISTRIBUTED__ADMIN__LOW_LEVEL_LOG_LENGTH, value: "0"}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
           volumeMounts: *mounts

@@ -25,7 +25,7 @@ def read(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_type_it(tmp_path, encoding):
     text = (
-        "# 클러스터\r\n---\r\nType: SLURM\r\n\r\nCores: '4'\r\nmemory: 8 gb\r\nwalltime: 1:30:00\r\n"
+        "# 한\r\n---\r\nType: SLURM\r\n\r\nCores: '4'\r\nmemory: 8 gb\r\nwalltime: 1:30:00\r\n"
         "partition: no\r\naccount: 0123\r\ninterface:\r\njob-extra-directives: --qos=low\r\n"
     )
     assert read(tmp_path, text, encoding) == ClusterFile(

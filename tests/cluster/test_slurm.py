@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import stat
 import sys
 import tempfile
@@ -82,7 +83,8 @@ def test_a_cancelled_job_is_replaced_and_nothing_is_open_or_left(slurm, gated, c
     wait_until(lambda: not slurm.jobs(), "the jobs to end", 30)
 
 
-def test_a_killed_client_leaves_no_job_and_no_key(slurm, tmp_path):
+@pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_an_ended_client_leaves_no_job_and_no_key(slurm, tmp_path, ending, status):
     with run_on(slurm, tmp_path, DEMO_CORPUS, jobs=3, job_script_prologue="sleep 600") as job:
         wait_until(lambda: len(slurm.jobs()) == 3, "two running jobs and a waiting one")
         wait_until(
@@ -93,8 +95,8 @@ def test_a_killed_client_leaves_no_job_and_no_key(slurm, tmp_path):
             ),
             "the last submission",
         )
-        job.process.kill()
-        job.process.wait()
+        job.process.send_signal(ending)
+        job.finish(status)
     wait_until(lambda: not slurm.jobs() and not key_folders(tmp_path), "the cleaning up", 30)
 
 

@@ -121,7 +121,7 @@ class Jobs:
             self._closing.wait(1)
 
     def _follow_workers(self) -> None:
-        present = set(self._scheduler.aliases.copy()) & set(self._ids)
+        present = {name for name in self._ids if name in self._scheduler.aliases}
         if present != self._joined:  # jobs can start, so it is worth trying again
             self._failed_starts = 0
         for name in self._joined - present:
@@ -160,8 +160,9 @@ def _private_folder(spec: ClusterFile) -> str:
 
 def _write_key(folder: str, security: Security) -> str:
     path = os.path.join(folder, "key.pem")
+    pair = security.get_tls_config_for_role("worker")
     with open(path, "x", opener=partial(os.open, mode=0o600)) as file:
-        file.write(security.tls_worker_key + security.tls_worker_cert)
+        file.write(pair["key"] + pair["cert"])
     return path
 
 

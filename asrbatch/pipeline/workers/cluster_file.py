@@ -148,7 +148,7 @@ def _entries(location: str) -> list[tuple[int, str, Any]]:
     if len(data) == _MAX_FILE_BYTES:
         raise UsageError(f"--cluster {location} is over 64 kB; give a cluster's YAML file")
     try:
-        loader = yaml.BaseLoader(data)
+        loader = yaml.BaseLoader(data.replace("\xa0".encode(), b"  "))  # as pasted from a web page
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise UsageError(f"{location} needs `key: value` lines, such as `system: slurm`")

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+import dask
 from distributed import Client, Security
 from distributed.comm.addressing import parse_address, parse_host_port, unparse_host_port
 
@@ -29,7 +30,9 @@ def quiet_dask() -> Iterator[None]:
     for logger in loggers:
         logger.setLevel(logging.CRITICAL + 1)
     try:
-        yield
+        # For debugging, each connection would keep its last 1,000 messages, with all their data.
+        with dask.config.set({"distributed.admin.low-level-log-length": 0}):
+            yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)

@@ -24,6 +24,7 @@ def inspection(view: View | None) -> Callable[[Any], str | None]:
             found = f"asrbatch {import_module('asrbatch').__version__}"
         except (ImportError, AttributeError):
             found = "no asrbatch"
+        fault: Any
         if found != f"asrbatch {version}":
             fault = f"has {found}; install asrbatch {version} there, as here"
         else:

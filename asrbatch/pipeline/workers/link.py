@@ -46,7 +46,8 @@ class Link:
     def start(self, coroutine: Coroutine) -> Future:
         """Run `coroutine` in the client's own loop, where the client's methods are awaitable."""
         try:
-            return asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
+            loop: Any = self.client.loop
+            return asyncio.run_coroutine_threadsafe(coroutine, loop.asyncio_loop)
         except (RuntimeError, AttributeError):  # a closed client has no loop
             coroutine.close()
             raise self.lost() from None

@@ -125,7 +125,9 @@ class RemoteWorkers(Workers):
         future = submit(self._link, "job", envelopes.driver(cloudpickle.dumps(function)))
 
         async def held_by(count: int) -> None:
-            while await self._link.client.run_on_scheduler(envelopes.holders(future.key)) < count:
+            while (
+                await self._link.client.run_on_scheduler(envelopes.holders(str(future.key))) < count
+            ):
                 if future.done():
                     return
                 await asyncio.sleep(0.01)
