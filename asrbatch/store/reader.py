@@ -23,6 +23,8 @@ _KEPT_INDEX_BYTES = 16 << 20
 _LOCAL_FETCH_BYTES = 1 << 19
 _REMOTE_FETCH_BYTES = 8 << 20
 
+_connections: dict[int, Any] = {}
+
 
 def damaged(location: str, how: str) -> DamagedStore:
     return DamagedStore(f"{location} {how}; see 'asrbatch verify' for how to mend the OUT")
@@ -39,9 +41,20 @@ def _fetch_local(location: str, start: int, end: int) -> bytes:
         return files.read(location, start, end)  # which retries, and words the fault
 
 
+def connect(url: str) -> tuple[Any, str]:
+    """As `files.filesystem`, but the file system is held for good.
+
+    A forked child would otherwise collect it, and so close the sockets that its parent is using.
+    """
+    fs, path = files.filesystem(url)
+    if fs.async_impl:
+        _connections[id(fs)] = fs
+    return fs, path
+
+
 def _fetch_remote(location: str, start: int, end: int) -> bytes:
     def attempt() -> bytes:
-        fs, path = files.filesystem(location)
+        fs, path = connect(location)
         try:
             return fs.cat_file(path, start=start, end=end)
         except FileNotFoundError:
@@ -148,7 +161,7 @@ class ArrayReader:
         if len(items) < 2:
             list(map(action, items))
             return
-        files.filesystem(self.out)  # connect once, not once in each thread
+        connect(self.out)  # once, not once in each thread
         with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as threads:
             list(threads.map(action, items))
 

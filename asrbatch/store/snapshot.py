@@ -4,13 +4,14 @@ import json
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
 from asrbatch.store import layout
 from asrbatch.store.arrays import SUMS
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import Index
-from asrbatch.store.reader import ArrayReader
+from asrbatch.store.reader import ArrayReader, connect
 from asrbatch.store.speakers import SpeakerStats
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Snapshot:
 
     @cached_property
     def index(self) -> Index:
+        if files.is_url(self.generation.out):
+            connect(self.generation.out)
         return Index(self.generation.read(layout.INDEX))
 
     @cached_property

@@ -207,3 +207,23 @@ def test_an_open_dataset_keeps_its_generation_through_an_update(tmp_path):
     asrbatch.clean(out)
     with pytest.raises(asrbatch.DamagedStore, match="cleaned, open it again"):
         first["en1-1-0000"]
+
+
+def test_a_forked_process_leaves_its_parents_connections_alone(remote):
+    code = f"""
+import gc, multiprocessing, asrbatch
+data = asrbatch.open({remote.generation.out!r})
+def read_and_collect():
+    for _ in range(3):
+        data.read_many(data), gc.collect()
+
+data.read_many(data)
+child = multiprocessing.get_context("fork").Process(target=read_and_collect)
+child.start()
+child.join()
+assert child.exitcode == 0
+data.read_many(data)
+"""
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stderr) == (0, "")
