@@ -99,7 +99,7 @@ def write_files(
 def measure(words: Words, files: Files) -> Files:
     """The same tokenizer, with the rates in its info.json measured on other words."""
     tokenizer = Tokenizer(files)
-    info = dict(tokenizer.info, notes=[])
+    info: dict[str, Any] = tokenizer.info | {"notes": []}
     return files | _with_rates(info, _count_tokens(tokenizer, words), words)
 
 
