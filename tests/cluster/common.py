@@ -1,5 +1,6 @@
 """A corpus that halts a job midway, hosts made of network namespaces, and a one-node Slurm."""
 
+import importlib.util
 import os
 import socket
 import subprocess
@@ -68,6 +69,11 @@ def write_key(path):
     security = Security.temporary()
     path.write_text(security.tls_client_key + security.tls_client_cert)
     return ["--tls-ca-file", path, "--tls-cert", path, "--tls-key", path]
+
+
+def need_jobqueue():
+    """Without importing it, which would take over this process's Ctrl-C."""
+    need(importlib.util.find_spec("dask_jobqueue"), "the Python package dask-jobqueue")
 
 
 def need_namespaces():

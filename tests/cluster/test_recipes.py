@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -12,6 +13,7 @@ from asrbatch.cli.arguments import Parser
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.pipeline.workers.batch_system import BatchSystem, job_script
 from asrbatch.pipeline.workers.cluster_file import SYSTEMS, ClusterFile, read_cluster_file
+from tests.cluster.common import need_jobqueue
 from tests.support import ROOT, TOOLS, need, need_module
 
 LEAST = "system: slurm\ncores: 4\nmemory: 8GB\n"
@@ -69,7 +71,7 @@ HEADERS = {
 
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_each_example_gives_its_systems_script(tmp_path, system):
-    need_module("dask_jobqueue")
+    need_jobqueue()
     spec = read_cluster_file(str(ROOT / "cluster" / f"{system}.yaml"))
     script = job_script(spec, "tls://127.0.0.1:1", "name", "/a b/key.pem", str(tmp_path))
     assert set(HEADERS[system]) <= set(script.splitlines())
@@ -77,8 +79,20 @@ def test_each_example_gives_its_systems_script(tmp_path, system):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
 
 
+def test_loading_jobqueue_in_a_thread_leaves_ctrl_c_alone():
+    need_jobqueue()
+    program = (
+        "import signal, concurrent.futures as futures\n"
+        "from asrbatch.pipeline.workers.batch_system import job_class\n"
+        "before = signal.getsignal(signal.SIGINT)\n"
+        "futures.ThreadPoolExecutor().submit(job_class, 'slurm').result()\n"
+        "assert signal.getsignal(signal.SIGINT) is before"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 def test_a_host_that_cannot_submit_says_so(monkeypatch):
-    need_module("dask_jobqueue")
+    need_jobqueue()
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(AsrbatchError, match="bsub is not on PATH"):
         BatchSystem("lsf")

@@ -1,12 +1,25 @@
 """From S3 to S3, on a server that crashes midway."""
 
+import os
 import time
+
+import pytest
 
 import asrbatch
 from asrbatch import files
+from asrbatch.errors import AsrbatchError
 from tests.cluster.common import GatedCorpus, background_run
-from tests.pipeline.common import assert_same_data
+from tests.pipeline.common import assert_same_data, run
+from tests.servers import dask_cluster
 from tests.support import DEMO_CORPUS
+
+
+def test_a_worker_without_credentials_is_named(s3_server, tmp_path):
+    bare = {name: value for name, value in os.environ.items() if "ACCESS_KEY" not in name}
+    with dask_cluster(tmp_path / "dask", workers=0) as cluster:
+        cluster.add_worker("--no-nanny", "--name", "keyless", env=bare | {"HOME": str(tmp_path)})
+        with pytest.raises(AsrbatchError, match="worker keyless .* cannot use s3://.*credentials"):
+            run(DEMO_CORPUS, s3_server.folder(), scheduler=cluster.address)
 
 
 def test_the_server_restarts_midway(s3_server, clean, tmp_path):

@@ -13,15 +13,15 @@ import psutil
 import pytest
 
 import asrbatch
-from tests.cluster.common import background_run, one_node_slurm
+from tests.cluster.common import background_run, need_jobqueue, one_node_slurm
 from tests.pipeline.common import assert_same_data
 from tests.servers import wait_until
-from tests.support import DEMO_CORPUS, ROOT, need_module
+from tests.support import DEMO_CORPUS, ROOT
 
 
 @pytest.fixture(scope="module")
 def slurm():
-    need_module("dask_jobqueue")
+    need_jobqueue()
     with tempfile.TemporaryDirectory() as name:  # munge refuses pytest's private folders
         Path(name).chmod(0o755)
         with one_node_slurm(Path(name)) as started:

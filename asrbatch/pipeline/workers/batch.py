@@ -28,6 +28,7 @@ _ASK_QUEUE_S = (2.0, 30.0)
 _CONNECT_S = 30
 # Outlives even a killed client. Each line names the present jobs; "end" or a closed pipe ends them.
 _UNDERTAKER = """
+trap '' HUP INT TERM
 while read -r line && [ "$line" != end ]; do jobs=$line; done
 [ -z "$jobs" ] || $1 $jobs
 rm -rf -- "$2"

@@ -4,8 +4,10 @@ import getpass
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -31,13 +33,18 @@ _PROLOGUE = (
 )
 
 
+@cache
 def job_class(system: str) -> Any:
+    # Importing dask-jobqueue makes Ctrl-C exit with status 0, and fails outside the main thread.
+    set_handler, signal.signal = signal.signal, lambda *_: None
     try:
         return getattr(import_module(f"dask_jobqueue.{system}"), f"{system.upper()}Job")
     except ImportError:
         raise UsageError(
             "--cluster needs dask-jobqueue; pip install 'asrbatch[jobqueue]'"
         ) from None
+    finally:
+        signal.signal = set_handler
 
 
 def job_script(spec: ClusterFile, scheduler: str, name: str, key_file: str, logs: str) -> str:

@@ -21,9 +21,11 @@ _COUNT_EVERY_S = 1.0
 
 
 class Link:
-    """`patience` is how long to do without workers. `watch` may raise, to end any wait."""
+    """`patience` is how long to do without workers, at first and later. `watch` may raise."""
 
-    def __init__(self, client: Client, patience: float | None, watch: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, patience: tuple[float, float], watch: Callable[[], None]
+    ) -> None:
         self.client, self._patience, self._watch = client, patience, watch
         self.stopped = False
         self.threads = 0
@@ -86,7 +88,7 @@ class Link:
         self._watch()
         if self.client.status != "running" or self._counting.done():
             raise self.lost()
-        limit = self._patience or (NEXT_WORKER_S if self._had_workers else FIRST_WORKER_S)
+        limit = self._patience[self._had_workers]
         if self._heard - self._manned > limit:
             raise AsrbatchError(
                 f"the scheduler at {self._address} has had no worker for {limit:g} s; "
@@ -105,8 +107,10 @@ class Link:
             await asyncio.wait_for(self._count(), _SILENCE_S)
 
 
-def patience_of(client: Client) -> float | None:
-    """A cluster that has asked for workers, or will, may wait in a batch queue for hours."""
+def patience_of(client: Client) -> tuple[float, float]:
+    """Workers that a cluster has asked for, or will, may wait in a batch queue for hours."""
     cluster = client.cluster
-    awaited = getattr(cluster, "_adaptive", None) or hasattr(cluster, "job_cls") and cluster.plan
-    return math.inf if awaited else None
+    if getattr(cluster, "_adaptive", None):
+        return math.inf, math.inf
+    queued = hasattr(cluster, "job_cls") and cluster.plan
+    return math.inf if queued else FIRST_WORKER_S, NEXT_WORKER_S

@@ -156,5 +156,5 @@ def remote_workers(options: WorkerOptions, client: Any) -> Iterator[RemoteWorker
             raise UsageError(f"client= takes a distributed.Client, not {type(client).__name__}")
         elif client.asynchronous or client.status != "running":
             raise UsageError("client= is closed or asynchronous; give a running, blocking Client")
-        link = Link(client, patience or patience_of(client), watch)
+        link = Link(client, (patience, patience) if patience else patience_of(client), watch)
         yield stack.enter_context(closing(RemoteWorkers(link, expected)))

@@ -84,7 +84,9 @@ class Window:
         future = task.future
         for _ in range(_LOSSES_FORGIVEN):
             try:
-                await future.exception()  # waits, and fetches no result
+                error = await future.exception()  # waits, and fetches no result
+                if error and not isinstance(error, KilledWorker):
+                    raise AsrbatchError(f"a worker could not start a task ({error!r}); see its log")
                 if fetch or future.status != "finished" or future.type is not bytes:
                     task.answer = await future.result()
                 return
