@@ -6,13 +6,24 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, Literal
 
 from asrbatch.errors import UsageError
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+_type_hints: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
+# What Kaldi's and Lhotse's users type, and ours for it.
+_THEIR_NAMES = {
+    "--left-context": "--splice LEFT,RIGHT",
+    "--right-context": "--splice LEFT,RIGHT",
+    "--nj": "--workers",
+    "--num-jobs": "--workers",
+    "--cmd": "--cluster",
+    "--mfcc-config": "--config",
+    "--fbank-config": "--config",
+}
 
 
 def option(default: Any, help: str, metavar: str | None = None) -> Any:
@@ -32,10 +43,9 @@ def spell(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-@cache
 def declared(options_class: type) -> dict[str, tuple[Any, dataclasses.Field]]:
     """Name to (type, field) for each field made by `option`."""
-    hints = typing.get_type_hints(options_class)
+    hints = _type_hints(options_class)
     fields = dataclasses.fields(options_class)
     return {field.name: (hints[field.name], field) for field in fields if "help" in field.metadata}
 
@@ -80,5 +90,6 @@ def take(options_class: type, values: dict[str, Any]) -> dict[str, Any]:
 def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
     for name in names:
         close = difflib.get_close_matches(name, list(known), n=1)
-        hint = f"did you mean {flag(close[0])}?" if close else "see --help"
+        meant = _THEIR_NAMES.get(flag(name)) or (close and flag(close[0]))
+        hint = f"did you mean {meant}?" if meant else "see --help"
         raise UsageError(f"there is no option {flag(name)}; {hint}")

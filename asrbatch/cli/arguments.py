@@ -26,18 +26,21 @@ class Parser(argparse.ArgumentParser):
                 text = field.metadata["help"]
                 if field.default not in (None, ()):
                     text += f" (default: {spell(field.default)})"
+                switch: dict[str, Any] = {"nargs": "?", "const": "true"} if kind is bool else {}
                 group.add_argument(
                     flag(name),
                     dest=f"option:{name}",
                     default=argparse.SUPPRESS,
                     metavar=field.metadata["metavar"] or _metavar(kind),
                     help=text.replace("%", "%%"),
-                    **({"nargs": "?", "const": "true"} if kind is bool else {}),
+                    **switch,
                 )
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         argv = self._respell(argv)
-        parse = self.parse_known_args if self._subparsers else self.parse_known_intermixed_args
+        # Mixing options with paths loses the "--" that lets a name start with a dash.
+        in_order = self._subparsers or "--" in argv
+        parse = self.parse_known_args if in_order else self.parse_known_intermixed_args
         arguments, unknown = parse(argv)
         names = [word[2:].partition("=")[0] for word in unknown if word.startswith("--")]
         refuse_unknown(names, [name.lstrip("-") for name in self._options()])

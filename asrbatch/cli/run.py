@@ -5,11 +5,13 @@ with utterances skipped.
 """
 
 import sys
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.features.config import ALWAYS_ALLOWED
 from asrbatch.features.options import FRONT_ENDS
+from asrbatch.options import flag
 from asrbatch.pipeline.options import Choices, RunOptions
 from asrbatch.pipeline.workers.options import WorkerOptions
 from asrbatch.recipe import Recipe
@@ -32,6 +34,8 @@ def add_arguments(parser: Parser) -> None:
     parser.add_options("running", RunOptions, WorkerOptions)
     parser.add_options("tokenizer", TokenizerOptions, omit="algorithm")
     parser.add_options("features, with Kaldi's names and defaults", *FRONT_ENDS.values())
+    for name in ALWAYS_ALLOWED:
+        parser.add_argument(flag(name), nargs="?", const="true", help=SUPPRESS)
 
 
 def execute(arguments: Namespace) -> int:

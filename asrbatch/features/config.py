@@ -10,10 +10,9 @@ from asrbatch.options import convert, declared, flag, refuse_unknown
 # Kaldi wants exactly --name=value. These looser spellings can mean nothing else.
 _SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*+)(?:(?:\s*+=\s*+|\s++)([^=]*))?")
 _RUN_OPTIONS = {"channel": int, "min_duration": float}
-# They change no number, or ask for the resampling that always happens.
+ALWAYS_ALLOWED = ("allow_downsample", "allow_upsample")  # audio is resampled without asking
 _HARMLESS = {
-    "allow_downsample",
-    "allow_upsample",
+    *ALWAYS_ALLOWED,
     "debug_mel",
     "max_feature_vectors",
     "print_args",
@@ -46,6 +45,13 @@ def parse_config(text: str, source: str, front_end_class: Any) -> dict[str, str]
     if int(values.get("channel", 0)) == -1:
         del values["channel"]  # Kaldi's way to say that none is chosen.
     return values
+
+
+def kind_named_by(location: str) -> str | None:
+    """The front end in a name such as conf/fbank_hires.conf. Nothing inside the file says which."""
+    name = location.rpartition("/")[2].lower()
+    kinds = [kind for kind in FRONT_ENDS if kind in name]
+    return kinds[0] if len(kinds) == 1 else None
 
 
 def _split(words: str) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from typing import Any
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import UsageError
-from asrbatch.features.config import parse_config
+from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.options import FRONT_ENDS, FrontEnd
 from asrbatch.options import declared, flag, refuse_unknown, take
 from asrbatch.pipeline.options import Choices, RunOptions
@@ -47,7 +47,8 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
 
     values = like.recipe.feature_options() if like else {}
     values |= PRESETS[choices.preset or "nnet1"]
-    front_end_class = FRONT_ENDS[choices.features or values.get("features", "mfcc")]
+    kind = choices.features or values.get("features") or kind_named_by(choices.config or "")
+    front_end_class = FRONT_ENDS[kind or "mfcc"]
     symbols = {} if like else take(TokenizerOptions, values)
     values = take(front_end_class, values) | take(Recipe, values) | symbols
     if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
@@ -65,7 +66,11 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         **take(Recipe, values),
     )
     if like and (differences := recipe.differences(like.recipe)):
-        raise UsageError(f"--like fixes the features, so drop {', '.join(differences)}")
+        causes = [flag(name) for name in ("preset", "config") if getattr(choices, name)]
+        raise UsageError(
+            f"--like fixes the features, and this run has {', '.join(differences)}; "
+            f"drop {' and '.join(causes) or 'those options'}"
+        )
     job = Job(
         corpus=corpus,
         out=files.resolve(out),
@@ -81,7 +86,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
 
 def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     """Python may pass Mfcc(...) for `features`, and None for no tokenizer or any default."""
-    given = dict(given)
+    given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
     if isinstance(front_end := given.get("features"), FrontEnd):
         given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
     if given.get("tokenizer", "") is None:

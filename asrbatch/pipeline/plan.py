@@ -8,6 +8,7 @@ from hashlib import blake2b
 import pyarrow as pa
 
 from asrbatch.errors import AsrbatchError, BadAudio, DamagedStore, UsageError
+from asrbatch.features.options import Mfcc
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.wanted import want
@@ -19,6 +20,7 @@ from asrbatch.store.part import Destination
 from asrbatch.store.records import recorded_parts
 
 _MATRICES_SAMPLED = 25
+_APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
 
 
 def inspect_out(job: Job) -> Generation | None:
@@ -51,14 +53,28 @@ def settle_recipe(job: Job, corpus: pa.Table) -> Job:
     if imported:
         if job.recipe.speed != (1,):
             raise UsageError("--speed needs audio, and this corpus is features; drop it")
+        if not job.like:
+            _refuse_front_end(job.recipe)
         recipe = dataclasses.replace(job.recipe, imported_dim=_commonest_width(usable))
         job = dataclasses.replace(job, recipe=recipe)
     if job.like and len(usable) and job.like.recipe.imported_dim != job.recipe.imported_dim:
         raise UsageError(
             f"{job.like.out} holds {job.like.recipe.describe()}, and this corpus gives "
-            f"{job.recipe.describe()}; --like needs the same kind"
+            f"{job.recipe.describe()}; --like needs the same kind, so give the corpus "
+            "as the training set was given (audio or feats.scp), or drop --like"
         )
     return job
+
+
+def _refuse_front_end(recipe: Recipe) -> None:
+    """Nothing is computed from audio, so the OUT must not claim a front end."""
+    applied = {name: getattr(recipe.front_end, name) for name in _APPLIED_TO_FEATURES}
+    if unused := recipe.differences(dataclasses.replace(recipe, front_end=Mfcc(**applied))):
+        names = ", ".join(difference.partition(" ")[0] for difference in unused)
+        raise UsageError(
+            f"this corpus is features already, so {names} would change nothing; "
+            "give its audio, or drop the front end's options, --preset and --config"
+        )
 
 
 def _commonest_width(entries: pa.Table) -> int:

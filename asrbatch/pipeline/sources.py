@@ -1,9 +1,10 @@
 """A partition's utterances as base features: computed from audio, or read from Kaldi archives."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Recording(NamedTuple):
 Outcome = tuple[str, tuple[Member, Spool] | str]
 
 
-def base_features(recordings: list[Recording], recipe: Recipe) -> Iterator[Outcome]:
+def base_features(recordings: list[Recording], recipe: Recipe) -> Generator[Outcome, None, None]:
     if recipe.imported_dim:
         yield from _from_archives(recordings, recipe)
         return
@@ -57,7 +58,7 @@ def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording
             )
             remote = not command and files.is_url(location)
             if remote and recording.size < _SHORT_FILE_BYTES and len(recording.spans) <= 3:
-                ahead.append((recording, threads.submit(list, pieces)))
+                ahead.append((recording, threads.submit(partial(list, pieces))))
                 if len(ahead) > _FILES_AHEAD:
                     yield _arrived(*ahead.popleft())
             else:

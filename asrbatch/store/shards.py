@@ -47,7 +47,7 @@ class ArrayWriter:
         self.rows = 0
         self._spec, self._save, self._observe = spec, save, observe
         self._chunk = np.empty((spec.chunk_rows, spec.dim), spec.dtype)
-        self._chunk_bytes = memoryview(self._chunk).cast("B")
+        self._chunk_bytes = self._chunk.data.cast("B")
         self._compress = None
         if spec.compressed:
             import zstandard

@@ -63,6 +63,8 @@ def test_the_summary_counts_what_was_changed_or_skipped(tmp_path):
         (["run", "DEMO", "OUT", "--num-ceps=7.5"], "whole number"),
         (["run", "DEMO", "OUT", "--ditter=0"], "did you mean --dither"),
         (["run", "DEMO", "OUT", "--features=fbank", "--num-ceps=5"], "--features mfcc"),
+        (["run", "DEMO", "OUT", "--nj", "4"], "did you mean --workers"),
+        (["run", "DEMO", "OUT", "--left-context=3"], "did you mean --splice"),
         (["run", "DEMO", "OUT", "--splice=-1"], "--splice"),
         (["run", "DEMO", "OUT", "--speed=9"], "--speed"),
         (["run", "DEMO", "OUT", "--workers=0"], "--workers"),
@@ -88,6 +90,40 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(
     (line,) = (line for line in capsys.readouterr().err.splitlines() if line != "planning")
     assert words in line
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["MINE", "notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "kind"),
+    [
+        ("fbank.conf", [], "fbank"),
+        ("FBANK_hires.conf", [], "fbank"),
+        ("mfcc.conf", [], "mfcc"),
+        ("front.conf", ["--allow-downsample", "--allow-upsample=true"], "mfcc"),
+        ("fbank.conf", ["--features=mfcc"], "mfcc"),
+    ],
+)
+def test_a_conf_file_names_its_front_end(tmp_path, name, options, kind):
+    (tmp_path / name).write_text("--num-mel-bins=40\n")
+    words = ["run", f"--config={tmp_path / name}", *options, DEMO_CORPUS / "en1", tmp_path / "out"]
+    assert main(list(map(str, words))) == 0
+    front_end = asrbatch.open(tmp_path / "out").recipe.front_end
+    assert (front_end.kind, front_end.num_mel_bins) == (kind, 40)
+
+
+def test_features_as_a_corpus_take_no_front_end(tmp_path):
+    (tmp_path / "feats.ark").write_text("a [\n 1 2\n 3 5 ]\n")
+    with pytest.raises(asrbatch.UsageError, match="--num-ceps=20 would change nothing"):
+        asrbatch.run(tmp_path / "feats.ark", tmp_path / "out", num_ceps=20)
+    data = asrbatch.run(tmp_path / "feats.ark", tmp_path / "out", frame_shift=30)
+    assert data.utterances["seconds"].to_pylist() == [0.06]
+
+
+def test_a_name_after_two_dashes_may_start_with_a_dash(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noise(tmp_path / "corpus" / "-a.wav", 0.2)
+    asrbatch.run("corpus", "out")
+    assert main(["plot", "--", "out", "-a", "a.png"]) == 0
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_version():
