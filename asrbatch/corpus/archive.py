@@ -191,8 +191,3 @@ def as_features(matrix: np.ndarray) -> np.ndarray:
     if not np.isfinite(matrix).all():
         raise FormatError("the matrix holds NaN or infinite values")
     return matrix
-
-
-def read_matrix(ark: str, place: str) -> np.ndarray:
-    with MatrixReader() as reader:
-        return reader.read(ark, place)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -51,6 +52,18 @@ def positions(keys: Column, among: Column) -> Column:
     if len(keys) == len(among) and pc.all(pc.equal(keys, among), skip_nulls=False).as_py():
         return pa.array(np.arange(len(keys), dtype=np.int32))
     return pc.index_in(keys, value_set=whole(among), skip_nulls=True)
+
+
+def unpaired(found: Column, count: int) -> pa.Array:
+    """Which of `count` rows are not among those `found`."""
+    mask = np.ones(count, bool)
+    mask[whole(found).drop_null().to_numpy()] = False
+    return pa.array(mask)
+
+
+def unambiguous(column: Column) -> Column:
+    """Null in place of each value that stands twice."""
+    return pc.if_else(pa.array(repeated(column)), None, column)
 
 
 def take(column: Column, rows: Column) -> Column:
@@ -122,6 +135,11 @@ def change_where(
         return pc.replace_with_mask(batch, mask.fill_null(False), whole(change(batch.filter(mask))))
 
     return map_batches(column, change_batch)
+
+
+def replace(column: Column, pattern: str, replacement: str) -> pa.Array:
+    change = partial(pc.replace_substring_regex, pattern=pattern, replacement=replacement)
+    return whole(change_where(column, pattern, change))
 
 
 def batches(column: Column) -> Iterator[pa.Array]:

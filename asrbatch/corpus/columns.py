@@ -3,7 +3,8 @@
 NeMo and WeNet JSON lines, Common Voice, CSV, TSV, Parquet and DataFrames all end here.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import Column, flags, matches, repeated, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.delimited import read_delimited
+from asrbatch.corpus.folder import look_beside
 from asrbatch.corpus.lines import Origin, Place, opened, read_texts
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, ids_from_paths, locate
@@ -23,26 +25,27 @@ from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, UsageError
 
 _NO_CONTENT = r"(?i)^\s*(totals?|sum|합계|`*)\s*$"
-# What a JSON line may hold although the first line does not.
-_JSON_FIELDS = (
-    *("audio_filepath", "audio_filename", "id", "key", "text", "txt", "text_filepath"),
-    *("normalized_text", "speaker", "speaker_id", "offset", "start", "end", "duration", "channel"),
-)
+# An object or a list in one of these is refused. In another field, it means something else.
+_PLAIN_FIELDS = ("audio_filepath", "id", "text", "offset", "start", "end", "duration", "channel")
+_TEXT_FILE = r"(?i)^(\S+|.*/.*)\.(txt|lab)$"
 
 
-def read_csv(location: str, options: CorpusOptions) -> Listing:
-    table, origin, names = read_delimited(location, options.encoding)
+def read_csv(location: str, options: CorpusOptions, audio_optional: bool = False) -> Listing:
+    table, origin, names = read_delimited(location, options.encoding, audio_optional)
     if (decoration := _decoration(table)).any():
         table, origin = table.filter(pa.array(~decoration)), origin[~decoration]
     columns = _take_roles(table, origin)
     del table
-    return _list_rows(columns, origin, location, options, names)
+    listing = _list_rows(columns, origin, location, options, names)
+    if len(names) == 1:
+        look_beside(listing, options.encoding)
+    return listing
 
 
 def _decoration(table: pa.Table) -> np.ndarray:
     """Rows of units or totals, which name no file, no transcript and no utterance."""
     roles, mask = fields.roles(table.column_names), np.ones(len(table), bool)
-    for name in roles["audio"]:
+    for name in roles.get("audio", []):
         mask &= flags(pc.is_null(table[name]))
     for role in ("id", "text", "text_file", "other_text") if mask.any() else ():
         for name in roles.get(role, []):
@@ -52,11 +55,11 @@ def _decoration(table: pa.Table) -> np.ndarray:
 
 def read_json(location: str, options: CorpusOptions, first: dict[str, Any]) -> Listing:
     _need_audio(list(first), location)
-    shape: dict[str, Any] = {
+    shape: dict[str, Any] = {  # a later line may hold fields that the first does not
         name: float if role in fields.NUMERIC else str
-        for role, names in fields.roles({*first, *_JSON_FIELDS}).items()
+        for role, names in fields.roles({*first, *fields.KNOWN}).items()
         for name in names
-        if name in _JSON_FIELDS or not isinstance(first[name], dict | list)
+        if name in _PLAIN_FIELDS or not isinstance(first.get(name), dict | list)
     }
     if isinstance(first.get("audio"), dict):
         shape["audio"] = {"path": str}
@@ -79,7 +82,7 @@ def read_parquet(location: str, options: CorpusOptions) -> Listing:
             parquet = ParquetFile(file)
             schema = parquet.schema_arrow
             _need_audio(schema.names, location)
-            wanted = [name for names in fields.roles(schema.names).values() for name in names]
+            wanted = fields.with_roles(schema.names, location)
             # Embedded audio is never loaded: of a struct, only the path is.
             nested = {field.name for field in schema if pa.types.is_struct(field.type)}
             table = parquet.read([f"{name}.path" if name in nested else name for name in wanted])
@@ -99,18 +102,18 @@ def read_parquet(location: str, options: CorpusOptions) -> Listing:
 def read_frame(frame: Any, options: CorpusOptions) -> Listing:
     """A pandas DataFrame, a dictionary of columns, or anything that Arrow takes as a table."""
     if hasattr(frame, "reset_index"):
-        if frame.index.name in frame.columns or frame.index.name is None:
-            frame = frame.reset_index(drop=True)
-        else:
-            frame = frame.reset_index()
-        frame = {str(name): column for name, column in frame.items()}
+        levels = [name for name in frame.index.names if name and name not in frame.columns]
+        frame = frame.reset_index(levels) if levels else frame
     try:
-        names = list(map(str, frame)) if isinstance(frame, dict) else pa.table(frame).column_names
+        if hasattr(frame, "items"):
+            given = [(str(name), column) for name, column in frame.items()]
+        else:
+            frame = pa.table(frame)
+            given = list(zip(frame.column_names, frame.columns, strict=True))
+        names, columns = [name for name, _ in given], dict(given)
         _need_audio(names, "the table")
-        wanted = [name for names in fields.roles(names).values() for name in names]
-        if isinstance(frame, dict):
-            frame = {name: _to_arrow(frame[name]) for name in wanted}
-        table = pa.table(frame).select(wanted)
+        wanted = fields.with_roles(names, "the table")
+        table = pa.table({name: _to_arrow(columns[name]) for name in wanted})
     except (pa.ArrowException, TypeError, UnicodeError) as error:
         raise UsageError(f"cannot take this {type(frame).__name__} as a corpus: {error}") from None
 
@@ -121,11 +124,26 @@ def read_frame(frame: Any, options: CorpusOptions) -> Listing:
 
 
 def _to_arrow(column: Any) -> Column:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
+    if isinstance(column, str | bytes) or not isinstance(column, Iterable):
+        column = [column]  # a single record
+    elif isinstance(column, Iterator):
+        column = list(column)
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # Path objects, or numbers among strings
-        empty = pa.array([cell is None or str(cell) == "<NA>" or cell != cell for cell in column])
-        return pc.if_else(empty, None, pa.array(list(map(str, column))))
+    except (pa.ArrowException, OverflowError):  # Path objects, or numbers among strings
+        return pa.array(map(_to_string, column), pa.string())
+
+
+def _to_string(cell: Any) -> str | None:
+    if isinstance(cell, Mapping):  # as Hugging Face's datasets describe audio
+        return _to_string(cell.get("path"))
+    if isinstance(cell, list | tuple | np.ndarray):
+        raise TypeError(f"a cell must hold one value, not {cell!r:.60}")
+    if cell is None or str(cell) == "<NA>" or cell != cell:
+        return None
+    return os.fsdecode(cell) if isinstance(cell, bytes | os.PathLike) else str(cell)
 
 
 def _need_audio(names: Sequence[str], source: str) -> None:
@@ -138,8 +156,10 @@ def _need_audio(names: Sequence[str], source: str) -> None:
 
 def _take_roles(table: pa.Table, place: Place) -> dict[str, Column]:
     """One column of strings or numbers for each role that has any value."""
-    columns = {}
-    for role, names in fields.roles(table.column_names).items():
+    columns, roles = {}, fields.roles(table.column_names)
+    if not roles.keys() & {"start", "end"}:
+        roles.pop("duration", None)  # it cuts nothing, so it may be typed in any way
+    for role, names in roles.items():
         filled = []
         for name in names:
             column = table[name]
@@ -185,6 +205,8 @@ def _list_rows(
     ids = columns.get("id", nothing)
     listing.columns["id"] = pc.coalesce(ids, _make_ids(listing)) if ids.null_count else ids
 
+    if "text" in columns and _names_text_files(columns["text"]):
+        columns["text_file"] = columns.pop("text")
     if "text_file" in columns:
         wanted = whole(pc.is_null(columns.get("text", nothing)))
         wanted = pc.and_(wanted, whole(pc.is_valid(columns["text_file"])))
@@ -201,6 +223,10 @@ def _list_rows(
     return listing
 
 
+def _names_text_files(text: Column) -> bool:
+    return all(pc.all(matches(rows, _TEXT_FILE)).as_py() for rows in (text[:100], text))
+
+
 def _spans(columns: dict[str, Column], audio: Column) -> dict[str, Column]:
     """A duration cuts only a segment: for a whole file, manifests often state it wrongly."""
     nothing = pa.nulls(len(audio), pa.float64())
@@ -208,7 +234,8 @@ def _spans(columns: dict[str, Column], audio: Column) -> dict[str, Column]:
     if "duration" in columns:
         if start.null_count:
             start = pc.if_else(pa.array(repeated(audio)), start.fill_null(0.0), start)
-        end = pc.coalesce(end, pc.add(start, columns["duration"]))
+        duration = columns["duration"]
+        end = pc.coalesce(end, pc.if_else(pc.equal(duration, -1), -1.0, pc.add(start, duration)))
     return {"start": start, "end": end}
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from asrbatch import files
-from asrbatch.corpus import AUDIO_SUFFIXES, fields
+from asrbatch.corpus import AUDIO_SUFFIX, fields
 from asrbatch.corpus.arrays import concat, drain, flags, in_threads, map_batches, matches, raw_bytes
 from asrbatch.corpus.lines import Lines, Origin, read_lines
 from asrbatch.corpus.paths import parent
@@ -23,7 +23,8 @@ _SEPARATORS = "\t,;|"
 _HEADER_WITHIN_ROWS = 50
 _CELL_WITHIN_LINES = 100
 _QUOTED = r'"(?:[^"]|"")*"'
-_NAMES_AUDIO = re.compile(rf"(?i)({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\"? *([\t,;|]|$)")
+_NAMES_AUDIO = re.compile(rf'({AUDIO_SUFFIX})"? *([\t,;|]|$)')
+_KSS_COLUMNS = ["path", "text", "normalized_text", "jamo", "seconds", "english"]
 
 
 @dataclass
@@ -61,16 +62,18 @@ class _Dialect:
         return f"^{cell}{f'{mark}{cell}' * (len(self.names) - 1)}$"
 
 
-def read_delimited(location: str, encoding: str) -> tuple[pa.Table, Origin, list[str]]:
-    """The columns that have a role, as strings; each row's line; and all the columns' names."""
+def read_delimited(
+    location: str, encoding: str, audio_optional: bool = False
+) -> tuple[pa.Table, Origin, list[str]]:
+    """The columns that have a role, as strings; each row's line; and all the columns' names.
+
+    With `audio_optional`, a table of ids and transcripts will do.
+    """
     lines = read_lines([location], encoding)
-    dialect = _find_header(lines, location)
+    dialect = _find_header(lines, location, audio_optional)
     if len(dialect.names) > MAX_COLUMNS:
         raise AsrbatchError(f"{location} has more columns than the limit of {MAX_COLUMNS}")
-    wanted = [name for names in fields.roles(dialect.names).values() for name in names]
-    for name in wanted:
-        if dialect.names.count(name) > 1:
-            raise AsrbatchError(f"{location} has two columns named {name!r}; rename one")
+    wanted = fields.with_roles(dialect.names, location)
     keep, repaired = _repair(lines, dialect)
     chunks, origin = lines.text.chunks, lines.origin[keep]
     del lines
@@ -82,7 +85,7 @@ def read_delimited(location: str, encoding: str) -> tuple[pa.Table, Origin, list
     return pa.concat_tables(tables), origin, dialect.names
 
 
-def _find_header(lines: Lines, location: str) -> _Dialect:
+def _find_header(lines: Lines, location: str, audio_optional: bool) -> _Dialect:
     """The line that names the most known columns, an audio column among them."""
     head = lines.text[:_HEADER_WITHIN_ROWS].to_pylist()
     if not head:
@@ -96,7 +99,8 @@ def _find_header(lines: Lines, location: str) -> _Dialect:
         for separator in reversed(_SEPARATORS):
             cells = _Dialect(separator, [], 0).split_loosely(line[: 100 * MAX_COLUMNS])
             names = [name.strip() for name in cells]
-            if "audio" in (found := fields.roles(names)):
+            found = fields.roles(names)
+            if "audio" in found or (audio_optional and found.keys() >= {"id", "text"}):
                 # Common Voice quotes nothing, so a quote in a sentence is the sentence's.
                 literal = fields.is_common_voice(names) and separator == "\t"
                 dialect = _Dialect(separator, names, row + 1, not literal or '"' in line)
@@ -105,7 +109,9 @@ def _find_header(lines: Lines, location: str) -> _Dialect:
 
 
 def _without_header(head: list[str], location: str) -> _Dialect:
-    """A list of paths, lines of a path and a transcript, or LJ Speech's `id|text|spoken text`."""
+    """A list of paths, lines of a path and a transcript, or the lists of KSS and LJ Speech."""
+    if re.fullmatch(r"[^|]*\.wav(\|[^|]*){3}\|[\d.]+\|[^|]*", head[0]):
+        return _Dialect("|", _KSS_COLUMNS, 0, quoting=False)
     if named := _NAMES_AUDIO.search(head[0]):
         dialect = _Dialect(named[2] or "\t", ["path", "text"] if named[2] else ["path"], 0)
         cells = dialect.split_loosely(head[0])
@@ -164,7 +170,7 @@ def _continue_cell(lines: Lines, row: int, dialect: _Dialect, keep: np.ndarray) 
 
 
 def _audio_columns(dialect: _Dialect) -> int:
-    return len(fields.roles(dialect.names)["audio"])
+    return len(fields.roles(dialect.names).get("audio", ["id"]))
 
 
 def _mended(

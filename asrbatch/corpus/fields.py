@@ -3,23 +3,29 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import pairwise
 
-# For each role, its names in order of preference, without case, spaces or punctuation.
+from asrbatch.errors import AsrbatchError
+
+# For each role, its names in order of preference. Case, spaces and punctuation do not count.
 _NAMES = {
-    "audio": "audiofilepath audiofilename audiopath audiofile wavpath wavfilename wavfile wav "
-    "audio path filepath filename file audiourl 경로 파일경로 파일명 파일 음성파일",
-    "id": "id uttid utteranceid utt key 아이디",
+    "audio": "audio_filepath audio_filename audio_path audio_file wav_path wav_filename wav_file "
+    "wav audio path file_path file_name file audio_url 경로 파일경로 파일명 파일 음성파일",
+    "id": "id utt_id utterance_id utt key 아이디",
     "text": "text sentence transcript transcription txt wrd 전사 문장 텍스트",
-    "text_file": "textfilepath",
-    "other_text": "normalizedtext normalizedtranscription rawtext rawtranscription",
-    "speaker": "speaker speakerid spk spkid clientid speakername 화자",
-    "start": "start offset starttime begin begintime 시작",
-    "end": "end endtime stop 끝 종료",
+    "text_file": "text_filepath text_path txt_path transcript_path",
+    "other_text": "normalized_text normalized_transcription raw_text raw_transcription",
+    "speaker": "speaker speaker_id spk spk_id client_id speaker_name 화자",
+    "start": "start offset start_time begin begin_time 시작",
+    "end": "end end_time stop 끝 종료",
     "duration": "duration dur",
-    "channel": "channel channelselector",
+    "channel": "channel channel_selector",
 }
+KNOWN = tuple(" ".join(_NAMES.values()).split())
 _ROLES = {
-    name: (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split())
+    name.replace("_", ""): (role, rank)
+    for role, names in _NAMES.items()
+    for rank, name in enumerate(names.split())
 }
 _TIMES = ("start", "end", "duration")
 _TIMED = re.compile(r"(.*?)(?:in)?(?:(ms|msec|millis|milliseconds)|s|sec|secs|seconds)")
@@ -46,6 +52,15 @@ def roles(names: Iterable[str]) -> dict[str, list[str]]:
     for (role, _), name in sorted((known, name) for name in names if (known := _role(name))):
         found.setdefault(role, []).append(name)
     return found
+
+
+def with_roles(names: Iterable[str], source: str) -> list[str]:
+    """The names that fill any role. None may stand twice."""
+    wanted = [name for some in roles(names).values() for name in some]
+    for name, following in pairwise(wanted):
+        if name == following:
+            raise AsrbatchError(f"{source} has two columns named {name!r}; rename one")
+    return wanted
 
 
 def units_per_second(name: str) -> int:

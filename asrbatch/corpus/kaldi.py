@@ -16,18 +16,19 @@ from asrbatch.corpus.arrays import (
     matches,
     positions,
     take,
+    unpaired,
 )
 from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.lines import Keyed, Origin, read_keyed, refuse_repeats
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.paths import bases, file_name, locate, parent
+from asrbatch.corpus.paths import bases, file_name, locate, match_names, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
 
 def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
-    scp = read_keyed([location], options.encoding)
+    scp = read_keyed(location, options.encoding)
     if not len(scp.keys):
         raise AsrbatchError(f"{location} lists no utterances")
     entries = blank_to_null(pc.utf8_rtrim_whitespace(scp.values))
@@ -45,7 +46,9 @@ def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
         listing.skip(matches(entries, r"\.ark:\d+$"), "audio inside an ark cannot be read")
     del scp, entries
     if segments := _beside(location, "segments"):
-        listing = _cut(listing, read_keyed([segments], options.encoding), location)
+        listing = _cut(listing, read_keyed(segments, options.encoding), location)
+        if not len(listing):
+            raise AsrbatchError(f"{segments} lists no utterances; remove it to read whole files")
     return _annotate(listing, location, options)
 
 
@@ -84,7 +87,7 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
     listing.skip(pc.is_null(pc.add(columns["start"], columns["end"])), "a time is missing")
     if (row := first_true(recordings.columns["command"])) is not None:
         listing.first_command = recordings.place(row)
-    if unused := len(recordings) - pc.count_distinct(found).as_py():
+    if unused := unpaired(found, len(recordings)).true_count:
         listing.notes.append(f"{scp} has recordings that no segment uses: {unused:,}.")
     return listing
 
@@ -105,10 +108,10 @@ def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listin
     """Add the transcripts and speakers that stand beside `location`."""
     for name, column in (("text", "raw_text"), ("utt2spk", "speaker")):
         if path := _beside(location, name):
-            keyed = read_keyed([path], options.encoding)
+            keyed = read_keyed(path, options.encoding)
             refuse_repeats(keyed.keys, keyed.origin)
-            found = positions(listing.columns["id"], keyed.keys)
-            values, unused = take(keyed.values, found), len(keyed.keys) - pc.count(found).as_py()
+            found = match_names(listing.columns["id"], keyed.keys)
+            values, unused = take(keyed.values, found), unpaired(found, len(keyed.keys)).true_count
             if name == "text":
                 listing.transcripts_without_audio = unused
             else:

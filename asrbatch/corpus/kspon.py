@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import cut, first_true
+from asrbatch.corpus.arrays import first_true
 from asrbatch.corpus.lines import Keyed, read_lines
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, forward_slashes, ids_from_paths, locate
@@ -17,9 +17,7 @@ _EVALUATION = "KsponSpeech_eval/"  # named in the lists, but often absent on dis
 
 def read_trn_lines(locations: Sequence[str], encoding: str) -> Keyed:
     lines = read_lines(locations, encoding)
-    chunks, origin = lines.text.chunks, lines.origin
-    del lines
-    paths, texts = cut(chunks, "::")
+    (paths, texts), origin = lines.cut("::"), lines.origin
     if (row := first_true(pc.is_null(texts))) is not None:
         raise AsrbatchError(f"{origin(row)} must hold an audio file, ' :: ' and a transcript")
     paths = forward_slashes(pc.utf8_trim_whitespace(paths))

@@ -9,7 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, concat, first_true, flags, positions, whole
+from asrbatch.corpus.arrays import (
+    Column,
+    concat,
+    first_true,
+    flags,
+    positions,
+    take,
+    unpaired,
+    whole,
+)
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.lines import Origin, Place, refuse_repeats
 from asrbatch.corpus.options import CorpusOptions
@@ -26,6 +35,8 @@ _CUT = {**_SPAN, "type": str, "recording": _RECORDING, "supervisions": [_SUPERVI
 _PLAIN_CUTS = ["MonoCut", "MultiCut", "Cut"]
 _READABLE_SOURCES = ["file", "url", "command"]
 _CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
+
+_Checks = list[tuple[pa.Array, Callable[[], Column | str]]]  # rows, and the cause to skip them
 
 
 def kind_of(record: dict[str, Any]) -> str | None:
@@ -64,7 +75,7 @@ def read_recordings(
     if supervisions:
         spans, span_origin = _read(supervisions, options, _SUPERVISION, _flatten_supervisions)
         found = positions(spans["recording_id"], sources["id"])
-        if unused := len(sources) - pc.count_distinct(found).as_py():
+        if unused := unpaired(found, len(sources)).true_count:
             notes.append(f"{recordings[0]} has recordings that no supervision uses: {unused:,}.")
         columns = _pick_channels(sources, found, spans["channels"])
         if found.null_count:
@@ -195,12 +206,12 @@ def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) ->
         keys += _field(tracks, "channel").to_numpy()
         first = whole(pc.list_element(wanted, 0)).to_numpy()
         track = positions(pa.array((owner << 16) + first, mask=~known), pa.array(keys))
-    chosen = tracks.take(track)
+    chosen = take(tracks, track)
     kind, source = _field(chosen, "type"), _field(chosen, "source")
     transforms = whole(recordings["transforms"].take(rows))
     widths = _field(chosen, "width").fill_null(0).to_numpy()
     single = (sizes == 1) & (wanted is not None)
-    checks: list[tuple[Column, Callable[[], Column | str]]] = [
+    checks: _Checks = [
         (
             pc.not_equal(transforms, ""),
             lambda: concat("Lhotse's transforms are not applied (", transforms, ")"),
@@ -212,16 +223,20 @@ def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) ->
             lambda: "its channels are neither one nor all of one file",
         ),
     ]
-    problem = pa.nulls(len(owner), pa.string())
-    for mask, cause in checks:
-        if mask.true_count:
-            problem = pc.coalesce(problem, pc.if_else(mask, cause(), None))
     return {
         "audio": source,
         "command": pc.equal(kind, "command"),
         "channel": pc.if_else(pa.array(single), _field(chosen, "position"), None),
-        "problem": problem,
+        "problem": _first_problem(checks),
     }
+
+
+def _first_problem(checks: _Checks) -> Column:
+    problem = pa.nulls(len(checks[0][0]), pa.string())
+    for mask, cause in checks:
+        if mask.true_count:
+            problem = pc.coalesce(problem, pc.if_else(mask, cause(), None))
+    return problem
 
 
 def _flatten_spans(spans: pa.Array, place: Place) -> dict[str, Column]:
@@ -249,8 +264,10 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
     rows = np.repeat(np.arange(len(cuts)), np.maximum(counts, 1))
     supervised = counts[rows] > 0
     inner = _flatten_supervisions(lists.flatten(), origin[rows[supervised]])[0]
-    inner = inner.take(pa.array(np.cumsum(supervised) - 1, mask=~supervised))
-    outer = pa.table(_flatten_spans(cuts, origin)).take(rows)
+    outer = pa.table(_flatten_spans(cuts, origin))
+    if (counts != 1).any():
+        inner = inner.take(pa.array(np.cumsum(supervised) - 1, mask=~supervised))
+        outer = outer.take(rows)
     recording = _field(cuts, "recording")
     # A cut's channel is the one that Lhotse loads, whatever its supervisions say.
     columns = _pick_channels(
@@ -262,15 +279,17 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
         pc.less(inner["start"], -_CUT_TOLERANCE_S),
         pc.greater(columns["end"], pc.add(outer["end"], _CUT_TOLERANCE_S)),
     ).fill_null(False)
-    shared = pc.if_else(outside, concat(outer["id"], "-", inner["id"]), inner["id"])
-    columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])
+    columns["id"] = outer["id"]
+    if (counts > 1).any():
+        shared = pc.if_else(outside, concat(outer["id"], "-", inner["id"]), inner["id"])
+        columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])
     kind = to_names(_field(cuts, "type"), "type", origin).fill_null("MonoCut").take(rows)
-    columns["problem"] = pc.coalesce(
-        pc.if_else(
-            pc.is_in(kind, pa.array(_PLAIN_CUTS)), None, concat("a ", kind, " is not one recording")
-        ),
-        pc.if_else(pc.is_null(recording).take(rows), "the cut has no recording", None),
-        pc.if_else(outside, "the supervision reaches outside its cut", None),
-        columns["problem"],
-    )
+    plain = pc.is_in(kind, pa.array(_PLAIN_CUTS))
+    checks: _Checks = [
+        (pc.invert(plain), lambda: concat("a ", kind, " is not one recording")),
+        (pc.is_null(recording).take(rows), lambda: "the cut has no recording"),
+        (whole(outside), lambda: "the supervision reaches outside its cut"),
+        (pc.is_valid(columns["problem"]), lambda: columns["problem"]),
+    ]
+    columns["problem"] = _first_problem(checks)
     return pa.table(columns | {name: inner[name] for name in ("raw_text", "speaker")}), rows

@@ -32,6 +32,11 @@ class Lines:
     text: pa.ChunkedArray
     origin: "Origin"
 
+    def cut(self, separator: str | None) -> tuple[Column, Column]:
+        """Each line before and after its first `separator`. The lines are freed on the way."""
+        chunks, self.text = self.text.chunks, pa.chunked_array([], pa.string())
+        return cut(chunks, separator)
+
 
 @dataclass
 class Origin:
@@ -70,7 +75,7 @@ class NotText(AsrbatchError):
     """A file is not in the encoding that it was read in."""
 
 
-def not_text(location: str, line: int, encoding: str) -> NotText:
+def _not_text(location: str, line: int, encoding: str) -> NotText:
     others = " or ".join([name for name in ("utf-8", "cp949", "utf-16") if name != encoding][:2])
     return NotText(
         f"{location} line {line} is not {encoding} text; "
@@ -90,55 +95,32 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
+def _decode(decoder: Any, data: bytes, final: bool, location: str, line: int, encoding: str) -> str:
+    """The text of `data`, which starts on `line`. Joined files have byte-order marks inside."""
+    try:
+        text = decoder.decode(data, final)
+    except UnicodeError as error:
+        before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+        raise _not_text(location, line + before.count(b"\n"), encoding) from None
+    if (zero := text.find("\0")) >= 0:
+        raise _not_text(location, line + text.count("\n", 0, zero), encoding)
+    return text.replace("\ufeff", "")
+
+
+def _decoder(encoding: str) -> io.IncrementalNewlineDecoder:
+    return io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+
+
 def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
     """The file as UTF-8 with Unix line ends, cut anywhere, and the line where each piece starts."""
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line, after_return, size = 1, False, _SMALL_FILE_BYTES
+    decoder, line, size, final = _decoder(encoding), 1, _SMALL_FILE_BYTES, False
     with opened(location) as file:
-        while True:
-            chunk = data = file.read(size)
-            size = BLOCK_BYTES if len(data) == size else size
-            try:
-                if encoding != "utf-8":
-                    chunk = decoder.decode(data, final=not data).encode()
-                else:
-                    chunk = data = _whole_characters(data, file)
-                    _check_utf8(data)
-            except UnicodeError as error:
-                before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-                raise not_text(location, line + before.count(b"\n"), encoding) from None
-            if not data:
-                return
-            if after_return:
-                chunk = chunk.removeprefix(b"\n")
-            after_return = chunk.endswith(b"\r")
-            if b"\r" in chunk:
-                chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if b"\xef" in chunk:  # also in mid-file, where files were concatenated
-                chunk = chunk.replace(codecs.BOM_UTF8, b"")
-            if (zero := chunk.find(b"\0")) >= 0:
-                raise not_text(location, line + chunk.count(b"\n", 0, zero), encoding)
-            yield line, chunk
-            line += count_lines(chunk)
-
-
-def _whole_characters(data: bytes, file: IO[bytes]) -> bytes:
-    for back, lowest_unfinished in ((1, 0xC0), (2, 0xE0), (3, 0xF0)):
-        if len(data) >= back and (lead := data[-back]) >= lowest_unfinished:
-            return data + file.read(2 + (lead >= 0xE0) + (lead >= 0xF0) - back)
-    return data
-
-
-def _check_utf8(data: bytes) -> None:
-    """As `data.decode()`, without making the string."""
-    if len(data) < _SMALL_FILE_BYTES:
-        data.decode()
-    elif not data.isascii():
-        offsets = pa.py_buffer(np.array([0, len(data)], np.int32))
-        try:
-            pa.StringArray.from_buffers(1, offsets, pa.py_buffer(data)).validate(full=True)
-        except pa.ArrowInvalid:
-            data.decode()
+        while not final:
+            data = file.read(size)
+            size, final = BLOCK_BYTES if len(data) == size else size, not data
+            if chunk := _decode(decoder, data, final, location, line, encoding).encode():
+                yield line, chunk
+                line += count_lines(chunk)
 
 
 def whole_lines(chunks: Iterable[tuple[int, bytes]], location: str) -> Iterator[tuple[int, bytes]]:
@@ -164,7 +146,7 @@ def split_lines(block: bytes) -> pa.Array:
     return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block))
 
 
-def for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Iterator[Any]:
+def _for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Iterator[Any]:
     """`read` of each location, in order; remote ones are fetched side by side."""
     if locations and files.is_url(locations[0]):
         return in_threads(read, locations, _REMOTE_READERS)
@@ -179,18 +161,13 @@ def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
             data = files.read(location, 0, _SMALL_FILE_BYTES)
             if len(data) == _SMALL_FILE_BYTES:
                 data = files.read(location, 0, MAX_LINE_BYTES + 1)
-            if len(data) > MAX_LINE_BYTES:
-                raise too_long(location)
-            text = data.decode(encoding)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
-        except UnicodeDecodeError as error:
-            raise not_text(location, data.count(b"\n", 0, error.start) + 1, encoding) from None
-        if "\0" in text:
-            raise not_text(location, 1, encoding)
-        return text.removeprefix("\ufeff").replace("\r\n", "\n").strip("\r\n")
+        if len(data) > MAX_LINE_BYTES:
+            raise too_long(location)
+        return _decode(_decoder(encoding), data, True, location, 1, encoding).strip("\n")
 
-    texts = (list(for_each_file(read, batch.to_pylist())) for batch in batches(locations))
+    texts = (list(_for_each_file(read, batch.to_pylist())) for batch in batches(locations))
     return whole(pa.chunked_array(texts, pa.string()))
 
 
@@ -211,7 +188,7 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
         blocks = whole_lines(read_chunks(location, encoding), location)
         return list(blocks) if len(locations) > 1 else blocks
 
-    for blocks in for_each_file(read, locations):
+    for blocks in _for_each_file(read, locations):
         counts.append(0)
         for _, block in blocks:
             waiting.append(block)
@@ -235,23 +212,31 @@ class Keyed:
     origin: Origin
 
 
-def read_keyed(locations: Sequence[str], encoding: str) -> Keyed:
-    lines = read_lines(locations, encoding)
-    chunks, origin = lines.text.chunks, lines.origin
-    del lines
-    keys, values = cut(chunks, None)
+def read_keyed(location: str, encoding: str) -> Keyed:
+    return to_keyed(read_lines([location], encoding))
+
+
+def to_keyed(lines: Lines, separator: str | None = None) -> Keyed:
+    """Lines cut at `separator`, or else at white space, without comments."""
+    (keys, values), origin = lines.cut(separator), lines.origin
+    if separator:
+        keys, values = pc.utf8_trim_whitespace(keys), pc.utf8_ltrim_whitespace(values)
     if pc.any(comments := pc.equal(keys, "#")).as_py():
         kept = pc.invert(comments)
         keys, values, origin = keys.filter(kept), values.filter(kept), origin[flags(kept)]
     return Keyed(nfc(keys), values.fill_null("") if values.null_count else values, origin)
 
 
-def refuse_repeats(keys: Column, place: Place, ids: Column | None = None) -> None:
+def refuse_repeats(
+    keys: Column, place: Place, ids: Column | None = None, audio: Column | None = None
+) -> None:
     """Stop at the first key that stands twice. `ids` are what the message calls the keys."""
     if len(rows := np.flatnonzero(repeated(keys))):
         first, second = np.flatnonzero(flags(pc.equal(keys, keys[rows[0]])))[:2]
         name = (keys if ids is None else ids)[first].as_py()
+        remedy = "remove or rename one"
+        if audio is not None and audio[first] == audio[second]:  # removing it would lose it
+            remedy = "both name the same audio, so list it once, and give no corpora that overlap"
         raise AsrbatchError(
-            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; "
-            "remove or rename one"
+            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; {remedy}"
         )

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.corpus import AUDIO_SUFFIX
 from asrbatch.corpus.arrays import (
     Column,
     batches,
@@ -22,7 +23,11 @@ from asrbatch.corpus.arrays import (
     in_python,
     map_batches,
     matches,
+    positions,
     repeated,
+    replace,
+    unambiguous,
+    unpaired,
     whole,
 )
 from asrbatch.corpus.text import nfc
@@ -30,6 +35,7 @@ from asrbatch.errors import AsrbatchError
 
 _ABSOLUTE = r"^(/|[A-Za-z][\w+.-]*(://|::[\w:+.-]+://))"
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 200, 6
+_AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")  # where a manifest's bare names often lie
 
 
 def parent(location: str) -> str:
@@ -52,13 +58,15 @@ def bases(
     while (above := parent(found[-1])) != found[-1] and not above.endswith(":/"):
         found.append(above)
     found.insert(0 if working_first and not files.is_url(manifest) else len(found), working)
+    if not files.is_url(manifest):
+        found += filter(files.is_folder, (files.join(folder, name) for name in _AUDIO_FOLDERS))
     return list(dict.fromkeys(found))
 
 
 def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str]) -> Column:
     """Absolute paths or URLs. All relative paths start from the same one of `folders`."""
     paths = forward_slashes(paths)
-    paths = change_where(paths, r"""^(~|\./|file://|".*"$)""", _respell)
+    paths = change_where(paths, r"""^(~|\./|file://|".*"$|'.*'$)""", _respell)
     relative = pc.invert(matches(paths, _ABSOLUTE))
     base = ""
     if pc.any(relative).as_py():
@@ -75,7 +83,7 @@ def forward_slashes(paths: Column) -> Column:
 
 
 def _respell(paths: pa.Array) -> Column:
-    paths = pc.replace_substring_regex(pc.ascii_trim(paths, '"'), r"^(file://|(\./+)+)", "")
+    paths = replace(replace(paths, r"""^(?:"(.*)"|'(.*)')$""", r"\1\2"), r"^(file://|(\./+)+)", "")
     return change_where(paths, "^~", in_python(os.path.expanduser))
 
 
@@ -159,3 +167,21 @@ def ids_from_paths(paths: Column, root: str | None = None) -> Column:
     below = pc.utf8_slice_codeunits(paths, len(root.rstrip("/")) + 1)
     below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
     return pc.if_else(pa.array(repeated(ids)), below, ids).take(distinct.indices)
+
+
+def match_names(names: Column, among: Column) -> pa.Array:
+    """Each name's row in `among`, or null.
+
+    Names that are left over on both sides also match in another case, with or without an audio
+    suffix, and without the number that VCTK gives to its microphones.
+    """
+
+    def loose(column: Column) -> Column:
+        return replace(pc.utf8_lower(column), rf"(_mic\d)?{AUDIO_SUFFIX}$|_mic\d$", "")
+
+    found = whole(positions(names, among))
+    if not found.null_count or not (spare := unpaired(found, len(among))).true_count:
+        return found
+    lone = pc.is_null(found)
+    hits = positions(loose(names.filter(lone)), unambiguous(loose(among.filter(spare))))
+    return pc.replace_with_mask(found, lone, pc.indices_nonzero(spare).take(hits).cast(found.type))

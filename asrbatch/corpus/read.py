@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
@@ -11,23 +11,26 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import AUDIO_SUFFIXES, fields, folder
-from asrbatch.corpus.arrays import first_true, matches, positions
+from asrbatch.corpus.arrays import Column, first_true, matches, positions, unambiguous, unpaired
 from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.paths import file_name, parent
+from asrbatch.corpus.paths import file_name, match_names, parent
+from asrbatch.corpus.sources import flatten
 from asrbatch.corpus.table import Corpus, Listing, combine
+from asrbatch.corpus.text import nfc
 from asrbatch.corpus.tree import list_tree, printable
 from asrbatch.errors import AsrbatchError, UsageError
 
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
+_OTHER_MANIFESTS = r"(?i)/(metadata|transcript\.v[\d.]+)\.txt$"  # the second is KSS's
 _LHOTSE_NAME = r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
-_FINAL_PATH = re.compile(r"(?:/[^/.][^/]*)+")
 _ARK = re.compile(rb"\s*[^\s{[]\S*[ \t]\s*(\0B|\[[\s\d.-])")
 _AUDIO_START = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|NIST_1A|....ftyp")
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _KALDI_PARTS = ("text", "segments", "utt2spk", "spk2utt")
 _MOST_MANIFESTS_TRIED = 20
+_MOST_FILES_TRIED = 5
 
 
 def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
@@ -42,13 +45,16 @@ def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
         ) from None
 
 
+def _reader(name: str) -> Any:
+    """A module of this package, imported only when its layout is met."""
+    return import_module(f"{__package__}.{name}")
+
+
 def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     listings, audio, others = [], [], []
-    for source in _flatten(sources, options.working_directory):
+    for source in flatten(sources, options.working_directory):
         if not isinstance(source, str):
-            from asrbatch.corpus.columns import read_frame
-
-            listings.append(read_frame(source, options))
+            listings.append(_reader("columns").read_frame(source, options))
         elif file_name(source).lower().endswith(AUDIO_SUFFIXES) and not os.path.isdir(source):
             audio.append(source)
         else:
@@ -63,33 +69,6 @@ def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     return listings
 
 
-def _flatten(sources: Any, working: str) -> Iterator[Any]:
-    """Locations and tables."""
-    if isinstance(sources, str | bytes | os.PathLike):
-        if not (location := os.fsdecode(sources)):
-            raise UsageError("the corpus's path is empty")
-        absolute = location.startswith(("/", "~")) or files.is_url(location)
-        yield files.resolve(location if absolute else f"{working}/{location}")
-    elif isinstance(sources, pa.Array | pa.ChunkedArray):
-        yield from _flatten(sources.to_pylist(), working)
-    elif isinstance(sources, Mapping) or hasattr(sources, "columns"):
-        yield sources
-    elif isinstance(sources, Iterable):
-        items = list(sources)
-        if items and all(isinstance(item, Mapping) for item in items):
-            names = dict.fromkeys(name for item in items for name in item)
-            yield {name: [item.get(name) for item in items] for name in names}
-            return
-        for item in items:
-            # A million paths are mostly final already.
-            if isinstance(item, str) and _FINAL_PATH.fullmatch(item):
-                yield item
-            else:
-                yield from _flatten(item, working)
-    else:
-        raise UsageError(f"a corpus is a path, a URL, a table or a list, not {sources!r:.60}")
-
-
 def _need(location: str) -> None:
     if not files.exists(location):
         raise UsageError(f"{printable(location)} does not exist; check the path")
@@ -102,7 +81,7 @@ def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listin
         if printable(location) != location:
             raise AsrbatchError(f"the path {printable(location)} is not UTF-8; rename it")
         # A web server's page of links would pass for a folder.
-        if not location.startswith(("http://", "https://")) and files.is_folder(location):
+        if not files.is_web(location) and files.is_folder(location):
             listings += _read_folder(location, options)
         elif isinstance(found := _read_file(location, options), str):
             halves[found].append(location)
@@ -111,11 +90,10 @@ def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listin
     return listings + _pair_halves(halves["recordings"], halves["supervisions"], options)
 
 
-def _read_file(location: str, options: CorpusOptions) -> Listing | str:
+def _read_file(
+    location: str, options: CorpusOptions, audio_optional: bool = False
+) -> Listing | str:
     """The file's utterances, or for half of a Lhotse corpus, which half it is."""
-    from asrbatch.corpus import columns, kaldi, kspon, lhotse
-    from asrbatch.corpus.records import first_record
-
     name = file_name(location).lower()
     if name.endswith(_PACKED):
         raise AsrbatchError(f"{location} is an archive; unpack it and give the folder")
@@ -127,27 +105,28 @@ def _read_file(location: str, options: CorpusOptions) -> Listing | str:
         start = file.read(4096)
     name = name.removesuffix(".gz")
     if start.startswith(b"PAR1") or name.endswith((".parquet", ".pq")):
-        return columns.read_parquet(location, options)
+        return _reader("columns").read_parquet(location, options)
     if _AUDIO_START.match(start):
         return folder.read_audio_files([location], options.encoding)
     if name.endswith(".scp"):
         offsets = name != "wav.scp" and re.search(rb"\S:\d+(\[.*\])?\s*(\n|$)", start)
+        kaldi = _reader("kaldi")
         read = kaldi.read_features if offsets or name == "feats.scp" else kaldi.read_wav_scp
         return read(location, options)
     if name.endswith(".trn"):
-        return kspon.read_trn(location, options)
+        return _reader("kspon").read_trn(location, options)
     opening = start.decode(options.encoding, "ignore").lstrip("\ufeff \t\r\n")
     if name.endswith(".ark") or (not re.search(_MANIFEST, name) and _ARK.match(start)):
-        return kaldi.read_features(location, options)
+        return _reader("kaldi").read_features(location, options)
     if not name.endswith((".json", ".jsonl", ".ndjson")) and not re.match(r"\[?\s*\{", opening):
-        return columns.read_csv(location, options)
-    first = first_record(location, options.encoding)
-    kind = None if "audio" in fields.roles(first) else lhotse.kind_of(first)
+        return _reader("columns").read_csv(location, options, audio_optional)
+    first = _reader("records").first_record(location, options.encoding)
+    kind = None if "audio" in fields.roles(first) else _reader("lhotse").kind_of(first)
     if kind == "features":
         raise AsrbatchError(f"{location} lists Lhotse's features; give its recordings or cuts")
     if kind == "cuts":
-        return lhotse.read_cuts(location, options)
-    return kind or columns.read_json(location, options, first)
+        return _reader("lhotse").read_cuts(location, options)
+    return kind or _reader("columns").read_json(location, options, first)
 
 
 def _pair_halves(
@@ -156,22 +135,21 @@ def _pair_halves(
     """Pair Lhotse's manifests by name, and whatever is left over with each other."""
     if not recordings and not supervisions:
         return []
-    from asrbatch.corpus import lhotse
-
-    listings, unpaired, spare = [], [], list(recordings)
+    lhotse = _reader("lhotse")
+    listings, lone, spare = [], [], list(recordings)
     for location in supervisions:
         other = lhotse.counterpart(location)
         if other and (other in recordings or not recordings):
             listings.append(lhotse.read_recordings([other], [location], options))
             spare = [name for name in spare if name != other]
         else:
-            unpaired.append(location)
-    if unpaired and not recordings:
+            lone.append(location)
+    if lone and not recordings:
         raise AsrbatchError(
-            f"{unpaired[0]} holds Lhotse supervisions, which name no audio; give the recordings too"
+            f"{lone[0]} holds Lhotse supervisions, which name no audio; give the recordings too"
         )
-    if unpaired:
-        return [*listings, lhotse.read_recordings(spare or recordings, unpaired, options)]
+    if lone:
+        return [*listings, lhotse.read_recordings(spare or recordings, lone, options)]
     for location in spare:
         other = lhotse.counterpart(location)
         listings.append(lhotse.read_recordings([location], [other] if other else [], options))
@@ -186,7 +164,9 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
     if meant := _common_voice_lists(root):
         return _read_meant(root, meant, options)
     tree = list_tree(root)
-    manifests = sorted(tree.paths.filter(matches(tree.paths, _MANIFEST)).to_pylist())
+    manifests = sorted(
+        tree.paths.filter(matches(tree.paths, f"{_MANIFEST}|{_OTHER_MANIFESTS}")).to_pylist()
+    )
     manifests = [path[1:] for path in manifests]
     if meant := _lhotse_manifests(root, manifests, options):
         return _read_meant(root, meant, options)
@@ -219,12 +199,10 @@ def _lhotse_manifests(root: str, manifests: list[str], options: CorpusOptions) -
     kinds = {}
     for name in manifests:
         if "/" not in name and re.search(_LHOTSE_NAME, name):
-            from asrbatch.corpus import lhotse
-            from asrbatch.corpus.records import first_record
-
             # A file that is no Lhotse manifest is tried again, and named, with the other files.
             with suppress(AsrbatchError):
-                kind = lhotse.kind_of(first_record(files.join(root, name), options.encoding))
+                first = _reader("records").first_record(files.join(root, name), options.encoding)
+                kind = _reader("lhotse").kind_of(first)
                 if kind in ("recordings", "supervisions", "cuts"):
                     kinds[name] = kind
     use_cuts = "cuts" in kinds.values() and len(set(kinds.values())) < 3
@@ -242,7 +220,7 @@ def _borrow_transcripts(listing: Listing, manifests: list[str], options: CorpusO
     used, own = [], listing.columns
     for manifest in manifests:
         try:
-            other = _read_file(manifest, options)
+            other = _read_file(manifest, options, audio_optional=True)
         except AsrbatchError as error:
             listing.notes.append(f"No transcripts were taken from a file in the folder: {error}.")
             continue
@@ -252,6 +230,8 @@ def _borrow_transcripts(listing: Listing, manifests: list[str], options: CorpusO
             listing.notes.append(f"{manifest} lists segments; give it as the corpus to use them.")
             continue
         found = positions(own["audio"], theirs["audio"])
+        if found.null_count == len(found) and not _names_other_audio(theirs["audio"]):
+            found = match_names(own["id"], unambiguous(nfc(theirs["id"])))
         if found.null_count == len(found):
             continue
         for name in ("raw_text", "speaker"):
@@ -264,8 +244,13 @@ def _borrow_transcripts(listing: Listing, manifests: list[str], options: CorpusO
                         f"{own['audio'][row]}; give one of them, such as {manifest}, as the corpus"
                     )
                 own[name] = pc.coalesce(old, new)
-        listing.transcripts_without_audio += len(other) - pc.count(found).as_py()
+        listing.transcripts_without_audio += unpaired(found, len(other)).true_count
         listing.marked_up |= other.marked_up
         used.append(manifest)
     if used:
         listing.notes.append(f"Transcripts came from {', '.join(used):.300}.")
+
+
+def _names_other_audio(paths: Column) -> bool:
+    """Whether a manifest's files exist, so that like ids are a coincidence."""
+    return any(map(files.exists, paths[:_MOST_FILES_TRIED].drop_null().to_pylist()))

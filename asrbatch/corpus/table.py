@@ -100,7 +100,7 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
     if not is_ascending(columns["id"]):
         order = pc.sort_indices(whole(columns["id"]))
         if not is_ascending(ids := columns["id"].take(order)):
-            refuse_repeats(columns["id"], place)
+            refuse_repeats(columns["id"], place, audio=columns["audio"])
         columns["id"], marked_up = ids, marked_up[order.to_numpy()]
         for name in sorted(columns.keys() - {"id"}):
             if columns[name].null_count == len(order):
@@ -167,7 +167,7 @@ def _check_spans(listing: Listing) -> None:
     )
     listing.skip(
         ~((start >= 0) & ((end > start) | (end == -1)) & np.isfinite(start) & np.isfinite(end)),
-        lambda row: f"no audio lies between start {start[row]:.10g} s and end {end[row]:.10g} s",
+        lambda row: f"bad segment: from {start[row]:.10g} s to {end[row]:.10g} s",
     )
 
 

@@ -15,6 +15,7 @@ from asrbatch.corpus.arrays import (
     in_python,
     map_batches,
     raw_bytes,
+    replace,
     whole,
 )
 from asrbatch.corpus.options import TextRule
@@ -27,6 +28,11 @@ _CASELESS = (
     r"\x{4e00}-\x{9fff}\x{ac00}-\x{d7a3}\x{ff01}-\x{ff20}"
 )
 STABLE = r"!-~\x{a1}-\x{2ff}\x{400}-\x{482}" + _CASELESS
+_UNSTABLE = f"[^ {STABLE}]"
+# What Python's str.split takes for white space, but for the space itself.
+_OTHER_SPACE = (
+    r"[\t-\r\x1c-\x1f\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}]"
+)
 
 _NOISE_TAGS = r"(^| )(?:[blonu]/ ?)+"
 _TWO_SIDES = r"\(([^()]*)\)(?: ?/ ?)?\(([^()]*)\)"
@@ -35,22 +41,25 @@ _TWO_SIDES = r"\(([^()]*)\)(?: ?/ ?)?\(([^()]*)\)"
 _HIDDEN = {"'": "\ufdd0", "’": "\ufdd1", ".": "\ufdd2", ",": "\ufdd3", ":": "\ufdd4"}
 
 
+_compose = in_python(partial(unicodedata.normalize, "NFC"))
+
+
 def nfc(column: Column) -> Column:
-    compose = in_python(partial(unicodedata.normalize, "NFC"))
-    return change_where(column, f"[^ {STABLE}]", compose, beyond_ascii)
+    return change_where(column, _UNSTABLE, _compose, beyond_ascii)
 
 
 def tidy(column: Column) -> Column:
     """NFC, with single spaces between words."""
-    change = in_python(lambda text: " ".join(unicodedata.normalize("NFC", text).split()))
-    column = change_where(column, f"[^ {STABLE}]", change, beyond_ascii)
+    column = change_where(
+        column, _UNSTABLE, lambda rows: replace(_compose(rows), _OTHER_SPACE, " "), beyond_ascii
+    )
     return map_batches(column, _squeeze)
 
 
 def _squeeze(batch: pa.Array) -> pa.Array:
     space = raw_bytes(batch) == ord(" ")
     if (space[1:] & space[:-1]).any():
-        batch = _replace(batch, "  +", " ")
+        batch = replace(batch, "  +", " ")
     padded = pc.starts_with(batch, " ").true_count or pc.ends_with(batch, " ").true_count
     return pc.ascii_trim(batch, " ") if padded else batch
 
@@ -83,11 +92,6 @@ def _change_case(text: pa.Array, ascii_only: Callable, general: Callable[[str], 
     return whole(change_where(ascii_only(text), f"[^ -~{_CASELESS}]", change, beyond_ascii))
 
 
-def _replace(text: pa.Array, pattern: str, replacement: str) -> pa.Array:
-    replace = partial(pc.replace_substring_regex, pattern=pattern, replacement=replacement)
-    return whole(change_where(text, pattern, replace))
-
-
 def _remove_punctuation(text: pa.Array) -> pa.Array:
     def hide(rows: pa.Array) -> pa.Array:
         present = raw_bytes(rows).tobytes()
@@ -96,7 +100,7 @@ def _remove_punctuation(text: pa.Array) -> pa.Array:
                 continue
             side = r"([\p{Latin}\p{Cyrillic}\p{Greek}])" if mark in "'’" else r"(\d)"
             for _ in range(2):  # matches cannot overlap, as those of 1.2.3 would
-                rows = _replace(rows, f"{side}[{mark}]{side}", rf"\1{stand_in}\2")
+                rows = replace(rows, f"{side}[{mark}]{side}", rf"\1{stand_in}\2")
         return rows
 
     def reveal(rows: pa.Array) -> pa.Array:
@@ -105,8 +109,8 @@ def _remove_punctuation(text: pa.Array) -> pa.Array:
         return rows
 
     text = whole(change_where(text, r"\pL['’]\pL|\d[.,:]\d", hide))
-    text = _replace(text, r"""["'\p{Pi}\p{Pf}「」『』]+""", "")
-    text = _replace(text, r"[^\PP%&#@]+ ?", " ")
+    text = replace(text, r"""["'\p{Pi}\p{Pf}「」『』]+""", "")
+    text = replace(text, r"[^\PP%&#@]+ ?", " ")
     return whole(tidy(change_where(text, r"[\x{fdd0}-\x{fdd4}]", reveal)))
 
 
@@ -114,9 +118,9 @@ def _choose_side(text: pa.Array, side: str) -> pa.Array:
     """Resolve KsponSpeech's `(spelling)/(pronunciation)`, and drop its noise tags and marks."""
 
     def resolve(rows: pa.Array) -> pa.Array:
-        rows = _replace(_replace(rows, _NOISE_TAGS, " "), _TWO_SIDES, side)
-        rows = _replace(rows, r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
-        return _squeeze(_replace(rows, r"[/+*]+([.,?!]*(?: |$))", r"\1"))
+        rows = replace(replace(rows, _NOISE_TAGS, " "), _TWO_SIDES, side)
+        rows = replace(rows, r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
+        return _squeeze(replace(rows, r"[/+*]+([.,?!]*(?: |$))", r"\1"))
 
     return whole(change_where(text, r"[/+*(]", resolve))
 
