@@ -11,7 +11,7 @@ Formats are told by content, whatever a file is called, except for `.pcm`.
 | SPHERE | PCM, mu-law, A-law; shorten needs a `sph2pipe` command |
 | `.pcm` | no header: 16 kHz mono 16-bit little-endian; an odd last byte is dropped |
 | AIFF, AU, CAF, Wave64 | what libsndfile reads |
-| M4A, MP4, AAC, WebM, WMA, other Ogg codecs | the first audio track, with the `av` extra |
+| M4A, MP4, AAC, WebM, WMA, AMR, WavPack, AC-3, AVI, FLV, other Ogg codecs | needs the `av` extra |
 
 Limits: 1,000 to 768,000 Hz; 1 to 256 channels; floating-point samples finite, and at most 65,536
 times full scale. Length has no limit, and memory does not depend on it.

@@ -22,7 +22,8 @@ from asrbatch.errors import BadAudio
 # Each group names a demuxer. FFmpeg never guesses one, since its playlists open other files.
 MAGICS = re.compile(
     rb"(?P<m4a>....ftyp)|(?P<webm>\x1a\x45\xdf\xa3)|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
-    rb"|(?P<asf>\x30\x26\xb2\x75)",
+    rb"|(?P<asf>\x30\x26\xb2\x75)|(?P<amr>#!AMR)|(?P<wv>wvpk)|(?P<avi>RIFF....AVI )"
+    rb"|(?P<flv>FLV\x01)|(?P<ac3>\x0b\x77)",
     re.DOTALL,
 )
 

@@ -59,7 +59,7 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None) ->
         wanted = step if end and end > position + step else step + tags.MAX_TRAILER_BYTES
         data = source.read(position, wanted)
         if end and end - position <= min(step, len(data)):
-            if not _is_more_audio(data[end - position :], layout):
+            if not _is_more_audio(data[end - position :], layout, start - end):
                 source.finish()
                 yield _convert(data[: end - position], layout), True
                 return
@@ -80,8 +80,11 @@ def _blocks(source: Source, layout: Layout, start: int, declared: int | None) ->
         raise fault
 
 
-def _is_more_audio(rest: memoryview, layout: Layout) -> bool:
-    """Whether the audio outruns its header, as when a recorder died before correcting it."""
+def _is_more_audio(rest: memoryview, layout: Layout, first_frame: int) -> bool:
+    """Whether the audio outruns its header, as when a recorder died before correcting it.
+
+    `first_frame` is where the audio starts, counted from `rest`, which may begin in mid-frame.
+    """
     if len(rest) < 12:
         return False
     for pad in (0, 1):
@@ -92,7 +95,7 @@ def _is_more_audio(rest: memoryview, layout: Layout) -> bool:
         is_chunk = tags.CHUNK_NAME.match(head) and size < 1 << 24
         if is_chunk or head.startswith((b"ID3", b"TAG", b"APETAGEX")):
             return False
-    rest = rest[: tags.end_before_chunks(rest, layout.order)]
+    rest = rest[first_frame % layout.frame_bytes : tags.end_before_chunks(rest, layout.order)]
     if len(bytes(rest).rstrip(b"\0")) <= _MAX_PADDING_BYTES:
         return False
     # Text and random bytes, taken for samples, are louder than any speech.

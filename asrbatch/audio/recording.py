@@ -1,5 +1,6 @@
 """What every decoder gives, and the rules that they share."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -51,9 +52,16 @@ def is_placeholder(size: int) -> bool:
 
 def missing_audio(present: int, declared: int, bytes_per_second: float) -> BadAudio | None:
     """The fault of a file with fewer bytes than it declares, unless that number is made up."""
-    if declared >= max(10**8, 100 * present):
+    if declared >= max(10**8, 100 * present) or _is_round(declared):
         return None
     return shortfall(present / bytes_per_second, declared / bytes_per_second)
+
+
+def _is_round(size: int) -> bool:
+    """Whether `size` is 10 MB or more, and within a header's length of a power of 2 or 10."""
+    return size > 10**7 - 64 and any(
+        abs(size - base ** round(math.log(size, base))) <= 64 for base in (2, 10)
+    )
 
 
 def format_change(seconds: float) -> BadAudio:

@@ -28,6 +28,9 @@ _CODINGS = {
 def open_wav(source: Source, start: int, magic: bytes) -> Recording:
     order = ">" if magic == b"RIFX" else "<"
     fmt, data_start, declared = _find_data(source, start + 12, order)
+    if declared and declared > source.size - data_start and magic.startswith(b"RIF"):
+        (total,) = struct.unpack(order + "I", source.read(start + 4, 4))
+        declared = None if is_placeholder(total) else declared  # as Kaldi reads it
     tag, bytes_per_second, layout = _read_format(fmt, order)
     if layout:
         return pcm.open_pcm(source, layout, data_start, declared)
