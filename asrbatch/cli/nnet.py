@@ -93,13 +93,13 @@ def execute(arguments: argparse.Namespace) -> int:
 def load(name: str) -> "Nnet":
     from asrbatch.nnet import Nnet
 
-    return _parse(name, Nnet.from_bytes)
+    return _parse(name, Nnet.from_bytes, "final.feature_transform")
 
 
-def _parse(name: str, parse: Callable[[bytes], T]) -> T:
+def _parse(name: str, parse: Callable[[bytes], T], usual_name: str) -> T:
     from asrbatch.export.tables import open_input
 
-    with open_input(name) as file:
+    with open_input(name, usual_name) as file:
         data = file.read(MAX_FILE_BYTES + 1)
     try:
         # Parse what fits first, since the real cause is usually a component or an archive.
@@ -132,7 +132,7 @@ def _init(arguments: argparse.Namespace, options: InitOptions) -> None:
     """make a transform from a prototype, as nnet-initialize does"""
     from asrbatch.nnet import Nnet
 
-    _save(_parse(arguments.proto, Nnet.from_proto), arguments.nnet, options)
+    _save(_parse(arguments.proto, Nnet.from_proto, "splice.proto"), arguments.nnet, options)
 
 
 def _from_cmvn(arguments: argparse.Namespace, options: CmvnOptions) -> None:
@@ -143,6 +143,7 @@ def _from_cmvn(arguments: argparse.Namespace, options: CmvnOptions) -> None:
     stats, resolution = _parse(
         split_specifier(arguments.stats)[1],
         lambda data: (cmvn.from_bytes(data), cmvn.resolution_of(data)),
+        "cmvn.stats",
     )
     if constant := cmvn.constant_columns(stats, resolution):
         columns = ", ".join(map(str, constant))
@@ -170,7 +171,7 @@ def _forward(arguments: argparse.Namespace, options: ForwardOptions) -> None:
 
     def transformed() -> Table:
         key = None
-        for key, features in read_table(arguments.input):
+        for key, features in read_table(arguments.input, arguments.output):
             if len(features) and features.shape[1] != nnet.input_dim:
                 raise AsrbatchError(
                     f"{key} has {features.shape[1]} columns, but the transform takes "

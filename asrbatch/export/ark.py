@@ -16,8 +16,8 @@ _BATCH_BYTES = 1 << 20  # small enough for the cache, and for the allocator to r
 class ArkWriter:
     """Use in a `with` block. A thread writes one batch while the caller makes the next."""
 
-    def __init__(self, file: IO[bytes], binary: bool = True, synced: bool = False) -> None:
-        self._file, self._binary, self._synced = file, binary, synced
+    def __init__(self, file: IO[bytes], binary: bool = True) -> None:
+        self._file, self._binary = file, binary
         self._batch: list[Any] = []
         self._position = self._batch_start = 0
         self._thread = ThreadPoolExecutor(1)
@@ -64,7 +64,6 @@ class ArkWriter:
 
     def _write(self, batch: list[Any], start: int) -> None:
         size = self._file.write(b"".join(batch))
-        if self._synced:
-            # On Linux this starts the writing back, so that the closing fsync has little left.
-            with suppress(AttributeError, OSError):
-                os.posix_fadvise(self._file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+        # On Linux this starts the writing back, so that the closing sync has little left.
+        with suppress(AttributeError, OSError):
+            os.posix_fadvise(self._file.fileno(), start, size, os.POSIX_FADV_DONTNEED)

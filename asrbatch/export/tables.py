@@ -27,8 +27,8 @@ def _refuse_command(name: str) -> None:
         raise UsageError(f"{name!r} is a command, and none is run; pipe it in the shell and name -")
 
 
-def open_input(name: str) -> io.BufferedReader:
-    """A file or URL, or standard input for `-`."""
+def open_input(name: str, usual_name: str) -> io.BufferedReader:
+    """A file or URL, or standard input for `-`. `usual_name` is suggested for a folder."""
     _refuse_command(name)
     if name == "-":
         return io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False), _STREAM_BUFFER_BYTES)
@@ -37,7 +37,9 @@ def open_input(name: str) -> io.BufferedReader:
     except FileNotFoundError:
         raise AsrbatchError(f"{name} does not exist; check the path") from None
     except IsADirectoryError:
-        raise AsrbatchError(f"{name} is a folder; name a file in it") from None
+        raise AsrbatchError(
+            f"{name} is a folder; name a file in it, such as {usual_name}"
+        ) from None
 
 
 def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
@@ -61,21 +63,33 @@ def split_specifier(specifier: str) -> tuple[list[str], str]:
     return (match[1].split(","), match[2]) if match else ([], specifier)
 
 
-def read_table(specifier: str) -> Table:
-    """Each key with its float32 features, from an ark or an scp, one at a time."""
+def read_table(specifier: str, output: str) -> Table:
+    """Each key with its float32 features, from an ark or an scp, one at a time.
+
+    An scp may not point into the table `output`, which is about to be replaced.
+    """
     flags, name = split_specifier(specifier)
-    with open_input(name) as stream:
+    with open_input(name, "feats.scp") as stream:
         try:
             if "ark" in flags or ("scp" not in flags and archive.is_ark(stream)):
                 while (key := kaldi_io.read_key(stream)) is not None:
                     yield key, archive.as_features(kaldi_io.read_matrix(stream))
             else:
                 lines = io.TextIOWrapper(stream, "utf-8")
-                yield from _read_entries(archive.list_scp(lines, files.resolve(name)), "p" in flags)
+                entries = archive.list_scp(lines, files.resolve(name))
+                yield from _read_entries(_sparing(entries, output), "p" in flags)
         except kaldi_io.FormatError as error:
             raise AsrbatchError(f"{name} cannot be read as Kaldi features: {error}") from None
         except UnicodeDecodeError:
             raise AsrbatchError(f"{name} is neither a Kaldi archive nor a UTF-8 scp") from None
+
+
+def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.Entry]:
+    written, checked = os.path.realpath(files.resolve(_output_names(output)[0])), ""
+    for entry in entries:
+        if entry.ark != checked and os.path.realpath(checked := entry.ark) == written:
+            raise UsageError(f"{entry.ark} holds the input's features; write to another file")
+        yield entry
 
 
 def _read_entries(entries: Iterable[archive.Entry], permissive: bool) -> Table:
@@ -92,20 +106,30 @@ def _read_entries(entries: Iterable[archive.Entry], permissive: bool) -> Table:
                 print(f"asrbatch: skipped {entry.id}: {error}", file=sys.stderr)
 
 
+def _output_names(specifier: str) -> tuple[str, str | None]:
+    """The ark, and the scp if one is wanted."""
+    flags, name = split_specifier(specifier)
+    if "scp" not in flags and not name.endswith(".scp"):
+        return name, None
+    ark, _, scp = name.partition(",")
+    if (
+        [x for x in flags if x in ("ark", "scp")] != ["ark", "scp"]
+        or ark == "-"
+        or scp in ("", ark)
+    ):
+        raise UsageError(f"cannot write {specifier}; use ark,scp:OUT.ark,OUT.scp")
+    return ark, scp
+
+
 def write_table(specifier: str, table: Table, binary: bool = True) -> int:
     """Write an ark, and an scp too for `ark,scp:A,B`. Returns the number of matrices."""
-    flags, ark_name = split_specifier(specifier)
-    scp_name = None
-    if "scp" in flags:
-        ark_name, _, scp_name = ark_name.partition(",")
-        if not scp_name or "ark" not in flags[: flags.index("scp")] or ark_name == "-":
-            raise UsageError(f"cannot write {specifier}; use ark,scp:OUT.ark,OUT.scp")
+    flags, (ark_name, scp_name) = split_specifier(specifier)[0], _output_names(specifier)
     binary = "b" in flags or (binary and "t" not in flags)
     count = 0
     with ExitStack() as stack:
         scp = stack.enter_context(open_output(scp_name)) if scp_name else None
         file = stack.enter_context(open_output(ark_name))
-        ark = stack.enter_context(ArkWriter(file, binary, synced=True))
+        ark = stack.enter_context(ArkWriter(file, binary))
         for key, matrix in table:
             offset = ark.add(key, matrix)
             if scp:

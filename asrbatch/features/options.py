@@ -68,7 +68,8 @@ class FrontEnd:
 
         `key` is the utterance's id, which seeds the dither.
         """
-        features = self.stream(key).feed(samples, last=True)
+        stream = self.stream(key)
+        features = stream.feed(stream.on_scale(samples), last=True)
         if not self.subtract_mean or not len(features):
             return features
         from asrbatch import cmvn
@@ -79,6 +80,11 @@ class FrontEnd:
 
     def stream(self, key: str = "") -> "Stream":
         """For audio in pieces: the same bits as `compute`, but with no `subtract_mean`."""
+        if not isinstance(key, str):
+            raise UsageError(
+                f"key is the utterance's id, not {key!r}; "
+                f"a sample rate goes in {type(self).__name__}(sample_frequency=...)"
+            )
         return self._open_stream(key)
 
     @cached_property

@@ -15,6 +15,7 @@ from asrbatch.features.simd import LANES
 
 _INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
 _NOTHING = np.zeros(0, np.float32)
+_UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 
 
 @lru_cache(maxsize=32)
@@ -35,6 +36,22 @@ class Stream:
         self._kept = _NOTHING  # The latest samples, which later frames may need.
         self._samples = self._frames = 0
         self._ended = False
+
+    def on_scale(self, samples: Any) -> np.ndarray:
+        """A whole utterance, unless it is floats within ±1, as most audio readers return."""
+        array = _checked(samples)
+        if (
+            array.dtype == _FLOAT32
+            and self._front_end.sample_scale <= 1
+            # A glance at a few samples clears almost any speech.
+            and all(abs(some).max(initial=0) < _UNIT_PEAK for some in (array[::499], array))
+            and (array != array.round()).any()
+        ):
+            raise UsageError(
+                "these samples lie between -1 and 1, but must be on the int16 scale; "
+                "multiply them by 32768, and for Lhotse's numbers set sample_scale=2**-15"
+            )
+        return array
 
     def feed(self, samples: Any, last: bool) -> np.ndarray:
         """The (frames, dim) float32 features that these samples complete."""

@@ -17,6 +17,8 @@ _COMPONENTS = {"<splice>", *_ELEMENTWISE}
 _FRAMING = {"<nnet>", "</nnet>", "<nnetproto>", "</nnetproto>", "<!endofcomponent>"}
 _WORD = re.compile(r"#[^\r\n]*|(<[^\s<>]*>|[\[\]]|[^\s,\[\]<#]+|<)")
 _BINARY_WORD = re.compile(rb"<[!-~]{1,64} ")
+_MATRIX = re.compile(rb"\0B[FDC]M|\s*\[")
+_TABLE = re.compile(rb"[^\s<#]+ (\0B| ?\[|[^\n<]*:\d)")
 _EXAMPLE = "<Splice> <InputDim> 13 <OutputDim> 143 <BuildVector> -5:5 </BuildVector>"
 
 
@@ -130,6 +132,13 @@ def _sized(component: Component, input_dim: int, output_dim: int) -> Component:
 
 
 def read_components(data: bytes) -> Iterator[Component]:
+    if _MATRIX.match(data):
+        raise FormatError(
+            "it is a matrix, not an nnet1 transform; if it holds statistics, make one with: "
+            "asrbatch nnet from-cmvn STATS NNET"
+        )
+    if _TABLE.match(data):
+        raise FormatError("it is an ark or an scp, not a transform such as final.feature_transform")
     source = _Binary(data) if data.startswith(BINARY) else _Text(data)
     for name in _component_names(source, "<Splice>"):
         if source.peek().lower() in ("<inputdim>", "<outputdim>"):

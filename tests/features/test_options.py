@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from asrbatch import Fbank, Mfcc, Spectrogram, UsageError
@@ -53,6 +54,22 @@ def test_frame_counts():
 def test_refusals(options, cause):
     with pytest.raises(UsageError, match=cause):
         Mfcc(**options)
+
+
+def test_samples_within_one_are_refused_unless_they_are_scaled():
+    samples = np.random.default_rng(0).integers(-9000, 9000, 1000).astype(np.int16)
+    unit, front_end = samples / 32768, Fbank(dither=0)
+    with pytest.raises(UsageError, match="multiply them by 32768"):
+        front_end.compute(unit)
+    scaled = Fbank(dither=0, sample_scale=32768).compute(unit)
+    assert np.array_equal(scaled, front_end.compute(samples))
+    for quiet in (samples * 0, np.sign(samples)):
+        assert np.array_equal(front_end.compute(quiet.astype(float)), front_end.compute(quiet))
+
+
+def test_a_rate_in_place_of_the_key_is_refused():
+    with pytest.raises(UsageError, match=r"Mfcc\(sample_frequency="):
+        Mfcc().compute(np.zeros(800, np.int16), 8000)
 
 
 def test_most_filters_that_fit():

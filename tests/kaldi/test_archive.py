@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.corpus.archive import list_archive, read_matrix
+from asrbatch.corpus.archive import MatrixReader, list_archive
 from asrbatch.errors import AsrbatchError, BadAudio
 from asrbatch.export.tables import write_table
 from tests.kaldi.common import assert_same_table, load_ark
@@ -16,6 +16,11 @@ from tests.kaldi.regenerate import STORED
 from tests.support import kaldi, real_data
 
 FEATURES = load_ark(STORED / "feats.ark")
+
+
+def read_matrix(ark, place):
+    with MatrixReader() as reader:
+        return reader.read(ark, place)
 
 
 def read_all(location):

@@ -134,6 +134,9 @@ def test_optional_parts_of_a_file():
         ("init", f"{PROTO}\n<Softmax> <InputDim> 143 <OutputDim> 143", "<Softmax> is not supp"),
         ("init", "", "no nnet1 component"),
         ("concat", PROTO, "asrbatch nnet init"),
+        ("concat", (STORED / "global.stats").read_bytes(), "asrbatch nnet from-cmvn"),
+        ("concat", (STORED / "feats.ark").read_bytes(), "an ark or an scp"),
+        ("concat", "spk /data/cmvn.ark:4\n", "an ark or an scp"),
         ("concat", "<AddShift> 2 2 [ 1 nan ]", "not finite"),
         ("concat", "<AddShift> 3 3 [ 1 2 ]", "it has 2 values"),
         ("concat", "\0B<Nnet> <AffineTransform> \4", "<AffineTransform> is not supported"),
@@ -162,16 +165,25 @@ def test_bad_files_get_one_line(tmp_path, capsys, action, content, message):
         ("gone.scp", "there is no file"),
         ("splice.nnet", "neither"),
         ("absent.ark", "does not exist"),
+        (".", "name a file in it, such as feats.scp"),
+        ("own.scp", "holds the input's features"),
     ],
 )
 def test_a_failed_forward_leaves_the_old_output(here, capsys, source, message):
     (here / "cut.ark").write_bytes((here / "feats.ark").read_bytes()[:-1])
     (here / "gone.scp").write_text("a feats.ark:4\nb gone.ark:4\n")
+    (here / "own.scp").write_text("a feats.ark:4\nb out.ark:4\n")
     (here / "out.ark").write_text("old")
     before = set(here.iterdir())
     assert command("nnet", "forward", "final.nnet", source, "out.ark") != 0
     assert message in capsys.readouterr().err
     assert (here / "out.ark").read_text() == "old" and set(here.iterdir()) == before
+
+
+@pytest.mark.parametrize("output", ["o.scp", "scp:o.scp", "scp,ark:o.scp,o.ark", "ark,scp:o,o"])
+def test_an_scp_is_written_only_after_its_ark(here, capsys, output):
+    assert command("nnet", "forward", "final.nnet", "feats.ark", output) == 2
+    assert "use ark,scp:OUT.ark,OUT.scp" in capsys.readouterr().err
 
 
 @given(st.lists(st.integers(-9, 9), min_size=1, max_size=6), st.integers(1, 12), st.booleans())
