@@ -15,10 +15,8 @@ from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.recipe import PRESETS, Recipe
 from asrbatch.store import dataset
+from asrbatch.store.views import View
 
-# Up to here threads keep the disk busy, and are done before processes would have started.
-_SMALL_UTTERANCES = 20_000
-_SMALL_VALUES = 1 << 30
 _FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
 
 
@@ -37,7 +35,12 @@ def export(
     """
     target = str(target).lower()
     if target not in TARGETS:
-        raise UsageError(f"cannot export to {target!r}; the targets are {', '.join(TARGETS)}")
+        raise UsageError(
+            f"cannot export to {target!r}; the targets are {', '.join(TARGETS)}, "
+            "and the order is OUT TARGET DEST"
+        )
+    if isinstance(out, View) and not isinstance(out, dataset.Dataset):
+        raise UsageError("an export holds the base features; give the dataset, not a view of it")
     where = WorkerOptions(**take(WorkerOptions, options))
     how = ExportOptions(**take(ExportOptions, options))
     refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
@@ -48,14 +51,11 @@ def export(
     writer = import_module(f"asrbatch.export.{target}")
     if writer.EXPECTS and not how.any_front_end:
         _require_preset(data.recipe, target, writer.EXPECTS)
-    destination = Destination(files.resolve(dest), target, writer.NAMES)
-    values = data.utterances["frames"].to_numpy().sum() * data.recipe.dim
-    small = len(data) <= _SMALL_UTTERANCES and values <= _SMALL_VALUES
-    start = partial(start_workers, where, client, small=small, preload=[writer.__name__])
-    job = Job(data, destination, start, quiet=bool(small))
-    lists = writer.write(job)
-    destination.publish(lists)
-    return Exported(destination.location, list(lists), job.notes)
+    start = partial(start_workers, where, client, preload=[writer.__name__])
+    with Destination(files.resolve(dest), target, writer.NAMES) as destination:
+        job = Job(data, destination, start)
+        writer.write(job)
+        return Exported(destination.location, destination.publish(), job.notes)
 
 
 def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> None:

@@ -6,13 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from asrbatch.store.index import PLACES
 from asrbatch.store.reader import ArrayReader
-
-COLUMNS = (
-    *("id", "speaker", "text", "frames", "seconds", "part", "offset"),
-    *("audio", "start", "end", "channel", "speed", "source_rate", "source_channels"),
-)
 
 _BATCH_BYTES = 1 << 26
 _READ_BYTES = 1 << 20
@@ -39,11 +33,9 @@ def feature_batches(table: pa.Table, dim: int, most_rows: int) -> list[np.ndarra
 
 def read_in_order(reader: ArrayReader, table: pa.Table) -> Iterator[Iterable[np.ndarray]]:
     """Each utterance's rows, in one block or, if it is long, several. Neighbours share a read."""
-    first, count = PLACES[reader.spec.name]
-    parts, starts = table["part"].to_pylist(), table[first].to_pylist()
-    counts = table[count].to_pylist() if count else [1] * len(parts)
-    ends = [start + rows for start, rows in zip(starts, counts, strict=True)]
-    most = max(1, _READ_BYTES // (reader.spec.dim * np.dtype(reader.spec.dtype).itemsize))
+    parts, starts = table["part"].to_pylist(), table["offset"].to_pylist()
+    ends = (table["offset"].to_numpy() + table["frames"].to_numpy()).tolist()
+    most = max(1, _READ_BYTES // reader.row_bytes)
 
     def blocks(part: str, start: int, end: int) -> Iterator[np.ndarray]:
         for row in range(start, end, most):

@@ -6,11 +6,10 @@ that nothing else is replaced. The list that makes the rest usable goes first an
 
 import hashlib
 import json
-import os
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
-from typing import IO, Any
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
@@ -19,25 +18,14 @@ _FEATURES_FOLDER = re.compile(r"features-[0-9a-f]+")
 _FEATURES_FILE = re.compile(r"(\d+/)?\.?(cmvn\.)?\d+\.(ark|npy)(\.\w+\.partial)?")
 
 
-def open_features(location: str) -> AbstractContextManager[IO[bytes]]:
-    """A file in the features folder. Like Kaldi and Lhotse, this does not wait for the disk.
-
-    A new local file need not appear atomically either, since no list names it yet.
-    """
-    if not files.is_url(location):
-        with suppress(FileExistsError):
-            try:
-                return open(location, "xb")
-            except FileNotFoundError:
-                os.makedirs(os.path.dirname(location), exist_ok=True)
-                return open(location, "xb")
-    return files.open_write(location)
-
-
 class Destination:
+    """In a `with` block, `add` the lists and then `publish` them. Otherwise they are dropped."""
+
     def __init__(self, location: str, target: str, names: Iterable[str]) -> None:
         """`names` are all the lists that the target could write or would clash with."""
         self.location, self._target, self._in_use = location, target, ""
+        self._open_files = ExitStack()
+        self._added: dict[str, tuple[ExitStack, str]] = {}  # the open file and its digest
         self._record = files.join(location, f".asrbatch-{target}.json")
         if files.exists(location) and not files.is_folder(location):
             raise AsrbatchError(f"{location} is a file; export to a folder")
@@ -51,6 +39,15 @@ class Destination:
                     "overwritten; export to a new folder, or move that file away"
                 )
 
+    def __enter__(self) -> "Destination":
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+        with suppress(OSError):  # a full disk fails again when a dropped list is closed
+            self._open_files.__exit__(kind, error, trace)
+        if isinstance(error, OSError) and not isinstance(error, AsrbatchError):
+            raise files.storage_error(self.location, error) from error
+
     def path(self, *names: str) -> str:
         return files.join(self.location, *names)
 
@@ -63,21 +60,35 @@ class Destination:
         self._write_record()
         return self.path(self._in_use)
 
-    def publish(self, lists: Mapping[str, Any]) -> None:
-        """Replace the earlier export's lists by `lists`, whose last makes the folder usable."""
-        digests = {name: [hashlib.sha256(data).hexdigest()] for name, data in lists.items()}
+    def add(self, name: str, pieces: Iterable[Any]) -> None:
+        """Write a list, under a hidden name for now. The last one makes the folder usable."""
+        closing, digest = self._open_files.enter_context(ExitStack()), hashlib.sha256()
+        file = closing.enter_context(files.open_write(self.path(name)))
+        for piece in pieces:
+            file.write(piece)
+            digest.update(piece)
+        file.flush()
+        self._added[name] = closing, digest.hexdigest()
+
+    def publish(self) -> list[str]:
+        """Replace the earlier export's lists by the added ones, and return their names."""
+        digests = {name: [digest] for name, (_, digest) in self._added.items()}
         for name, digest in digests.items():
             self._digests[name] = self._digests.get(name, []) + digest
         self._write_record()
-        last = list(lists)[-1]
+        last = list(digests)[-1]
         files.remove([self.path(name) for name in sorted(self._present, key=lambda n: n != last)])
-        for name, data in lists.items():
-            files.write(self.path(name), data)
+        for closing, _ in self._added.values():
+            closing.close()
+        if not files.is_url(self.location):
+            for name in {"", "conf", self._in_use}:
+                files.remove_partial(self.path(name))
         for folder in self._folders:
             if folder != self._in_use:
                 self._remove_features(self.path(folder))
         self._digests, self._folders = digests, [self._in_use] if self._in_use else []
         self._write_record()
+        return list(digests)
 
     def _digest_of(self, name: str) -> str:
         if files.is_folder(self.path(name)):

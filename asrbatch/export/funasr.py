@@ -1,7 +1,5 @@
 """FunASR's am.mvn: an nnet1 file, laid out for readers that go by lines and ignore the splice."""
 
-from typing import Any
-
 from asrbatch.export.job import Job
 from asrbatch.kaldi_io import numbers_text
 
@@ -9,11 +7,11 @@ EXPECTS = ("front_end", "stacking")
 NAMES = ("am.mvn",)
 
 
-def write(job: Job) -> dict[str, Any]:
+def write(job: Job) -> None:
     scaling = job.data.transform.after_splice()
     sizes = f"{scaling.input_dim} {scaling.input_dim}"
     lines = ["<Nnet> ", f"<Splice> {sizes}", "[ 0 ]"]
     for component in scaling.components:
         values = numbers_text(component.values.tolist())  # type: ignore[union-attr]
         lines += [f"<{type(component).__name__}> {sizes}", f"<LearnRateCoef> 0 [ {values}]"]
-    return {"am.mvn": "\n".join([*lines, "</Nnet> \n"]).encode()}
+    job.destination.add("am.mvn", ["\n".join([*lines, "</Nnet> \n"]).encode()])

@@ -1,5 +1,7 @@
 """A Kaldi data directory that passes the checks of utils/validate_data_dir.sh."""
 
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -8,80 +10,88 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch import files
 from asrbatch.errors import AsrbatchError
 from asrbatch.export import batches, recordings
 from asrbatch.export.ark import ArkWriter
-from asrbatch.export.destination import open_features
-from asrbatch.export.job import Job
-from asrbatch.export.kaldi_names import kaldi_names
+from asrbatch.export.job import ROWS_AT_ONCE, Job, Task
+from asrbatch.export.kaldi_names import Names, kaldi_names
 from asrbatch.options import flag, spell
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SUMS
-from asrbatch.store.reader import ArrayReader
+from asrbatch.store.reader import ArrayReader, Ranges
 
 EXPECTS = ()
 # The last row is never written, but left from another corpus it would spoil the directory.
 NAMES = (
     *("feats.scp", "cmvn.scp", "utt2spk", "spk2utt", "text", "utt2num_frames", "utt2dur"),
     *("wav.scp", "segments", "frame_shift", "utt2id", "transcribed.list", layout.TRANSFORM),
-    *("conf/mfcc.conf", "conf/fbank.conf", "conf/spectrogram.conf"),
-    *("reco2dur", "reco2file_and_channel", "utt2uniq", "vad.scp"),
+    *("utt2uniq", "conf/mfcc.conf", "conf/fbank.conf", "conf/spectrogram.conf"),
+    *("reco2dur", "reco2file_and_channel", "vad.scp"),
 )
 
 _UTTERANCES_PER_ARK = 20_000
+_STATS_AT_ONCE = 1024
+_FORBIDDEN = r"</?s>|\B#0\b|[^\P{Z} ]|\p{Cc}"
 
 
-def write(job: Job) -> dict[str, Any]:
-    if not job.destination.location.isprintable():
-        raise AsrbatchError("an scp cannot name a folder with a line break in it; pick another")
-    table, recipe = job.data.utterances, job.data.recipe
-    ids = table["id"].combine_chunks()
-    names = kaldi_names(ids, table["speaker"].combine_chunks())
-    table = table.select([*batches.COLUMNS, "sums_row"]).append_column("key", names.utterances)
-    table = table.append_column("speaker_key", names.speakers)
-    if (np.diff(names.order) != 1).any():
-        table = table.take(names.order)
-    keys = table["key"].combine_chunks()
-    speakers = pc.run_end_encode(table["speaker_key"].combine_chunks())
-    edges = np.concatenate([[0], speakers.run_ends.to_numpy()])
-
-    feature_places, stats_places = _write_arks(job, table, speakers.values, edges)
-    lists = {
-        "spk2utt": lines(
-            speakers.values, pc.binary_join(pa.ListArray.from_arrays(edges, keys), " ")
-        ),
-        "utt2spk": lines(keys, table["speaker_key"]),
-        "utt2num_frames": lines(keys, table["frames"]),
-        "utt2dur": lines(keys, _seconds(table["seconds"].to_numpy())),
-        "frame_shift": f"{spell(recipe.frame_seconds)}\n".encode(),
-        layout.TRANSFORM: job.data.generation.read(layout.TRANSFORM),
-        **_transcripts(job, table),
-        **_audio(job, table),
-        **_conf(job, recipe),
-    }
-    if renamed := pc.sum(pc.not_equal(ids, names.utterances)).as_py():
-        lists["utt2id"] = lines(keys, table["id"])
-        job.notes.append(
-            f"{renamed:,} ids were changed, since Kaldi's must hold no white space and sort by "
-            "speaker; utt2id gives each one's id in the OUT"
+def write(job: Job) -> None:
+    location, recipe = job.destination.location, job.data.recipe
+    if not location.isprintable() or "|" in location:
+        raise AsrbatchError(
+            "Kaldi cannot read from a folder named with | or a line break; rename it"
         )
+    names = _names(job)
+    keys, order = names.utterances, names.order
+    speakers = pc.run_end_encode(names.speakers.take(order))
+    edges = np.concatenate([[0], speakers.run_ends.to_numpy()])
+    members = pa.ListArray.from_arrays(edges, keys.take(order))
+    _add(job, "spk2utt", None, speakers.values, pc.binary_join(members, " "))
+    del members
+    _add(job, "utt2spk", order, keys, names.speakers)
+    _add(job, "utt2num_frames", order, keys, job.column("frames"))
+    _add(job, "utt2dur", order, keys, _seconds(job.column("seconds").to_numpy()))
+    job.destination.add("frame_shift", [f"{spell(recipe.frame_seconds)}\n".encode()])
+    job.destination.add(layout.TRANSFORM, [job.data.generation.read(layout.TRANSFORM)])
     if recipe.subsample > 1:
         job.notes.append(
             f"{layout.TRANSFORM} keeps every frame; follow it by subsample-feats "
             f"--n={recipe.subsample}"
         )
-    return lists | {
-        "cmvn.scp": lines(speakers.values, stats_places),
-        "feats.scp": lines(keys, feature_places),
-    }
+    if len(recipe.speed) > 1:  # keeps an utterance's copies on one side of a validation split
+        prefixes = "|".join(re.escape(recordings.speed_prefix(x)) for x in recipe.speed if x != 1)
+        originals = pc.replace_substring_regex(keys, f"^(?:{prefixes})", "", max_replacements=1)
+        _add(job, "utt2uniq", order, keys, originals)
+    _add_transcripts(job, names)
+    _add_conf(job, recipe)
+    _add_features(job, names, speakers.values, edges)
 
 
-def lines(*columns: Any) -> pa.Buffer:
-    """A line for each row, with its columns apart by spaces."""
-    text = _joined(_joined(*columns, separator=" "), "\n")
-    end = np.frombuffer(text.buffers()[1], np.int64)[len(text)]
-    return text.buffers()[2][:end]
+def _names(job: Job) -> Names:
+    ids = job.column("id")
+    names = kaldi_names(ids, job.column("speaker"))
+    if renamed := pc.sum(pc.not_equal(ids, names.utterances)).as_py():
+        _add(job, "utt2id", names.order, names.utterances, ids)
+        job.notes.append(
+            f"{renamed:,} ids were changed, since Kaldi's must hold no white space and sort by "
+            "speaker; utt2id gives each one's id in the OUT"
+        )
+    return names
+
+
+def _add(job: Job, name: str, rows: np.ndarray | None, *columns: Any) -> None:
+    """A line for each of `rows`, or for all. A column is an array, or a function of some rows."""
+    chosen = np.arange(len(columns[0])) if rows is None else rows
+
+    def pieces() -> Iterator[pa.Buffer]:
+        for first in range(0, len(chosen), ROWS_AT_ONCE):
+            some = chosen[first : first + ROWS_AT_ONCE]
+            fields = [column(some) if callable(column) else column.take(some) for column in columns]
+            text = _joined(_joined(*fields, separator=" "), "\n")
+            yield text.buffers()[2][: np.frombuffer(text.buffers()[1], np.int64)[len(text)]]
+
+    job.destination.add(name, pieces())
 
 
 def _joined(*columns: Any, separator: str = "") -> pa.Array:
@@ -95,112 +105,128 @@ def _seconds(values: np.ndarray) -> pa.Array:
     return pa.array(values.round(7))  # finer than a sample
 
 
-def _write_arks(
-    job: Job, table: pa.Table, speakers: pa.Array, edges: np.ndarray
-) -> tuple[pa.Array, pa.Array]:
-    """Where each utterance's features are, and where each speaker's statistics."""
-    folder, counts = job.features_folder(), np.diff(edges)
-    feature_rows = batches.feature_batches(table, job.data.recipe.dim, _UTTERANCES_PER_ARK)
-    places = table.select(["key", "part", "offset", "frames"])
-    tasks = [
-        partial(_write_features, job.reader(FEATURES), places.take(rows), f"{folder}/{n}.ark")
-        for n, rows in enumerate(feature_rows, 1)
-    ]
-    places = table.select(["part", "offset", "sums_row"])
-    places = places.append_column("speaker", pa.array(np.repeat(np.arange(len(counts)), counts)))
-    for n, cut in enumerate(batches.cut_by_weight(counts / _UTTERANCES_PER_ARK), 1):
-        members = places.take(np.arange(edges[cut.start], edges[cut.stop]))
-        ark = f"{folder}/cmvn.{n}.ark"
-        tasks.append(
-            partial(_write_stats, job.reader(SUMS), members, speakers[cut].to_pylist(), ark)
-        )
+def _add_features(job: Job, names: Names, speakers: pa.Array, edges: np.ndarray) -> None:
+    """The archives, then the lists that need their results. `edges` bound each speaker's rows."""
+    folder, recipe, counts = job.features_folder(), job.data.recipe, np.diff(edges)
+    table = job.columns("part", "offset", "frames", "sums_row", *recordings.COLUMNS)
+    table = table.append_column("key", names.utterances)
+    shares = batches.feature_batches(table, recipe.dim, _UTTERANCES_PER_ARK)
+    cuts = batches.cut_by_weight(counts / _UTTERANCES_PER_ARK)
+    arks = [f"{folder}/{number + 1}.ark" for number in range(len(shares))]
+    stats_arks = [f"{folder}/cmvn.{number + 1}.ark" for number in range(len(cuts))]
 
-    results = job.run(tasks)
-    found = [
-        _joined(task.args[-1], pa.array(offsets), separator=":")
-        for task, offsets in zip(tasks, results, strict=True)
-    ]
-    split, by_key = len(feature_rows), np.argsort(np.concatenate(feature_rows))
-    return pa.concat_arrays(found[:split]).take(by_key), pa.concat_arrays(found[split:])
+    def features_task(rows: np.ndarray, ark: str) -> Task:
+        rate = recipe.front_end.sample_rate
+        return partial(_write_features, job.reader(FEATURES), table.take(rows), rate, ark)
+
+    def stats_task(cut: slice, ark: str) -> Task:
+        rows = names.order[edges[cut.start] : edges[cut.stop]]
+        numbers = pa.array(np.repeat(np.arange(cut.stop - cut.start), counts[cut]))
+        members = table.select(["part", "offset", "sums_row"]).take(rows)
+        members = members.append_column("speaker", numbers)
+        return partial(_write_stats, job.reader(SUMS), members, speakers[cut].to_pylist(), ark)
+
+    results = job.run(
+        [partial(features_task, *pair) for pair in zip(shares, arks, strict=True)]
+        + [partial(stats_task, *pair) for pair in zip(cuts, stats_arks, strict=True)]
+    )
+    offsets, plain = zip(*results[: len(shares)], strict=True)
+    by_row = np.argsort(np.concatenate(shares))
+    _add_audio(job, names, table.append_column("plain", pa.array(np.concatenate(plain)[by_row])))
+    _add(job, "cmvn.scp", None, speakers, _places(stats_arks, results[len(shares) :]))
+    places = _places(arks, offsets)
+    _add(job, "feats.scp", names.order, names.utterances, lambda rows: places(by_row[rows]))
 
 
-def _write_features(reader: ArrayReader, table: pa.Table, location: str) -> np.ndarray:
-    entries = zip(table["key"].to_pylist(), table["frames"].to_pylist(), strict=True)
-    with open_features(location) as file, ArkWriter(file) as ark:
-        offsets = [
-            ark.add_blocks(key, frames, blocks)
-            for (key, frames), blocks in zip(
-                entries, batches.read_in_order(reader, table), strict=True
-            )
-        ]
-    return np.array(offsets)
+def _places(arks: list[str], offsets: Any) -> Callable[[np.ndarray], pa.Array]:
+    """ARK:OFFSET for any entries, counted through all the archives."""
+    paths, flat = pa.array(arks), np.concatenate(offsets)
+    numbers = np.repeat(np.arange(len(arks)), list(map(len, offsets)))
+    return lambda rows: _joined(paths.take(numbers[rows]), pa.array(flat[rows]), separator=":")
+
+
+def _write_features(
+    reader: ArrayReader, table: pa.Table, rate: int, location: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each utterance's offset, and whether Kaldi can read its audio as it is."""
+    with files.open_write(location) as file, ArkWriter(file) as ark:
+        keys, frames = table["key"].to_pylist(), table["frames"].to_pylist()
+        offsets = list(map(ark.add_blocks, keys, frames, batches.read_in_order(reader, table)))
+    return np.array(offsets), recordings.plain_wavs(table, rate)
 
 
 def _write_stats(
     reader: ArrayReader, table: pa.Table, speakers: list[str], location: str
 ) -> np.ndarray:
-    first, table = table["speaker"][0].as_py(), table.take(batches.stored_order(table))
-    totals = np.zeros((len(speakers), 1, reader.spec.dim))
-    members = zip(table["speaker"].to_pylist(), batches.read_in_order(reader, table), strict=True)
-    for speaker, (stats,) in members:
-        totals[speaker - first] += stats
-    with open_features(location) as file, ArkWriter(file) as ark:
+    table = table.take(batches.stored_order(table))
+    parts = table["part"].combine_chunks().dictionary_encode()
+    places = parts.indices.to_numpy(), table["sums_row"].to_numpy(), np.ones(len(table), np.int64)
+    ranges, owners = Ranges(parts.dictionary.to_pylist(), *places), table["speaker"].to_numpy()
+    totals = np.zeros((len(speakers), reader.spec.dim))
+    for first in range(0, len(table), _STATS_AT_ONCE):
+        some = np.arange(first, min(first + _STATS_AT_ONCE, len(table)))
+        np.add.at(totals, owners[some], reader.gather(ranges.take(some).joined()))
+    with files.open_write(location) as file, ArkWriter(file) as ark:
         offsets = list(map(ark.add, speakers, totals.reshape(len(speakers), 2, -1)))
     return np.array(offsets)
 
 
-def _transcripts(job: Job, table: pa.Table) -> dict[str, Any]:
-    text, lists = table["text"].combine_chunks(), {}
+def _add_transcripts(job: Job, names: Names) -> None:
+    text = job.column("text")
     if text.null_count == len(text):
         job.notes.append("there are no transcripts, so validate the directory with --no-text")
-        return {}
+        return
     if text.null_count:
-        lists["transcribed.list"] = lines(table["key"].filter(text.is_valid()))
+        transcribed = text.is_valid().to_numpy(zero_copy_only=False)[names.order]
+        _add(job, "transcribed.list", names.order[transcribed], names.utterances)
         job.notes.append(
             f"{text.null_count:,} utterances have no transcript; to train on the others: "
             "utils/subset_data_dir.sh --utt-list DEST/transcribed.list DEST NEW"
         )
-    forbidden = r"</?s>|\B#0\b|[^\P{Z} ]|\p{Cc}"
-    if changed := pc.sum(pc.match_substring_regex(text, forbidden)).as_py():
-        text = pc.replace_substring_regex(text, forbidden, " ")
-        text = pc.utf8_trim(pc.replace_substring_regex(text, "  +", " "), " ")
+    if changed := pc.sum(pc.match_substring_regex(text, _FORBIDDEN)).as_py():
         job.notes.append(
             f"{changed:,} transcripts lost <s>, </s>, #0 or control characters, which Kaldi forbids"
         )
-    return lists | {"text": lines(table["key"], pc.if_else(pc.equal(text, ""), None, text))}
+
+    def allowed(rows: np.ndarray) -> pa.Array:
+        some = text.take(rows)
+        if changed:
+            some = pc.replace_substring_regex(some, _FORBIDDEN, " ")
+            some = pc.utf8_trim(pc.replace_substring_regex(some, "  +", " "), " ")
+        return pc.if_else(pc.equal(some, ""), None, some)
+
+    _add(job, "text", names.order, names.utterances, allowed)
 
 
-def _audio(job: Job, table: pa.Table) -> dict[str, Any]:
+def _add_audio(job: Job, names: Names, table: pa.Table) -> None:
     local = pc.match_substring_regex(table["audio"], r"^/\P{Cc}*$")
     if job.data.recipe.imported_dim or not pc.all(local, skip_nulls=False).as_py():
         job.notes.append(
             "there is no wav.scp, since not all features came from local audio files; "
             "validate the directory with --no-wav"
         )
-        return {}
-    rate = job.data.recipe.front_end.sample_rate
+        return
+
+    def sources(rows: np.ndarray) -> pa.Array:
+        return recordings.wav_scp_values(table.take(rows), job.data.recipe.front_end.sample_rate)
+
     if not pc.any(recordings.is_segment(table)).as_py():
-        return {"wav.scp": lines(table["key"], recordings.wav_scp_values(table, rate))}
+        return _add(job, "wav.scp", names.order, names.utterances, sources)
     ids = recordings.recording_ids(table)
-    listed = pc.unique(ids).sort()
     starts = table["start"].to_numpy() / table["speed"].to_numpy()
-    ends = starts + table["seconds"].to_numpy()
-    return {
-        "wav.scp": lines(
-            listed, recordings.wav_scp_values(table.take(pc.index_in(listed, ids)), rate)
-        ),
-        "segments": lines(table["key"], ids, _seconds(starts), _seconds(ends)),
-    }
+    ends = starts + job.column("seconds").to_numpy()
+    _add(job, "wav.scp", pc.index_in(pc.unique(ids).sort(), ids).to_numpy(), ids, sources)
+    _add(job, "segments", names.order, names.utterances, ids, _seconds(starts), _seconds(ends))
 
 
-def _conf(job: Job, recipe: Recipe) -> dict[str, Any]:
+def _add_conf(job: Job, recipe: Recipe) -> None:
     """The options that make Kaldi compute these features when the model is served."""
     front_end = recipe.front_end
     if recipe.imported_dim:
-        return {}
+        return
     if front_end.sample_scale != 1:
         job.notes.append("there is no conf file, since Kaldi's programs have no --sample-scale")
-        return {}
+        return
     defaults = asdict(type(front_end)())
     options = [
         f"{flag(name)}={spell(value)}\n"
@@ -210,4 +236,4 @@ def _conf(job: Job, recipe: Recipe) -> dict[str, Any]:
     if recipe.delta_order:
         deltas = f"--delta-order={recipe.delta_order} --delta-window={recipe.delta_window}"
         options.append(f"# then: add-deltas {deltas}\n")
-    return {f"conf/{front_end.kind}.conf": "".join(options).encode()}
+    job.destination.add(f"conf/{front_end.kind}.conf", ["".join(options).encode()])

@@ -55,6 +55,12 @@ def distinct(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
     return result
 
 
+def made_distinct(names: pa.Array) -> pa.Array:
+    if pc.count_distinct(names).as_py() == len(names):
+        return names
+    return pa.array(distinct(names.to_pylist()), names.type)
+
+
 def without_spaces(names: pa.Array) -> pa.Array:
     """Names that differed still differ."""
     spaced = pc.match_substring_regex(names, f"[{_UNPRINTABLE}]")
@@ -76,10 +82,7 @@ def _prefixed(ids: pa.Array, speakers: pa.Array, separator: str) -> pa.Array:
 
     batches = pa.table([ids, speakers], ["id", "speaker"]).to_batches(_ROWS_AT_ONCE)
     pieces = (map(prefixed, *batch.to_pydict().values()) for batch in batches)
-    names = pa.concat_arrays([pa.array(piece, ids.type) for piece in pieces])
-    if pc.count_distinct(names).as_py() == len(names):
-        return names
-    return pa.array(distinct(names.to_pylist()), ids.type)
+    return made_distinct(pa.concat_arrays([pa.array(piece, ids.type) for piece in pieces]))
 
 
 def _if_ordered(ids: pa.Array, speakers: pa.Array) -> Names | None:

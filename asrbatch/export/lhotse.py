@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from collections.abc import Iterable
 from functools import cache, partial
 from typing import Any
 
@@ -12,9 +11,8 @@ import pyarrow.compute as pc
 
 from asrbatch import audio, files
 from asrbatch.errors import BadAudio
-from asrbatch.export import batches, recordings
-from asrbatch.export.destination import open_features
-from asrbatch.export.job import Job
+from asrbatch.export import batches, npy, recordings
+from asrbatch.export.job import Job, Task
 from asrbatch.recipe import Recipe
 from asrbatch.store.arrays import FEATURES
 from asrbatch.store.reader import ArrayReader
@@ -23,48 +21,47 @@ EXPECTS = ("front_end",)
 NAMES = ("cuts.jsonl.gz",)
 
 _FILES_PER_FOLDER = 2000
-_NPY_START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
 
 
-def write(job: Job) -> dict[str, Any]:
-    table, recipe = job.data.utterances.select(batches.COLUMNS), job.data.recipe
+def write(job: Job) -> None:
+    recipe = job.data.recipe
+    table = job.columns(
+        "id", "speaker", "text", "frames", "seconds", "part", "offset", *recordings.COLUMNS
+    )
     recording_ids = table["id"]
     if pc.any(recordings.is_segment(table)).as_py():
         recording_ids = recordings.recording_ids(table)
     table = table.append_column("recording", recording_ids)
     folder, reader = job.features_folder(), job.reader(FEATURES)
-    tasks = [
-        partial(_write_batch, reader, recipe, table.take(rows), f"{folder}/{number}")
-        for number, rows in enumerate(batches.feature_batches(table, recipe.dim, _FILES_PER_FOLDER))
-    ]
-    members, without_audio = zip(*job.run(tasks), strict=True)
+
+    def task(number: int, rows: np.ndarray) -> Task:
+        return partial(_write_batch, reader, recipe, table.take(rows), f"{folder}/{number}")
+
+    shares = enumerate(batches.feature_batches(table, recipe.dim, _FILES_PER_FOLDER))
+    results = job.run([partial(task, *share) for share in shares])
+    members, without_audio = zip(*results, strict=True)
     if sum(without_audio):
         job.notes.append(
             f"{sum(without_audio):,} cuts have features but no recording, since Lhotse could not "
             "load the same samples"
         )
-    return {"cuts.jsonl.gz": b"".join(members)}
+    job.destination.add("cuts.jsonl.gz", members)
 
 
 def _write_batch(
     reader: ArrayReader, recipe: Recipe, table: pa.Table, folder: str
 ) -> tuple[bytes, int]:
     """The cuts as one gzip member, and how many of them have no recording."""
-    cuts, probe = [], cache(audio.probe_seconds)
-    rows = zip(table.to_pylist(), batches.read_in_order(reader, table), strict=True)
-    for number, (row, blocks) in enumerate(rows):
-        _write_npy(f"{folder}/{number}.npy", (row["frames"], recipe.dim), blocks)
-        cuts.append(_cut(row, recipe, _recording(row, recipe, probe), folder, f"{number}.npy"))
-    text = "\n".join([*map(json.dumps, cuts), ""])
-    return gzip.compress(text.encode(), 3, mtime=0), sum("recording" not in cut for cut in cuts)
-
-
-def _write_npy(location: str, shape: tuple[int, int], blocks: Iterable[np.ndarray]) -> None:
-    text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}".ljust(0x75) + "\n"
-    with open_features(location) as file:
-        file.write(_NPY_START + text.encode())
-        for block in blocks:
-            file.write(block.data)
+    shapes = [(frames, recipe.dim) for frames in table["frames"].to_pylist()]
+    names = npy.write_folder(folder, shapes, batches.read_in_order(reader, table))
+    probe = cache(audio.probe_seconds)
+    cuts = [
+        _cut(row, recipe, _recording(row, recipe, probe), folder, name)
+        for row, name in zip(table.to_pylist(), names, strict=True)
+    ]
+    text = "\n".join([*map(json.JSONEncoder(check_circular=False).encode, cuts), ""])
+    member = gzip.compress(text.encode(), 3, mtime=0)
+    return member, sum("recording" not in cut for cut in cuts)
 
 
 def _cut(

@@ -1,13 +1,19 @@
 """The audio that utterances came from, as other toolkits list it."""
 
+import re
 import shlex
-from pathlib import PurePosixPath
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.export.kaldi_names import distinct, without_spaces
+from asrbatch.export.kaldi_names import made_distinct, without_spaces
+from asrbatch.options import spell
 
+COLUMNS = ("audio", "start", "end", "channel", "speed", "source_rate", "source_channels")
+
+_PCM_16_WAV = re.compile(rb"RIFF.{4}WAVE.*?fmt .{4}(\x01\x00|\xfe\xff).{12}\x10\x00", re.DOTALL)
+_HEADER_BYTES = 1024
 _SOX_SUFFIXES = (".wav", ".flac", ".aif", ".aiff")
 _RAW_PCM = "-t raw -r 16000 -c 1 -e signed -b 16 -L"
 
@@ -18,24 +24,46 @@ def is_segment(table: pa.Table) -> pa.ChunkedArray:
 
 def recording_ids(table: pa.Table) -> pa.Array:
     """For each row, its file's stem, with a copy for each channel and speed."""
-    keys = list(
-        zip(*(table[name].to_pylist() for name in ("audio", "channel", "speed")), strict=True)
-    )
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    stems = [
-        ("" if speed == 1 else f"sp{speed:g}-") + PurePosixPath(audio or "recording").stem
-        for audio, _, speed in numbers
-    ]
-    return without_spaces(pa.array(distinct(stems))).take([numbers[key] for key in keys])
+    numbers = np.zeros(len(table), np.int64)
+    for name in ("audio", "channel", "speed"):
+        codes = table[name].combine_chunks().dictionary_encode("encode")
+        numbers = numbers * len(codes.dictionary) + codes.indices.to_numpy()
+    _, firsts, numbers = np.unique(numbers, return_index=True, return_inverse=True)
+    stems = pc.replace_substring_regex(table["audio"].take(firsts), r"(?s)^.*/|\.[^./]*$", "")
+    stems = stems.combine_chunks().cast(pa.string()).fill_null("recording")
+    speeds = table["speed"].take(firsts).combine_chunks().dictionary_encode()
+    prefixes = pa.array([speed_prefix(speed) for speed in speeds.dictionary.to_pylist()])
+    names = pc.binary_join_element_wise(prefixes.take(speeds.indices), stems, "")
+    return without_spaces(made_distinct(names)).take(numbers)
+
+
+def speed_prefix(speed: float) -> str:
+    return "" if speed == 1 else f"sp{spell(speed)}-"
+
+
+def plain_wavs(table: pa.Table, rate: int) -> np.ndarray:
+    """For each row, whether Kaldi hears in the file itself what we heard."""
+    audio = table["audio"]
+    fits = pc.and_(pc.starts_with(audio, "/"), pc.ends_with(audio, ".wav", ignore_case=True))
+    for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
+        fits = pc.and_(fits, pc.equal(table[name], value))
+    paths = pc.if_else(fits, audio, None).combine_chunks().dictionary_encode("encode")
+    plain = [bool(path) and _is_pcm_16(path) for path in paths.dictionary.to_pylist()]
+    return np.array(plain)[paths.indices.to_numpy()]
+
+
+def _is_pcm_16(path: str) -> bool:
+    """Kaldi reads no other WAV, and TIMIT's .WAV files are not WAV at all."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _PCM_16_WAV.match(file.read(_HEADER_BYTES)) is not None
+    except OSError:  # the audio is elsewhere now, and no command would find it either
+        return True
 
 
 def wav_scp_values(table: pa.Table, rate: int) -> pa.Array:
-    """For each row, a path or command that gives Kaldi its recording as we heard it."""
-    audio = table["audio"].combine_chunks()
-    ready = pc.ends_with(audio, ".wav", ignore_case=True)
-    for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
-        ready = pc.and_(ready, pc.equal(table[name].combine_chunks(), value))
-    others = pc.invert(ready)
+    """For each row, its path if it is `plain`, or else a command that gives what we heard."""
+    audio, others = table["audio"].combine_chunks(), pc.invert(table["plain"].combine_chunks())
     rows = table.select(["audio", "channel", "speed"]).filter(others).to_pydict().values()
     commands = [_command(*row, rate) for row in zip(*rows, strict=True)]  # type: ignore[call-arg]
     return pc.replace_with_mask(audio, others, pa.array(commands, audio.type))
@@ -49,5 +77,7 @@ def _command(path: str, channel: int, speed: float, rate: int) -> str:
         source = f"sox {_RAW_PCM} {quoted}"
     else:
         source = f"ffmpeg -nostdin -v error -i {quoted} -f wav - | sox -t wav -"
-    effects = f"remix {channel + 1 if channel >= 0 else '-'}" + f" speed {speed:g}" * (speed != 1)
+    effects = f"remix {channel + 1 if channel >= 0 else '-'}" + f" speed {spell(speed)}" * (
+        speed != 1
+    )
     return f"{source} -D -t wav -e signed -b 16 -r {rate} - {effects} |"

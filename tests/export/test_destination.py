@@ -1,4 +1,5 @@
 import errno
+import os
 import shutil
 
 import numpy as np
@@ -80,6 +81,32 @@ def test_a_failure_at_any_write_leaves_the_old_export_or_none(outs, tmp_path, mo
     assert 10 < writes < 99 and len(list(tmp_path.glob("features-*"))) == 1
 
 
+@pytest.mark.parametrize("target, last", [("kaldi", "feats.scp"), ("lhotse", "cuts.jsonl.gz")])
+def test_features_reach_the_disk_before_the_list_that_names_them(
+    outs, tmp_path, monkeypatch, target, last
+):
+    synced = set()
+
+    def fsync(descriptor):
+        if not (tmp_path / last).exists():
+            synced.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    asrbatch.export(outs[0], target, tmp_path, any_front_end=True)
+    written = {path.stat().st_ino for path in tmp_path.glob("features-*/**/*")}
+    assert len(written) > 1 and written <= synced
+
+
+def test_what_a_killed_export_left_is_cleared(outs, tmp_path):
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    whole = contents(tmp_path)
+    for path in whole:
+        if not path.name.startswith("."):
+            shutil.copy(path, files.partial_name(str(path)))
+    asrbatch.export(outs[0], "kaldi", tmp_path)
+    assert contents(tmp_path) == whole
+
+
 def test_a_damaged_out_is_never_exported(outs, tmp_path):
     shutil.copytree(outs[1].generation.out, tmp_path / "out")
     [shard] = tmp_path.glob("out/features.zarr/parts/*/features/c/0/0")
@@ -130,3 +157,5 @@ def test_mistakes(outs, tmp_path, capsys):
     ):
         assert command("export", *arguments) != 0
         assert message in capsys.readouterr().err
+    with pytest.raises(asrbatch.UsageError, match="not a view"):
+        asrbatch.export(outs[0].normalized, "kaldi", tmp_path)

@@ -74,6 +74,7 @@ def test_kaldi_trains_an_epoch_from_the_directory(demo, tmp_path):
 
 def test_many_tasks_and_long_utterances_give_the_same_directory(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(kaldi_export, "_UTTERANCES_PER_ARK", 3)
+    monkeypatch.setattr(kaldi_export, "ROWS_AT_ONCE", 5)
     for read_bytes in (1000, 40_000):
         monkeypatch.setattr(batches, "_READ_BYTES", read_bytes)
         asrbatch.export(demo, "kaldi", tmp_path / "data")
@@ -98,6 +99,9 @@ def test_awkward_ids_speakers_transcripts_and_audio(tmp_path):
     assert "utt2id" in notes and "2 utterances have no transcript" in notes
     text = read_list(dest / "text")
     assert text["zoe_k-clip_1_2"] == text["sp0.9-zoe_k-clip_1_2"] == "hello there"
+    originals = read_list(dest / "utt2uniq")
+    assert originals == {key: key.removeprefix("sp0.9-") for key in text}
+    assert sorted(originals.values()) == sorted(2 * [key for key in text if key[:3] != "sp0"])
     assert set(read_list(dest / "transcribed.list")) == {key for key in text if text[key]}
     assert_same_table(features, recomputed(dest), atol=0.5)  # sox's resampling, and its rounding
 

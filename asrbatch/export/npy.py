@@ -1,0 +1,52 @@
+"""Writes a folder of small .npy files, durably, without waiting for the disk after each."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import IO
+
+import numpy as np
+
+from asrbatch import files
+
+_START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
+_BUFFER_BYTES = 1 << 16  # a short clip takes one write
+_SYNCS_AT_ONCE = 32  # a file system serves waiting syncs together
+
+
+def write_folder(
+    folder: str, shapes: Sequence[tuple[int, int]], matrices: Iterable[Iterable[np.ndarray]]
+) -> list[str]:
+    """The new files' names. Each float32 matrix comes some rows at a time."""
+    names, local = [f"{number}.npy" for number in range(len(shapes))], not files.is_url(folder)
+    paths = [f"{folder}/{name}" for name in names]
+    if local:
+        os.makedirs(folder, exist_ok=True)
+    for path, shape, blocks in zip(paths, shapes, matrices, strict=True):
+        text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}"
+        with (_open_in_place if local else files.open_write)(path) as file:
+            file.write(_START + text.ljust(0x75).encode() + b"\n")
+            file.writelines(block.data for block in blocks)
+    if local:
+        paths += [folder, os.path.dirname(folder)]
+        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+            list(threads.map(_sync, (paths[n::_SYNCS_AT_ONCE] for n in range(_SYNCS_AT_ONCE))))
+    return names
+
+
+def _open_in_place(path: str) -> AbstractContextManager[IO[bytes]]:
+    """A folder is named after its contents, so a file that is there gets the same bytes again.
+
+    It is not emptied first, since an earlier export's readers may be using it.
+    """
+    return open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", _BUFFER_BYTES)
+
+
+def _sync(paths: list[str]) -> None:
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
