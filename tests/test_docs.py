@@ -19,7 +19,7 @@ def examples(page):
     return [(kind, code) for unrun, kind, code in BLOCK.findall(page.read_text()) if not unrun]
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     shutil.copytree(DEMO_CORPUS, tmp_path / "demo" / "corpus")
     script = []
