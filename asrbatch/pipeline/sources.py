@@ -1,9 +1,10 @@
 """A partition's utterances as base features: computed from audio, or read from Kaldi archives."""
 
+import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -51,7 +52,7 @@ def base_features(recordings: list[Recording], recipe: Recipe) -> Generator[Outc
 def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording, Iterable[Piece]]]:
     ahead: deque[tuple[Recording, Future]] = deque()
     with ThreadPoolExecutor(_FILES_AHEAD) as threads:
-        for recording in recordings:
+        for recording in _announced(recordings):
             location, command, directory = recording[:3]
             pieces = read_spans(
                 location, recording.spans, rate, command=command, directory=directory
@@ -66,6 +67,26 @@ def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording
                     yield recording, pieces
         while ahead:
             yield _arrived(*ahead.popleft())
+
+
+def _announced(recordings: list[Recording]) -> Iterator[Recording]:
+    """Have the system fetch the next local files meanwhile: a large corpus is never in memory."""
+    for number, recording in enumerate(recordings):
+        if number % _FILES_AHEAD == 0:
+            first = number + _FILES_AHEAD if number else 1
+            for later in recordings[first : number + 2 * _FILES_AHEAD]:
+                if later.size > 0 and not later.command and not files.is_url(later.location):
+                    _will_need(later.location)
+        yield recording
+
+
+def _will_need(path: str) -> None:
+    with suppress(AttributeError, OSError):  # only a hint, which not every system takes
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.posix_fadvise(descriptor, 0, _SHORT_FILE_BYTES, os.POSIX_FADV_WILLNEED)
+        finally:
+            os.close(descriptor)
 
 
 def _arrived(recording: Recording, pieces: Future) -> tuple[Recording, Iterable[Piece]]:
