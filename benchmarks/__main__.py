@@ -11,6 +11,7 @@ from benchmarks.harness import Bench, Row
 AREAS = [
     "job",
     "paths",
+    "s3",
     "kernel",
     "formats",
     "manifests",
@@ -18,6 +19,8 @@ AREAS = [
     "reading",
     "exports",
     "scale",
+    "scheduler",
+    "workers",
 ]
 
 
