@@ -21,7 +21,7 @@ def add_arguments(parser: Parser) -> None:
         "texts",
         nargs="+",
         metavar="TEXT",
-        help="a file (plain, .gz, .bz2, .xz or .zst), a folder of them, or a URL",
+        help="a file (plain, .gz, .bz2, .xz or .zst), a folder of them, a URL, or - for stdin",
     )
     train.add_argument("folder", metavar="DIR", help="where the tokenizer's files go")
     train.add_argument("--encoding", default="utf-8", help="of the text (default: utf-8)")
@@ -41,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> int:
         from asrbatch.pipeline.tokenizer_job import train_tokenizer
 
         tokenizer = train_tokenizer(
-            arguments.texts,
+            ["/dev/stdin" if text == "-" else text for text in arguments.texts],
             arguments.folder,
             encoding=arguments.encoding,
             **typed_options(arguments),

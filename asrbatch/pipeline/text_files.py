@@ -14,6 +14,8 @@ BLOCK_BYTES = 1 << 19
 BETWEEN_LINES, BETWEEN_WORDS = b"\n\r", b"\n\r \t"
 _REMOTE_READ_BYTES = 1 << 24
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}
+# How those four, zip and tar begin.
+_PACKED = re.compile(rb"(?s)\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04|.{257}ustar")
 _COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
 
 
@@ -143,6 +145,11 @@ def _decode(stretch: Stretch) -> Iterator[bytes]:
             text = before.decode(stretch.encoding, "ignore") + "\0"
             fault = f"this is not {stretch.encoding}"
         if "\0" in text:
+            if first and _PACKED.match(chunk):
+                raise AsrbatchError(
+                    f"{stretch.location} is an archive, or compressed under another name; unpack "
+                    f"it, or give compressed text its ending ({', '.join(_COMPRESSIONS)})"
+                )
             line += text.count("\n", 0, text.index("\0"))
             raise AsrbatchError(
                 f"{stretch.location}, line {line}: {fault}; mend the line, or name the file's "

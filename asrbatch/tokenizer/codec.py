@@ -1,6 +1,7 @@
 """Encodes and decodes with a trained tokenizer, through the tokenizers library."""
 
 import json
+import operator
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -54,12 +55,18 @@ class Tokenizer:
             raise AsrbatchError(f"tokenizer.json is damaged ({error}); train it again") from None
 
     def encode(self, text: str) -> list[int]:
+        if not isinstance(text, str):  # The library would join a list of two into one text.
+            raise UsageError("encode takes one string; for a list of them, call encode_batch")
         return self._library.encode(self._split([text])[0]).ids
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         if isinstance(texts, str):
             raise UsageError("encode_batch takes a list of texts; for one text, call encode")
-        return self.encode_split(self._split(list(texts)))
+        texts = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
+        for number, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise UsageError(f"text {number} is {reprlib.repr(text)}; give only strings")
+        return self.encode_split(self._split(texts))
 
     def encode_split(self, texts: list[str]) -> list[list[int]]:
         """For texts whose morpheme boundaries, if this tokenizer uses any, are marked already."""
@@ -70,10 +77,14 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         """The normalised text. Reserved symbols, such as CTC's blank, leave no trace."""
-        numbers = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        try:
+            numbers = list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
+        except TypeError:
+            raise UsageError(f"decode takes one text's ids, not {reprlib.repr(ids)}") from None
         if numbers and (min(numbers) < 0 or max(numbers) >= len(self)):
             wrong = next(number for number in numbers if not 0 <= number < len(self))
-            raise UsageError(f"there is no token {wrong}; ids run from 0 to {len(self) - 1}")
+            hint = ", so cut a batch's padding off at its token_lengths" * (wrong == -1)
+            raise UsageError(f"there is no token {wrong}; ids run from 0 to {len(self) - 1}{hint}")
         if self._silent:
             numbers = [number for number in numbers if number not in self._silent]
         text = self._library.decode(numbers)

@@ -90,6 +90,12 @@ class TokenizerOptions:
                 )
             if self.algorithm == "wordpiece" and symbol.startswith(CONTINUATION):
                 raise UsageError(f"wordpiece reads {symbol} as the rest of a word; rename it")
+        for symbol in self.controls if UNKNOWN not in symbols else ():
+            if symbol.strip("<>[]").lower() == "unk":  # as BERT and Kaldi spell it
+                raise UsageError(
+                    f"the unknown token is always {UNKNOWN}, so nothing would be encoded as "
+                    f"{symbol}; reserve {UNKNOWN} in its place, or beside it"
+                )
 
     @property
     def size(self) -> int:

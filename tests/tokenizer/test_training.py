@@ -9,6 +9,7 @@ import pickle
 import random
 import subprocess
 import sys
+import tarfile
 import unicodedata
 
 import fsspec
@@ -164,8 +165,10 @@ def test_shares_hold_each_word_once(tmp_path_factory, texts, count):
         ("e.xz", lzma.compress(TEXT.encode())[:-40], r"cannot read .*e\.xz"),
         ("f.zst", zstandard.compress(TEXT.encode())[:-40], r"cannot read .*f\.zst"),
         ("g.txt", b" \n\n", "holds no word"),
+        ("h.txt", gzip.compress(b"one"), "compressed under another name"),
+        ("i.tar.gz", gzip.compress(tarfile.TarInfo("a.txt").tobuf()), "is an archive"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_bad_text_is_named(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
@@ -185,6 +188,7 @@ def test_bad_text_is_named(name, content, message, tmp_path):
         ({"reserved": "<a>=0,<b>=0"}, "id 0 twice"),
         ({"reserved": "<a>=-1,<b>=99", "vocab_size": 100}, "both <a> and <b>"),
         ({"reserved": "<a>=100", "vocab_size": 100}, "lower id"),
+        ({"reserved": "[PAD]=0,[UNK]=1"}, "unknown token is always <unk>"),
         ({"markers": "[a] [b]"}, "commas"),
         ({"encoding": "klingon"}, "no encoding"),
         ({"vocabsize": 5}, "did you mean --vocab-size"),
@@ -262,6 +266,20 @@ def test_a_tokenizer_pickles_and_checks_ids():
             tokenizer.decode([number])
 
 
+def test_a_batch_is_never_taken_for_one_text():
+    tokenizer, texts = train(made_up_lines(), vocab_size=100), ["the", "speech"]
+    assert tokenizer.encode_batch(pa.chunked_array([texts])) == list(map(tokenizer.encode, texts))
+    for call, argument, message in [
+        (tokenizer.encode, tuple(texts), "call encode_batch"),
+        (tokenizer.encode_batch, [tuple(texts)], "text 0 is"),
+        (tokenizer.encode_batch, ["the", None], "text 1 is None"),
+        (tokenizer.decode, [[4, 5]], "one text's ids"),
+        (tokenizer.decode, [4, -1], "padding"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            call(argument)
+
+
 def test_another_algorithm_leaves_no_stale_file_and_no_foreign_one_is_touched(text_path, tmp_path):
     folder = tmp_path / "t"
     asrbatch.train_tokenizer(text_path, folder)
@@ -301,7 +319,7 @@ def test_an_interrupted_save_is_never_a_mix_and_can_be_repeated(writes, text_pat
 
 def test_the_command_line(text_path, tmp_path):
     folder = tmp_path / "t"
-    done = cli("tokenizer", "train", "/dev/stdin", folder, "--merges", 50, input=TEXT)
+    done = cli("tokenizer", "train", "-", folder, "--merges", 50, input=TEXT)
     assert "tokens per word" in done.stderr
     assert len((folder / "merges.txt").read_text("utf-8").splitlines()) == 50
     tokenizer, lines = asrbatch.open_tokenizer(folder), ["the speech", "", "학교는 walked"]
