@@ -1,5 +1,6 @@
 """Some or all of an OUT's utterances, in the order of their ids, and mappings over them."""
 
+import operator
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
@@ -65,14 +66,21 @@ class Selection:
 
     def position(self, number: int) -> int:
         try:
-            number = range(len(self))[number]
+            number = range(len(self))[operator.index(number)]
+        except TypeError:
+            raise TypeError(
+                f"a position is one whole number, not {type(number).__name__}; choose several "
+                "utterances with subset(), and give a DataLoader the sampler as batch_sampler="
+            ) from None
         except IndexError:
             raise IndexError(f"there is no position {number} among {len(self):,}") from None
         return number if self._chosen is None else self._chosen.item(number)
 
     def find(self, id: object) -> int:
         """The position of a selected id, or -1."""
-        position = self.snapshot.index.ids.find(id) if isinstance(id, str) else -1
+        if not isinstance(id, str):  # An Arrow column, such as utterances["id"], yields scalars.
+            return self.find(id.as_py()) if isinstance(id, pa.StringScalar) else -1
+        position = self.snapshot.index.ids.find(id)
         if self._chosen is None or position < 0:
             return position
         chosen = self._chosen.data
@@ -82,7 +90,7 @@ class Selection:
     def require(self, id: object) -> int:
         position = self.find(id)
         if position < 0:
-            raise KeyError(self._why_absent(id))
+            raise KeyError(self._why_absent(id.as_py() if isinstance(id, pa.Scalar) else id))
         return position
 
     def _why_absent(self, id: object) -> str:
@@ -116,10 +124,7 @@ class Selection:
         index, positions = self.snapshot.index, self.positions
         kept = np.ones(len(positions), bool)
         if where is not None:
-            mask = np.asarray(where.fill_null(False) if hasattr(where, "fill_null") else where)
-            if mask.dtype != bool or mask.shape != kept.shape:
-                raise UsageError(f"`where` takes a bool for each of the {len(self):,} utterances")
-            kept &= mask
+            kept &= self._mask(where)
         if ids is not None:
             kept &= np.isin(positions, [self.require(id) for id in as_list(ids)])
         if speakers is not None:
@@ -132,6 +137,17 @@ class Selection:
         if transcribed is not None:
             kept &= index.texts.present[positions] == bool(transcribed)
         return self if kept.all() else Selection(self.snapshot, positions[kept])
+
+    def _mask(self, where: Any) -> np.ndarray:
+        mask = np.asarray(where.fill_null(False) if hasattr(where, "fill_null") else where)
+        if mask.dtype != bool or mask.shape != (len(self),):
+            raise UsageError(f"`where` takes a bool for each of the {len(self):,} utterances")
+        # pandas aligns a Series by its labels, so its users expect any order to work.
+        if hasattr(where, "sort_index") and not where.index.is_monotonic_increasing:
+            raise UsageError(
+                "`where` is not in the order of `utterances`; give where.sort_index(), or the ids"
+            )
+        return mask
 
     def _speaker_number(self, name: str | None) -> int:
         numbers = self.snapshot.index.speaker_numbers

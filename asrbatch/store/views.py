@@ -78,7 +78,10 @@ class View(ByUtterance[np.ndarray]):
         names, parts, starts, counts = self._places
         start, count = starts.item(position), counts.item(position)
         if frames is not None:
-            wanted = range(start, start + count)[frames]
+            try:
+                wanted = range(start, start + count)[frames]
+            except TypeError:
+                raise TypeError("start and stop are whole numbers of frames, not seconds") from None
             start, count = wanted.start, len(wanted)
         rows = self._reader.read(names[parts.item(position)], start, count)
         if self._scaling:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch.store import columns, reader
 from tests.reading.common import VIEWS, assert_rows, every_view
-from tests.support import DEMO_CORPUS
+from tests.support import DEMO_CORPUS, need_module
 
 bounds = st.none() | st.integers(-3000, 3000)
 
@@ -86,6 +86,30 @@ def test_subsets_by_any_condition_and_of_subsets(data):
         data.subset(speakers="en3")
     with pytest.raises(KeyError, match="not in this subset"):
         korean.subset(["long"])
+
+
+def test_a_mask_from_a_sorted_data_frame_never_picks_other_utterances(data):
+    need_module("pandas")
+    table = data.utterances.to_pandas().sort_values("frames")
+    mask = table["id"] == "long"
+    with pytest.raises(asrbatch.UsageError, match="sort_index"):
+        data.subset(where=mask)
+    assert list(data.subset(where=mask.sort_index())) == ["long"]
+
+
+def test_an_id_may_come_straight_from_the_index(data):
+    id = data.utterances["id"][3]
+    assert np.array_equal(data[id], data.at(3)) and list(data.subset([id])) == [id.as_py()]
+    with pytest.raises(KeyError, match="not in this subset"):
+        data.subset("long")[id]
+
+
+def test_seconds_and_lists_are_not_taken_for_frames_and_positions(data):
+    with pytest.raises(TypeError, match="frames, not seconds"):
+        data.read("long", 0.5, 1.5)
+    for several in ([0, 1], slice(2)):
+        with pytest.raises(TypeError, match="batch_sampler="):
+            data.examples(tokens=False)[several]
 
 
 def test_it_is_a_mapping_that_compares_without_reading(data):
