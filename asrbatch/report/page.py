@@ -7,8 +7,9 @@ from asrbatch import __version__, files
 from asrbatch.errors import UsageError, redact
 from asrbatch.report import sections
 from asrbatch.report.markup import Markup, quoted, tag
-from asrbatch.report.suspects import find_signs, read_index
-from asrbatch.store.generation import Generation, open_generation
+from asrbatch.report.suspects import find_signs, generation_of, read_index
+from asrbatch.store.dataset import Dataset
+from asrbatch.store.generation import Generation
 
 REPORT = "report.html"
 # By this opening a page is known as ours, and may be replaced.
@@ -21,9 +22,9 @@ _HEAD = (
 )
 
 
-def write_report(out: files.PathLike, page: files.PathLike | None = None) -> str:
+def write_report(out: files.PathLike | Dataset, page: files.PathLike | None = None) -> str:
     """Write OUT/report.html, or `page`, and return where it is. No audio or feature is read."""
-    generation = open_generation(files.resolve(out))
+    generation = generation_of(out)
     location = files.join(generation.out, REPORT) if page is None else files.resolve(page)
     if files.exists(location) and not _is_ours(location):
         raise UsageError(

@@ -19,6 +19,7 @@ from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
 from asrbatch.recipe import Recipe
 from asrbatch.report.fonts import choose_fonts, spell_out
 from asrbatch.report.stages import Stages, Strip, gather
+from asrbatch.store.summary import counted
 
 if TYPE_CHECKING:
     from asrbatch.store.dataset import Dataset
@@ -132,7 +133,7 @@ def _heading(stages: Stages) -> tuple[list[tuple[str, dict[str, Any]]], list[str
     """The lines above the panels, each with its style, and the fonts for them."""
     row = stages.row
     facts = [f"speaker {row['speaker']}"] * (row["speaker"] is not None)
-    facts += [f"{row['seconds']:,.2f} s", f"{row['frames']:,} frames"]
+    facts += [f"{row['seconds']:,.2f} s", counted(row["frames"], "frame")]
     if row["start"] or row["end"] >= 0:
         facts.append(f"from {row['start']:,.2f} s of its recording")
     if row["speed"] != 1:

@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.errors import UsageError
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
+from asrbatch.store.dataset import Dataset
 from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.index import decode_index
 
@@ -40,9 +42,17 @@ def read_index(generation: Generation) -> pa.Table:
     return decode_index(generation.read(layout.INDEX), _COLUMNS)
 
 
-def find_suspects(out: files.PathLike) -> pa.Table:
+def generation_of(out: files.PathLike | Dataset) -> Generation:
+    if not isinstance(out, Dataset):
+        return open_generation(files.resolve(out))
+    if len(out) < out.summary["written"]:
+        raise UsageError("this describes a whole OUT; give the dataset, not a subset of it")
+    return out.generation
+
+
+def find_suspects(out: files.PathLike | Dataset) -> pa.Table:
     """Every utterance that the report flags: `id`, `sign` and `value`, each sign's worst first."""
-    generation = open_generation(files.resolve(out))
+    generation = generation_of(out)
     index = read_index(generation)
     return pa.concat_tables(
         pa.table(

@@ -42,6 +42,13 @@ def test_each_planted_fault_is_found_and_nothing_else(planted, clean):
     assert not flagged(clean.generation.out)
 
 
+def test_a_dataset_stands_for_its_out_but_a_subset_does_not(planted, tmp_path):
+    assert flagged(planted) == flagged(planted.generation.out)
+    assert page_of(planted, tmp_path / "a") == page_of(planted.generation.out, tmp_path / "b")
+    with pytest.raises(asrbatch.UsageError, match="not a subset"):
+        asrbatch.find_suspects(planted.subset("tone"))
+
+
 @pytest.mark.parametrize("name", ["LibriSpeech", "zeroth_korean", "fsdd", "an4_nemo"])
 @pytest.mark.parametrize("preset", ["nnet1", "wenet"])
 def test_clean_real_speech_raises_no_alarm(tmp_path, name, preset):
