@@ -118,7 +118,7 @@ def _opening(out: Path, count: int) -> Iterator[Row]:
 
 def measure(bench: Bench) -> Iterator[Row]:
     long, short = inputs.corpus(bench, 20), inputs.corpus(bench, 2, seconds=1.5)
-    hours = f"{20 * bench.scale:g} hours"
+    hours = f"{20 * bench.scale:g} h"
     data = asrbatch.run(long, bench.scratch(), quiet=True)
     yield from _random_reads(bench, data, f"12 s of MFCC-13, from {hours}")
     yield _scan(data, data, "features", f"{hours} of MFCC-13")

@@ -4,8 +4,8 @@ Each trainer runs in a new process on every core, and the clock covers its train
 the text, training and saving, but not the imports before it. The 12 MB texts are real. Larger ones
 continue them as a Pitman-Yor process, so that the vocabulary grows as real text's does; see `grow`.
 
-At --scale 1 this times 12 MB, and 100 MB against the fastest peer. --scale 10 takes that to 1 GB,
-and measures every peer's memory there.
+Every trainer gets the best of three runs, or of fewer once they have taken ten seconds. --scale 1
+measures 12 MB and 100 MB, and --scale 10 takes the larger text to 1 GB.
 """
 
 import json
@@ -24,6 +24,7 @@ from benchmarks.harness import ASRBATCH, REAL_DATA, TOOLS, Bench, Row, time_comm
 
 VOCAB_SIZE = 16_000
 WORDS_PER_LINE = 16
+RUNS, ENOUGH_SECONDS = 3, 10
 
 # Name to (Python, imports, the training call).
 TRAINERS = {
@@ -76,10 +77,10 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def run_trainer(bench: Bench, name: str, text: Path, algorithm: str, repeats: int = 1) -> Cost:
+def run_trainer(bench: Bench, name: str, text: Path, algorithm: str, runs: int = RUNS) -> Cost:
     python, imports, call = TRAINERS[name]
-    costs = []
-    for _ in range(repeats):
+    costs: list[Cost] = []
+    while len(costs) < runs and sum(cost.seconds for cost in costs) < ENOUGH_SECONDS:
         (out := bench.scratch(name)).mkdir()
         size = min(VOCAB_SIZE, max(4000, text.stat().st_size // 300))
         job = json.dumps([str(text), str(out), algorithm, size, usable_cores()])
@@ -143,7 +144,7 @@ def text_of(bench: Bench, language: str, megabytes: float) -> Path:
 
 def _compare(bench: Bench, case: str, text: Path, algorithm: str, names: list[str]) -> list[Row]:
     """Time against the fastest of the peers `names`, and memory against the smallest."""
-    ours = run_trainer(bench, "asrbatch", text, algorithm, repeats=3)
+    ours = run_trainer(bench, "asrbatch", text, algorithm)
     peers = {name: run_trainer(bench, name, text, algorithm) for name in names}
     rows = []
     for column, unit in enumerate(("s", "MB")):
@@ -152,6 +153,22 @@ def _compare(bench: Bench, case: str, text: Path, algorithm: str, names: list[st
         name = f"{case}, peak memory" if column else case
         rows.append(Row(name, ours[column], peers[best][column], best, unit, note))
     return rows
+
+
+def _compactness(bench: Bench, language: str, label: str) -> Row:
+    """Unigram's tokens on every 20th line, after training on others."""
+    from sentencepiece import SentencePieceProcessor
+
+    lines = real_text(language).splitlines()[:: max(1, round(0.5 / bench.scale))]
+    text, unseen, totals = bench.scratch("seen").with_suffix(".txt"), lines[::20], []
+    text.write_text("\n".join(line for n, line in enumerate(lines) if n % 20), "utf-8")
+    for name in ("asrbatch", "SentencePiece"):
+        run_trainer(bench, name, text, "unigram", runs=1)
+        (path,) = (bench.folder / "scratch" / name).glob("*.model")
+        model = SentencePieceProcessor(str(path))
+        totals.append(sum(map(len, model.encode(unseen))))
+    note = f"{len(model):,} pieces; ours are {totals[0] / totals[1] - 1:+.2%}"
+    return Row(f"unigram, unseen {label}", *totals, "SentencePiece", "tokens", note)
 
 
 def _commands(bench: Bench, case: str, text: Path, peer: str) -> Iterator[Row]:
@@ -192,8 +209,8 @@ def measure(bench: Bench) -> Iterator[Row]:
                     bench, f"{algorithm}, {case}", text, algorithm, names
                 )
                 yield times[algorithm]
-        fastest = times["bpe"].peer_name
-        yield from _commands(bench, case, text, fastest)
+        yield _compactness(bench, language, label)
+        yield from _commands(bench, case, text, times["bpe"].peer_name)
         names = [name for name in _PEERS["bpe"] if name in installed]
         text, case = text_of(bench, language, large), f"bpe, {large:g} MB of {label}"
-        yield from _compare(bench, case, text, "bpe", names if bench.scale > 1 else [fastest])
+        yield from _compare(bench, case, text, "bpe", names)
