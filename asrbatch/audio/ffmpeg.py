@@ -42,7 +42,7 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
         if not container.streams.audio:
             raise BadAudio("not audio: the file has no audio track")
         stream = container.streams.audio[0]
-        frames = container.decode(stream)
+        frames = _decode(container, stream)
         first = next(frames, None)  # the header may not give the true rate and channels
     except av.FFmpegError as error:
         raise BadAudio(f"damaged: the decoder says '{error.strerror}'") from None
@@ -54,13 +54,23 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
     size = block_frames(rate, channels)
     seconds = (container.duration or 0) / av.time_base
     declared_s = 0.0  # unless it is this track's own, and no guess from the bit rate
-    if demuxer == "m4a" and stream.duration and stream.time_base:
+    if demuxer in ("m4a", "wv") and stream.duration and stream.time_base:
         declared_s = seconds = float(stream.duration * stream.time_base)
     elif demuxer == "webm" and len(container.streams) == 1:
+        declared_s = seconds
+    elif demuxer == "flv" and not container.streams.video:  # a cut can look like a second track
         declared_s = seconds
     blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
     converted = not first.format.name.startswith("s16")
     return Recording(rate, channels, round(rate * seconds) or None, blocks, converted)
+
+
+def _decode(container: Any, stream: Any) -> Iterator[Any]:
+    try:
+        yield from container.decode(stream)
+    except IndexError:
+        # PyAV fails at the end of a file in which FFmpeg took broken bytes for a new track.
+        return
 
 
 def _blocks(

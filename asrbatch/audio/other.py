@@ -2,7 +2,7 @@
 
 import struct
 
-from asrbatch.audio import sndfile
+from asrbatch.audio import ffmpeg, sndfile
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
 from asrbatch.audio.source import Source
@@ -26,7 +26,12 @@ def open_other(source: Source, start: int, magic: bytes) -> Recording:
             patches = [(data_start - 8, struct.pack(">q", present - data_start))]
     else:
         sizes = struct.unpack_from(_SIZE_FIELDS[magic], bytes(whole.read(start, 24)) + bytes(24))
-    header = sndfile.Decoder(Excerpt(whole, start, whole.size, patches))
+    try:
+        header = sndfile.Decoder(Excerpt(whole, start, whole.size, patches))
+    except sndfile.Refused as error:
+        if magic != _CAF or not str(error).startswith("unsupported"):
+            raise
+        return ffmpeg.open_with_ffmpeg(whole, start, "caf")  # Apple's recorders write AAC
     if not source.lengths_are_guesses and header.rate > 0 and not any(map(is_placeholder, sizes)):
         bytes_per_second = header.rate * (present / header.frames if header.frames else 2)
         fault = missing_audio(present, sum(sizes), bytes_per_second)

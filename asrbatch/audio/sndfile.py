@@ -64,7 +64,8 @@ class Decoder:
         file.check()
         if not handle:
             reason = self._error()
-            kind = "unsupported format" if "unimplemented" in reason else "damaged"
+            unknown = "unimplemented" in reason or "unsupported" in reason
+            kind = "unsupported format" if unknown else "damaged"
             raise Refused(f"{kind}: the decoder says '{reason}'")
         if info.format & _TYPE_MASK == _MPEG:
             # As soundfile.read does. It changes the rounding, so that the two agree to the bit.

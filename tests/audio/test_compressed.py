@@ -182,7 +182,7 @@ def test_m4a(save, tmp_path):
     assert_cause(read(save(path.read_bytes()[:500_000])), "truncated")
 
 
-@pytest.mark.parametrize("format", ["adts", "webm", "oga", "asf"])
+@pytest.mark.parametrize("format", ["adts", "webm", "oga", "asf", "ac3"])
 def test_other_formats_of_the_av_extra(save, format):
     need_module("av")
     samples = read(save(ffmpeg(wav(speech(2)), "-f", format)))
@@ -190,12 +190,36 @@ def test_other_formats_of_the_av_extra(save, format):
     assert samples.std() == pytest.approx(speech(2).std(), rel=0.1)
 
 
-def test_truncated_webm(save, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.wv", "wavpack"), ("a.avi", "pcm_s16le"), ("a.caf", "alac")]
+)
+def test_lossless_formats_of_the_av_extra(tmp_path, name, codec):
     need_module("av")
-    ffmpeg(wav(speech(4)), output=tmp_path / "a.webm")
-    data = (tmp_path / "a.webm").read_bytes()
+    ffmpeg(wav(speech(2)), "-c:a", codec, output=tmp_path / name)
+    assert_same(read(tmp_path / name), speech(2))
+
+
+def test_amr(save):
+    need_module("av")
+    frame = b"\x3c" + bytes(31)  # 20 ms at 12.2 kbit/s
+    assert len(read(save(b"#!AMR\n" + 50 * frame), rate=8000)) == 8000
+
+
+@pytest.mark.parametrize("name", ["a.webm", "a.wv", "a.flv"])
+def test_truncated_formats_of_the_av_extra(save, tmp_path, name):
+    need_module("av")
+    ffmpeg(wav(speech(4)), "-ar", "48000" if name == "a.webm" else "22050", output=tmp_path / name)
+    data = (tmp_path / name).read_bytes()
     assert len(read(save(data))) == pytest.approx(4 * RATE, abs=2048)
     assert_cause(read(save(data[: len(data) // 2])), "truncated")
+
+
+def test_a_cut_that_ffmpeg_takes_for_a_new_track(save, tmp_path):
+    need_module("av")
+    ffmpeg(wav(speech(10)), "-ar", "22050", output=tmp_path / "a.flv")
+    data = (tmp_path / "a.flv").read_bytes()
+    header_end = data.index(b"\xff\xf3", len(data) * 3 // 4)  # an MP3 frame starts here
+    assert_cause(read(save(data[: header_end - 1])), "truncated")
 
 
 def test_m4a_without_av_names_the_extra(save, monkeypatch):

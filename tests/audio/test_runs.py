@@ -75,6 +75,12 @@ def test_a_telephone_corpus_is_told_its_option(tmp_path):
     assert "--sample-frequency" in run(corpus)[2]
 
 
+def test_digital_silence_gives_a_finite_transform_and_names_the_columns(tmp_path):
+    data, _, summary = run(folder(tmp_path / "corpus", {"a.wav": wav(np.zeros(RATE))}))
+    np.testing.assert_allclose(data.normalized["a"], np.zeros((98, 143)), atol=1e-5)
+    assert f"columns {', '.join(map(str, range(13)))} are constant" in " ".join(summary.split())
+
+
 def test_segments_and_commands(tmp_path):
     mp3 = encode(speech(70), "MP3")
     corpus = folder(tmp_path / "corpus", {"long.mp3": mp3, "short.wav": wav(speech(1))})

@@ -20,6 +20,7 @@ from tests.audio.helpers import (
     cut,
     decode,
     encode,
+    ffmpeg,
     read,
     speech,
     wav,
@@ -108,8 +109,32 @@ def test_files_that_sox_streams(save, options):
     assert_same(read(save(done.stdout)), speech(1))
 
 
-def test_audio_beyond_a_stale_length_is_kept(save):
-    assert_same(read(save(wav(speech(3), size=RATE))), speech(3))
+@pytest.mark.parametrize("format", ["wav", "caf", "w64", "au", "aiff"])
+def test_files_that_ffmpeg_streams(save, format):
+    assert_same(read(save(ffmpeg(wav(speech(1)), "-f", format))), speech(1))
+
+
+@pytest.mark.parametrize("size", [10**7, 10**7 - 36, 2**24, 2**26 - 44])
+def test_a_round_length_is_a_placeholder_but_its_neighbour_is_not(save, size):
+    assert_same(read(save(wav(speech(30), size))), speech(30))
+    assert_cause(read(save(wav(speech(30), size + 1000))), "truncated")
+
+
+def test_a_placeholder_for_the_whole_file_covers_its_audio_too(save):
+    data = wav(speech(1), 10 * RATE)
+    assert_cause(read(save(data)), "truncated")
+    assert_same(read(save(data[:4] + b"\xff" * 4 + data[8:])), speech(1))
+
+
+def test_a_caf_header_that_leads_to_no_audio(save):
+    data = encode(speech(1), "CAF")
+    assert_cause(read(save(data[: data.index(b"data") + 5])), "truncated")
+    assert_cause(read(save(data[:8] + bytes(20_000))), "damaged")
+
+
+@pytest.mark.parametrize("size", [RATE, RATE + 1])
+def test_audio_beyond_a_stale_length_is_kept(save, size):
+    assert_same(read(save(wav(speech(3), size))), speech(3))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +151,7 @@ def test_joined_wav_files_are_not_read_as_the_first(save):
 @pytest.mark.parametrize(
     ("format", "subtype"),
     [
-        *((name, None) for name in ("WAV", "RF64", "NIST", "AIFF", "AU", "W64")),
+        *((name, None) for name in ("WAV", "RF64", "NIST", "AIFF", "AU", "W64", "CAF")),
         ("WAV", "IMA_ADPCM"),
     ],
 )
