@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -114,6 +115,10 @@ def write_wenet(path: Path, rows: list[Utterance]) -> None:
     _write(path, (_json({"key": row.id, "wav": row.path, "txt": row.text}) for row in rows))
 
 
+def write_decomposed(path: Path, rows: list[Utterance]) -> None:
+    write_wenet(path, [row._replace(text=unicodedata.normalize("NFD", row.text)) for row in rows])
+
+
 def write_lhotse(path: Path, rows: list[Utterance]) -> None:
     path.mkdir()
     _write(path / "recordings.jsonl.gz", (_json(_recording(row)) for row in rows))
@@ -162,6 +167,7 @@ FORMATS: list[tuple[str, str, Callable, bool]] = [
     ("Kaldi directory, Korean", "kaldi-ko", write_kaldi, True),
     ("NeMo JSON lines", "nemo.json", write_nemo, False),
     ("WeNet JSON lines, Korean", "data.list", write_wenet, True),
+    ("WeNet JSON lines, Korean in NFD", "nfd.list", write_decomposed, True),
     ("JSON array", "array.json", write_json_array, False),
     ("Lhotse recordings and supervisions, gzipped", "lhotse", write_lhotse, False),
     ("Lhotse cuts, gzipped", "cuts.jsonl.gz", write_cuts, False),

@@ -76,7 +76,7 @@ def list_scp(lines: Iterable[str], location: str, working: str = ".") -> Iterato
     find = cache(partial(_find_ark, folder=location.rpartition("/")[0], working=working))
     for line in lines:
         fields = line.lstrip("\ufeff").split(None, 1)
-        if not fields or fields[0].startswith("#"):
+        if not fields or fields[0] == "#":
             continue
         if "\0" in line:
             raise AsrbatchError(f"{location} is neither an archive of matrices nor an scp of them")

@@ -13,6 +13,7 @@ from asrbatch.errors import AsrbatchError
 
 _ABSENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-", "average"}
 _GROUPED = r"^[1-9]\d{0,2}(,\d{3})+"
+_GROUPING_SPACE = re.compile(r"(?<=\d) (?=\d{3}\b)")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d*)?)")
 
 
@@ -69,7 +70,7 @@ def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
     if clock := _CLOCK.fullmatch(text):
         return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
     try:
-        return float(text.removesuffix("s"))
+        return float(_GROUPING_SPACE.sub("", text).removesuffix("s"))
     except ValueError:
         raise AsrbatchError(
             f"{place(row)}: {name} must be a number, not {cell!r:.60}; "

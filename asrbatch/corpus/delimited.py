@@ -11,7 +11,18 @@ import pyarrow.csv
 
 from asrbatch import files
 from asrbatch.corpus import AUDIO_SUFFIX, fields
-from asrbatch.corpus.arrays import concat, drain, flags, in_threads, map_batches, matches, raw_bytes
+from asrbatch.corpus.arrays import (
+    Column,
+    change_where,
+    concat,
+    drain,
+    flags,
+    holds,
+    in_threads,
+    map_batches,
+    matches,
+    raw_bytes,
+)
 from asrbatch.corpus.lines import Lines, Origin, read_lines
 from asrbatch.corpus.paths import parent
 from asrbatch.errors import AsrbatchError
@@ -134,6 +145,8 @@ def _repair(lines: Lines, dialect: _Dialect) -> tuple[np.ndarray, dict[int, str]
     keep[: dialect.first_row] = False
     if dialect.first_row:  # the header again, where files were concatenated
         keep &= ~flags(pc.equal(lines.text, lines.text[dialect.first_row - 1]))
+    if fields.roles(dialect.names[:1]).keys() & {"audio", "id"}:
+        keep &= ~flags(pc.starts_with(lines.text, "# "))
     repaired, width = {}, len(dialect.names)
     regular = flags(map_batches(lines.text, lambda batch: matches(batch, dialect.regular)))
     for row in np.flatnonzero(keep & ~regular).tolist():
@@ -205,6 +218,17 @@ def _parse(lines: pa.Array, dialect: _Dialect, wanted: list[str]) -> pa.Table:
             strings_can_be_null=True,
         ),
     )
+    if not dialect.quoting:
+        table = pa.table([_unquote_saved(column) for column in table.columns], table.column_names)
     if _LJ_STEM in wanted:
         return table.set_column(0, "path", concat("wavs/", table[_LJ_STEM], ".wav"))
     return table
+
+
+def _unquote_saved(cells: Column) -> Column:
+    """Undo the quoting that pandas or a spreadsheet adds. Nobody writes a sentence that way."""
+
+    def unquote(some: pa.Array) -> pa.Array:
+        return pc.replace_substring(pc.utf8_slice_codeunits(some, 1, -1), '""', '"')
+
+    return change_where(cells, r'^"([^"]*"")+[^"]*"$', unquote, holds(b'"'))

@@ -4,26 +4,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.corpus import VIDEO_SUFFIXES
 from asrbatch.corpus.arrays import Column, concat, cut, map_batches, matches, repeated, whole
-from asrbatch.corpus.paths import ids_from_paths
+from asrbatch.corpus.paths import ids_from_paths, stems
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.transcripts import AUDIO, Names, add_transcripts
 from asrbatch.corpus.tree import Tree, to_arrow
 
 _MISNAMED = "the file's name is not UTF-8; rename it"
+_VIDEO = rf"(?i)\.({'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})$"
+_UNREAD_AUDIO = r"(?i)\.(raw|shn|wv[12]|ape|gsm|vox|ul|al|dss|ds2|silk)$"
 
 
 def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     is_audio = matches(tree.paths, AUDIO)
     paths, others = whole(tree.paths.filter(is_audio)), tree.paths.filter(pc.invert(is_audio))
-    root = root.rstrip("/")
+    root, notes = root.rstrip("/"), []
+    if (is_video := matches(paths, _VIDEO)).true_count:
+        names = whole(stems(paths))
+        copies = pc.and_(is_video, pc.is_in(names, names.filter(pc.invert(is_video))))
+        if copies.true_count:
+            paths = paths.filter(pc.invert(copies))
+            notes.append(f"Videos left out for audio of the same name: {copies.true_count:,}.")
+    if len(unread := others.filter(matches(others, _UNREAD_AUDIO))):
+        notes.append(
+            f"Files left out for their format, such as {root}{unread[0]}: {len(unread):,}. "
+            "If they are audio, convert them to WAV."
+        )
     audio = Names.of(paths)
     ids = audio.stem
     if (clashes := repeated(ids)).any():
         ids = pc.if_else(pa.array(clashes), pc.ascii_ltrim(paths, "/"), ids)
     locations = map_batches(paths, lambda some: concat(root, some))
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
+    listing.notes += notes
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)
         listing.skip(pc.is_in(paths, misnamed), _MISNAMED)

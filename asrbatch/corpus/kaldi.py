@@ -1,5 +1,6 @@
 """Kaldi data directories: wav.scp or feats.scp, with segments, text and utt2spk."""
 
+import re
 from itertools import islice
 
 import pyarrow as pa
@@ -19,15 +20,28 @@ from asrbatch.corpus.arrays import (
     unpaired,
 )
 from asrbatch.corpus.cells import to_numbers
-from asrbatch.corpus.lines import Keyed, Origin, read_keyed, refuse_repeats
+from asrbatch.corpus.lines import Keyed, Origin, opened, read_keyed, refuse_repeats
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, file_name, locate, match_names, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
-from asrbatch.errors import AsrbatchError
+from asrbatch.errors import AsrbatchError, UsageError
+
+_ARK_OFFSET = re.compile(rb"\S:\d+(\[.*\])?\s*(\n|$)")
 
 
-def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
+def read_table(location: str, is_ark: bool, options: CorpusOptions) -> Listing:
+    """An ark, or an scp of audio or of features."""
+    if not files.is_web(location) and files.is_folder(location):
+        raise UsageError(f"{location} is a folder; give it without scp: or ark:")
+    name = file_name(location).lower().removesuffix(".gz")
+    with opened(location) as file:
+        offsets = name != "wav.scp" and _ARK_OFFSET.search(file.read(4096))
+    read = _read_features if is_ark or offsets or name == "feats.scp" else _read_wav_scp
+    return read(location, options)
+
+
+def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     scp = read_keyed(location, options.encoding)
     if not len(scp.keys):
         raise AsrbatchError(f"{location} lists no utterances")
@@ -52,7 +66,7 @@ def read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     return _annotate(listing, location, options)
 
 
-def read_features(location: str, options: CorpusOptions) -> Listing:
+def _read_features(location: str, options: CorpusOptions) -> Listing:
     """A feats.scp or an ark."""
     entries = list_archive(location, options.encoding, options.working_directory)
     parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "features": [], "problem": []}

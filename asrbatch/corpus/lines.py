@@ -118,9 +118,33 @@ def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
         while not final:
             data = file.read(size)
             size, final = BLOCK_BYTES if len(data) == size else size, not data
-            if chunk := _decode(decoder, data, final, location, line, encoding).encode():
+            if encoding == "utf-8" and (plain := _plain_lines(data)):
+                head = _decode(decoder, data[: plain.start], False, location, line, encoding)
+                last = line + count_lines(data)
+                tail = _decode(decoder, data[plain.stop :], False, location, last, encoding)
+                chunk = b"".join([head.encode(), memoryview(data)[plain], tail.encode()])
+            else:
+                chunk = _decode(decoder, data, final, location, line, encoding).encode()
+            if chunk:
                 yield line, chunk
                 line += count_lines(chunk)
+
+
+def _plain_lines(data: bytes) -> slice | None:
+    """A large block's inner lines, if decoding, which holds Python's lock, would not alter them."""
+    if len(data) < _SMALL_FILE_BYTES or b"\r" in data or b"\0" in data or b"\n" not in data:
+        return None
+    inner = slice(data.index(b"\n") + 1, data.rindex(b"\n") + 1)
+    if data.isascii():
+        return inner
+    if b"\xef" in data and codecs.BOM_UTF8 in data:
+        return None
+    ends = pa.py_buffer(np.array([inner.start, inner.stop], np.int32))
+    try:
+        pa.StringArray.from_buffers(1, ends, pa.py_buffer(data)).validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    return inner
 
 
 def whole_lines(chunks: Iterable[tuple[int, bytes]], location: str) -> Iterator[tuple[int, bytes]]:

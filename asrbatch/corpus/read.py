@@ -15,7 +15,7 @@ from asrbatch.corpus.arrays import Column, first_true, matches, positions, unamb
 from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, match_names, parent
-from asrbatch.corpus.sources import flatten
+from asrbatch.corpus.sources import KaldiTable, flatten
 from asrbatch.corpus.table import Corpus, Listing, combine
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.tree import list_tree, printable
@@ -53,7 +53,10 @@ def _reader(name: str) -> Any:
 def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     listings, audio, others = [], [], []
     for source in flatten(sources, options.working_directory):
-        if not isinstance(source, str):
+        if isinstance(source, KaldiTable):
+            _need_nameable(source.location)
+            listings.append(_reader("kaldi").read_table(*source, options))
+        elif not isinstance(source, str):
             listings.append(_reader("columns").read_frame(source, options))
         elif file_name(source).lower().endswith(AUDIO_SUFFIXES) and not os.path.isdir(source):
             audio.append(source)
@@ -74,12 +77,16 @@ def _need(location: str) -> None:
         raise UsageError(f"{printable(location)} does not exist; check the path")
 
 
+def _need_nameable(location: str) -> None:
+    _need(location)
+    if printable(location) != location:
+        raise AsrbatchError(f"the path {printable(location)} is not UTF-8; rename it")
+
+
 def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
     listings, halves = [], dict[str, list[str]](recordings=[], supervisions=[])
     for location in locations:
-        _need(location)
-        if printable(location) != location:
-            raise AsrbatchError(f"the path {printable(location)} is not UTF-8; rename it")
+        _need_nameable(location)
         # A web server's page of links would pass for a folder.
         if not files.is_web(location) and files.is_folder(location):
             listings += _read_folder(location, options)
@@ -109,15 +116,12 @@ def _read_file(
     if _AUDIO_START.match(start):
         return folder.read_audio_files([location], options.encoding)
     if name.endswith(".scp"):
-        offsets = name != "wav.scp" and re.search(rb"\S:\d+(\[.*\])?\s*(\n|$)", start)
-        kaldi = _reader("kaldi")
-        read = kaldi.read_features if offsets or name == "feats.scp" else kaldi.read_wav_scp
-        return read(location, options)
+        return _reader("kaldi").read_table(location, False, options)
     if name.endswith(".trn"):
         return _reader("kspon").read_trn(location, options)
     opening = start.decode(options.encoding, "ignore").lstrip("\ufeff \t\r\n")
     if name.endswith(".ark") or (not re.search(_MANIFEST, name) and _ARK.match(start)):
-        return _reader("kaldi").read_features(location, options)
+        return _reader("kaldi").read_table(location, True, options)
     if not name.endswith((".json", ".jsonl", ".ndjson")) and not re.match(r"\[?\s*\{", opening):
         return _reader("columns").read_csv(location, options, audio_optional)
     first = _reader("records").first_record(location, options.encoding)
@@ -178,7 +182,7 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
         hint = (
             f"give one of its manifests, such as {manifests[0]}" if manifests else "check the path"
         )
-        raise AsrbatchError(f"{root} holds no audio files; {hint}")
+        raise AsrbatchError(". ".join([f"{root} holds no audio files; {hint}", *listing.notes]))
     text = listing.columns.get("raw_text")
     if (text is None or text.null_count == len(text)) and len(manifests) <= _MOST_MANIFESTS_TRIED:
         _borrow_transcripts(listing, [files.join(root, name) for name in manifests], options)

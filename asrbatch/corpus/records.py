@@ -28,13 +28,13 @@ from asrbatch.errors import AsrbatchError
 
 Shape = Any
 
+_TYPES = {bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
 _READ = pyarrow.json.ReadOptions(use_threads=False, block_size=BLOCK_BYTES + MAX_LINE_BYTES)
 
 
 def first_record(location: str, encoding: str) -> dict[str, Any]:
-    for block, numbers in _blocks(location, encoding):
-        return _load(block[: block.index(b"\n")], f"{location} line {numbers[0]}")
-    raise AsrbatchError(f"{location} lists no utterances")
+    block, numbers = next(_blocks(location, encoding))
+    return _load(block[: block.index(b"\n")], f"{location} line {numbers[0]}")
 
 
 def read_records(
@@ -45,7 +45,8 @@ def read_records(
     def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
         block, origin = item[0], Origin([location], item[1])
         first = _load(block[: block.index(b"\n")], origin(0))
-        table = _parse_uniform(block, pa.schema(_arrow_type(shape, first)))
+        schema = pa.schema(_arrow_type(shape, first))
+        table = _parse_alike(block, schema, first) or _parse_uniform(block, schema, "ignore")
         if table is None or len(table) != len(origin.numbers):
             table = _parse_each(block, shape, origin)
         return convert(table, origin), origin
@@ -53,9 +54,25 @@ def read_records(
     return in_threads(parse, _blocks(location, encoding))
 
 
-def _parse_uniform(block: bytes, schema: pa.Schema) -> pa.Table | None:
+def _parse_alike(block: bytes, schema: pa.Schema, first: dict[str, Any]) -> pa.Table | None:
+    """Records with no field beyond the first one's. Arrow would spend time on each absent one."""
+    if len(schema) < 2 * len(first) or not all(map(str.isprintable, first)):
+        return None
+    if any(isinstance(value, dict | list) for value in first.values()):
+        return None
+    types = {name: _TYPES.get(type(value), pa.string()) for name, value in first.items()}
+    types |= {field.name: field.type for field in schema if field.name in first}
+    if (table := _parse_uniform(block, pa.schema(types), "error")) is None:
+        return None
+    return pa.table(
+        [table[f.name] if f.name in first else pa.nulls(len(table), f.type) for f in schema],
+        schema=schema,
+    )
+
+
+def _parse_uniform(block: bytes, schema: pa.Schema, other_fields: str) -> pa.Table | None:
     """Arrow's parser, which is quick but wants each field's type to stay that of the first line."""
-    options = pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore")
+    options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_fields)
     try:
         table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
         if b"\\" in block:
@@ -125,13 +142,16 @@ def _conform(value: Any, shape: Shape, name: str) -> Any:
 
 def _blocks(location: str, encoding: str) -> Iterator[tuple[bytes, np.ndarray]]:
     """Records, one to a line, and the line of the file where each starts."""
-    chunks = read_chunks(location, encoding)
+    chunks, empty = read_chunks(location, encoding), True
     for line, chunk in chunks:
         if start := chunk.lstrip()[:4096].partition(b"\n")[0].rstrip():
             indented = start == b"{" or start.startswith(b"[")
             split = _cut_objects if indented else _drop_blank_lines
-            yield from split(chain([(line, chunk)], chunks), location)
-            return
+            for block in split(chain([(line, chunk)], chunks), location):
+                empty = False
+                yield block
+    if empty:
+        raise AsrbatchError(f"{location} lists no utterances")
 
 
 def _drop_blank_lines(

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -13,15 +13,27 @@ from asrbatch import files
 from asrbatch.errors import UsageError
 
 _FINAL_PATH = re.compile(r"(?:/[^/.*?[][^/*?[]*)+")
+_FLAG = "(?:ark|scp|[bt]|n?[fops]|n?cs|bg)"
+_SPECIFIER = re.compile(rf"({_FLAG}(?:,{_FLAG})*):(?!//)(.*)", re.DOTALL)
+
+
+class KaldiTable(NamedTuple):
+    """A file named as Kaldi's programs take it, such as `scp,p:wav.scp`."""
+
+    location: str
+    is_ark: bool
+
+
+def split_specifier(specifier: str) -> tuple[list[str], str]:
+    """The flags and the name. A bare name has no flags."""
+    match = _SPECIFIER.fullmatch(specifier)
+    return (match[1].split(","), match[2]) if match else ([], specifier)
 
 
 def flatten(sources: Any, working: str) -> Iterator[Any]:
-    """Locations and tables."""
+    """Locations, Kaldi's tables and tables in memory."""
     if isinstance(sources, str | bytes | os.PathLike):
-        if not (location := os.fsdecode(sources)):
-            raise UsageError("the corpus's path is empty")
-        absolute = location.startswith(("/", "~")) or files.is_url(location)
-        yield from _expand(files.resolve(location if absolute else f"{working}/{location}"))
+        yield from _locations(os.fsdecode(sources), working)
     elif isinstance(sources, pa.Array | pa.ChunkedArray):
         yield from flatten(sources.to_pylist(), working)
     elif isinstance(sources, Mapping) or hasattr(sources, "columns"):
@@ -40,6 +52,23 @@ def flatten(sources: Any, working: str) -> Iterator[Any]:
                 yield from flatten(item, working)
     else:
         raise UsageError(f"a corpus is a path, a URL, a table or a list, not {sources!r:.60}")
+
+
+def _locations(typed: str, working: str) -> Iterable[str | KaldiTable]:
+    flags, name = split_specifier(typed)
+    if not {"ark", "scp"} & set(flags) or os.path.lexists(f"{working}/{typed}"):
+        flags, name = [], typed
+    if not name:
+        raise UsageError("the corpus's path is empty")
+    if flags and (name == "-" or name.rstrip().endswith("|")):
+        raise UsageError(
+            f"{typed!r:.200} is a stream, and a corpus is read more than once; save it as a file"
+        )
+    if {"ark", "scp"} <= set(flags):
+        raise UsageError(f"{typed!r:.200} names files to write; give scp:FILE or ark:FILE")
+    absolute = name.startswith(("/", "~")) or files.is_url(name)
+    found = _expand(files.resolve(name if absolute else f"{working}/{name}"))
+    return [KaldiTable(location, "ark" in flags) for location in found] if flags else found
 
 
 def _expand(location: str) -> list[str]:

@@ -12,6 +12,7 @@ from asrbatch.corpus.arrays import (
     batches,
     beyond_ascii,
     change_where,
+    holds,
     in_python,
     map_batches,
     raw_bytes,
@@ -33,6 +34,7 @@ _UNSTABLE = f"[^ {STABLE}]"
 _OTHER_SPACE = (
     r"[\t-\r\x1c-\x1f\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}]"
 )
+_NO_TEXT = r"[\x00\x{feff}]"  # padding and byte-order marks that a script copied into a field
 
 _NOISE_TAGS = r"(^| )(?:[blonu]/ ?)+"
 _TWO_SIDES = r"\(([^()]*)\)(?: ?/ ?)?\(([^()]*)\)"
@@ -50,10 +52,14 @@ def nfc(column: Column) -> Column:
 
 def tidy(column: Column) -> Column:
     """NFC, with single spaces between words."""
-    column = change_where(
-        column, _UNSTABLE, lambda rows: replace(_compose(rows), _OTHER_SPACE, " "), beyond_ascii
-    )
-    return map_batches(column, _squeeze)
+
+    def mend(rows: pa.Array) -> pa.Array:
+        rows = change_where(
+            rows, _NO_TEXT, lambda some: replace(some, _NO_TEXT, ""), holds(b"\0\xef")
+        )
+        return replace(_compose(whole(rows)), _OTHER_SPACE, " ")
+
+    return map_batches(change_where(column, _UNSTABLE, mend, beyond_ascii), _squeeze)
 
 
 def _squeeze(batch: pa.Array) -> pa.Array:

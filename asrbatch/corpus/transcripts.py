@@ -46,6 +46,8 @@ _DOCUMENTS = (
     r"(?i)/(read_?me|licen[cs]e|copying|notice|changelog|speakers?|chapters|books|notes?|info)"
     r"\b[^/]*$|\.original\.txt$"
 )
+# HTK's and Festival's labels: two or more lines, each of two numbers and a name.
+_ALIGNMENT = r"(?s)^((.*\n)?#\n)?(\s*[\d.]+[ \t]+[\d.]+[ \t]+[^\d\s][^\n]*(\n|$)){2,}\s*$"
 _SAMPLE_LINES = 200
 
 
@@ -142,6 +144,12 @@ def _add_sidecars(
         listing.marked_up |= kspon
         read = _read_kspon_texts if kspon and encoding == "utf-8" else read_texts
         texts = read(concat(root, sidecars.take(found.filter(wanted))), encoding)
+        if pc.all(matches(texts, _ALIGNMENT)).as_py():
+            listing.notes.append(
+                f"Files such as {root}{sidecars[found.filter(wanted)[0].as_py()]} hold time "
+                "marks, and were not taken for transcripts."
+            )
+            return
         texts = _without_labels(texts, whole(audio.stem.filter(wanted)))
         listing.columns["raw_text"] = pc.replace_with_mask(text, wanted, texts)
     # Where no .txt file fits any audio, they are all something else.

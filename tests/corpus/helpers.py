@@ -15,6 +15,7 @@ def nfd(text):
 
 
 def tidy(text):
+    text = text.replace("\0", "").replace("\ufeff", "")
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

@@ -178,3 +178,28 @@ def test_folders_without_audio_say_what_to_give(tmp_path):
     assert "save it as CSV" in refusal(write(tmp_path / "list.xlsx"))
     assert "does not exist" in refusal(tmp_path / "typo")
     assert "no utterances" in refusal([])
+
+
+def test_a_video_counts_unless_its_audio_was_extracted(tmp_path):
+    make(tmp_path, "video/a.mp4", "audio/a.wav", "video/b.MKV")
+    assert rows(tmp_path, "audio") == {
+        "a": f"{tmp_path}/audio/a.wav",
+        "b": f"{tmp_path}/video/b.MKV",
+    }
+    assert read(tmp_path).notes == ["Videos left out for audio of the same name: 1."]
+
+
+def test_audio_in_a_format_that_is_not_read_is_counted(tmp_path):
+    assert "a.raw: 1" in refusal(make(tmp_path, "a.raw"))
+    assert "a.raw: 1" in read(make(tmp_path, "b.wav")).notes[0]
+
+
+@pytest.mark.parametrize(
+    "labels", ["0 100000 sil\n100000 300000 h^e-l+o\n", "nfields 1\n#\n0.1 125 pau\n0.3 125 ao\n"]
+)
+def test_time_marks_are_no_transcript(tmp_path, labels):
+    write(make(tmp_path, "wav/a.wav") / "lab/a.lab", labels)
+    assert rows(tmp_path, "text") == {"a": None}
+    assert "time marks" in read(tmp_path).notes[0]
+    write(tmp_path / "wav/a.txt", "1 2 go\n")
+    assert rows(tmp_path, "text") == {"a": "1 2 go"}

@@ -100,3 +100,14 @@ def test_any_json_form(small_blocks, tmp_path_factory, items, form, escaped):
         str(n): (tidy(text), None if speaker is None else str(speaker))
         for n, (text, speaker, _) in enumerate(items)
     }
+
+
+@pytest.mark.parametrize("later", [{"lang": "ko"}, {"lang": 7}, {"speaker": "s"}, {"lang": [1]}])
+def test_later_lines_may_hold_other_fields(tmp_path, later):
+    path = jsonl(tmp_path / "m.json", {"wav": "a.wav", "lang": "en"}, {"wav": "b.wav", **later})
+    assert rows(path, "speaker") == {"a": None, "b": later.get("speaker")}
+
+
+def test_a_byte_order_mark_or_padding_inside_a_field_is_no_text(tmp_path):
+    path = jsonl(tmp_path / "m.json", {"wav": "a.wav", "text": "\ufeffone two \0\0"})
+    assert rows(path, "text") == {"a": "one two"}

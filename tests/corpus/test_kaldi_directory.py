@@ -163,3 +163,50 @@ def test_line_numbers_hold_across_blocks(small_blocks, tmp_path_factory, line, e
     assert f"wav.scp line {line} is not utf-8" in refusal(root)
     make(root, wav_scp=good + f"x /x{end}x /y".encode())
     assert f"line {line} and in {root}/wav.scp line {line + 1};" in refusal(root)
+
+
+@pytest.mark.parametrize("flags", ["scp", "scp,p", "s,cs,scp"])
+@pytest.mark.parametrize("name", ["wav.scp", "audio list"])
+def test_an_scp_of_audio_named_as_kaldi_does(tmp_path, flags, name):
+    write(make(tmp_path, "a.wav", text="u one") / name, "u a.wav\n")
+    found = rows(f"{flags}:{name}", "audio", "text", working_directory=str(tmp_path))
+    assert found == {"u": (f"{tmp_path}/a.wav", "one")}
+
+
+def test_features_named_as_kaldi_does(tmp_path):
+    ark = write(tmp_path / "matrices.json", "#1 [ 1 2 ]\n")
+    scp = write(tmp_path / "index", f"# a comment\n#1 {ark}:3\n")
+    for source in (f"ark:{ark}", f"ark,t:{ark}", f"scp:{scp}", [f"ark:{tmp_path}/*.json"]):
+        assert rows(source, "audio", "features") == {"#1": (str(ark), "3")}
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("ark:-", "save it as a file"),
+        ("ark:copy-feats scp:a.scp ark:- |", "save it as a file"),
+        ("ark,scp:a.ark,a.scp", "give scp:FILE or ark:FILE"),
+        ("scp:typo.scp", "/typo.scp does not exist"),
+        ("scp:.", "give it without scp:"),
+        ("scp:", "empty"),
+    ],
+)
+def test_kaldi_names_that_are_no_corpus(source, message):
+    assert message in refusal(source)
+
+
+def test_a_folder_may_be_called_like_a_kaldi_name(tmp_path):
+    make(tmp_path, "scp:x/a.wav")
+    assert list(rows("scp:x", "audio", working_directory=str(tmp_path))) == ["a"]
+
+
+@pytest.mark.parametrize("row", range(0, 40, 3))
+def test_odd_bytes_are_found_in_any_block(small_blocks, tmp_path, row):
+    def folder(odd):
+        lines = [f"u{n} 한글\n".encode() for n in range(40)]
+        lines[row] = f"u{row} 한".encode() + odd + "글\n".encode()
+        return make(tmp_path, wav_scp=f"u{row} /a.wav", text=b"".join(lines))
+
+    assert rows(folder("\ufeff".encode()), "raw_text") == {f"u{row}": "한글"}
+    for odd in ("똠".encode("cp949"), b"\0"):
+        assert f"text line {row + 1} is not utf-8" in refusal(folder(odd))

@@ -125,3 +125,11 @@ def test_a_channel_is_found_in_its_own_file(small_blocks, tmp_path_factory, case
     jsonl(folder / "recordings.jsonl", *recordings)
     jsonl(folder / "supervisions.jsonl", *reversed(spans))
     assert rows(folder, "audio", "channel") == expected
+
+
+@pytest.mark.parametrize("empty", ["recordings.jsonl", "supervisions.jsonl"])
+def test_an_empty_half_is_named(tmp_path, empty):
+    jsonl(tmp_path / "recordings.jsonl", recording("r"))
+    jsonl(tmp_path / "supervisions.jsonl", supervision("u"))
+    jsonl(tmp_path / empty)
+    assert f"{empty} lists no utterances" in refusal(tmp_path)

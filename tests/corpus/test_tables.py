@@ -193,3 +193,24 @@ def test_data_frames():
     assert list(rows(frame.reset_index(drop=True)[1:], "text")) == ["b", "c"]
     assert list(rows(frame["path"], "text")) == ["a", "b", "c"]
     assert "row 0 of the table and in row 0" in refusal([frame, frame])
+
+
+def test_common_voice_saved_again_by_a_csv_writer(tmp_path):
+    texts = {"a": 'He said "yes" twice', "b": '"Quoted."', "c": "Plain"}
+    with open(tmp_path / "mine.tsv", "w", newline="") as file:
+        table = [("s", f"{name}.mp3", text) for name, text in texts.items()]
+        csv.writer(file, delimiter="\t").writerows([("client_id", "path", "sentence"), *table])
+    assert rows(tmp_path / "mine.tsv", "raw_text") == texts
+
+
+def test_rows_are_commented_out_unless_they_start_with_text(tmp_path):
+    path = write(tmp_path / "m.csv", "path,text\n# b.wav,gone\n#1.wav,kept\n")
+    assert rows(path, "text") == {"#1": "kept"}
+    assert rows(write(path, "text,path\n# one,a.wav\n"), "text") == {"a": "# one"}
+
+
+@pytest.mark.parametrize("end", ["1 201.75", "1\xa0201,75", "1\u202f201.75"])
+def test_thousands_set_off_by_spaces(tmp_path, end):
+    assert rows(write(tmp_path / "m.csv", f"path;start;end\na.wav;0;{end}"), "end") == {
+        "a": 1201.75
+    }
