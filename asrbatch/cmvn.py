@@ -128,6 +128,8 @@ def resolution_of(data: bytes) -> float:
 
 
 def _why_not_global(stream: io.BufferedReader) -> str:
+    if stream.peek().lstrip().startswith(b"{"):
+        return "it is JSON, as WeNet's global_cmvn is, not a Kaldi matrix; use OUT/cmvn.stats"
     try:
         key = kaldi_io.read_key(stream)
         if b".ark:" not in stream.peek():

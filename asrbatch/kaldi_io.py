@@ -22,6 +22,7 @@ _BYTE = np.dtype("u1")
 _COMPRESSED: dict[bytes, np.dtype] = {b"CM ": _BYTE, b"CM2 ": np.dtype("<u2"), b"CM3 ": _BYTE}
 _PLAIN_SIZES = struct.Struct("<bibi")
 _COMPRESSED_HEADER = struct.Struct("<ffii")
+_LARGEST_RANGE = 1e38  # within float32, so that expanding never overflows
 _KEY = re.compile(rb"\s*(\S+)[ \t]")
 _READ_BYTES = 1 << 26
 
@@ -137,6 +138,8 @@ def _read_header(stream: io.BufferedReader) -> _Header | None:
         header = _Header(token, _PLAIN[token], rows, columns)
     elif start[:2] == BINARY and token in _COMPRESSED:
         low, span, rows, columns = _COMPRESSED_HEADER.unpack(_read(stream, _COMPRESSED_HEADER.size))
+        if not abs(low) + abs(span) < _LARGEST_RANGE:
+            raise FormatError("a compressed matrix holds NaN or infinite values")
         header = _Header(token, _COMPRESSED[token], rows, columns, low, span)
     elif token in (b"FV ", b"DV "):
         raise FormatError("it holds a vector where a matrix is needed")
@@ -148,9 +151,10 @@ def _read_header(stream: io.BufferedReader) -> _Header | None:
 
 
 def _expand(codes: np.ndarray, header: _Header) -> np.ndarray:
-    step = np.float32(header.span / np.iinfo(codes.dtype).max)
-    with np.errstate(all="ignore"):
-        return np.float32(header.low) + codes * step
+    values = codes.astype(np.float32)
+    values *= header.span / (256**codes.itemsize - 1)
+    values += header.low
+    return values
 
 
 def _quantile_weights() -> np.ndarray:
@@ -174,10 +178,10 @@ def _read_by_quantiles(
             stream.seek(start + column * header.rows)
             columns.append(_read(stream, count))
         data = b"".join(columns)
-    codes = np.frombuffer(data, np.uint8).reshape(header.columns, count)
-    with np.errstate(all="ignore"):
-        tables = quantiles.reshape(-1, 4) @ _QUANTILE_WEIGHTS
-    return tables.take(np.add(codes.T, np.arange(0, tables.size, 256), order="C"))
+    tables = np.dot(quantiles.reshape(-1, 4), _QUANTILE_WEIGHTS)
+    places = np.frombuffer(data, np.uint8).reshape(header.columns, count).astype(np.intp)
+    places += np.arange(0, tables.size, 256)[:, None]
+    return tables.take(places, mode="wrap").T.copy()  # none wraps, but that mode is the quickest
 
 
 def _read_text(stream: io.BufferedReader) -> bytes:

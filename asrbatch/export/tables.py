@@ -1,11 +1,12 @@
 """Kaldi's tables of matrices, named as its programs name them: `scp:feats.scp`, `ark,t:-`."""
 
+import fcntl
 import io
 import os
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import IO
 
 import numpy as np
@@ -20,6 +21,7 @@ Table = Iterable[tuple[str, np.ndarray]]
 _FLAG = "(?:ark|scp|[bt]|n?[fops]|n?cs|bg)"
 _SPECIFIER = re.compile(rf"({_FLAG}(?:,{_FLAG})*):(?!//)(.*)", re.DOTALL)
 _STREAM_BUFFER_BYTES = 1 << 16
+_PIPE_BYTES = 1 << 20
 
 
 def _refuse_command(name: str) -> None:
@@ -46,6 +48,8 @@ def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
     """A file that appears whole or not at all, or standard output for `-`."""
     _refuse_command(name)
     if name == "-":
+        with suppress(AttributeError, OSError):  # a larger pipe, for fewer turns with its reader
+            fcntl.fcntl(sys.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return nullcontext(sys.stdout.buffer)
     location = files.resolve(name)
     if os.path.isdir(location):
@@ -81,7 +85,10 @@ def read_table(specifier: str, output: str) -> Table:
         except kaldi_io.FormatError as error:
             raise AsrbatchError(f"{name} cannot be read as Kaldi features: {error}") from None
         except UnicodeDecodeError:
-            raise AsrbatchError(f"{name} is neither a Kaldi archive nor a UTF-8 scp") from None
+            raise AsrbatchError(
+                f"{name} is neither a Kaldi archive nor a UTF-8 scp; if it is compressed, "
+                "pipe it from gunzip -c and name ark:-"
+            ) from None
 
 
 def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.Entry]:
@@ -118,7 +125,7 @@ def _output_names(specifier: str) -> tuple[str, str | None]:
         or scp in ("", ark)
     ):
         raise UsageError(f"cannot write {specifier}; use ark,scp:OUT.ark,OUT.scp")
-    return ark, scp
+    return os.path.expanduser(ark), scp  # a shell leaves ark,scp:~/a alone, and so does Kaldi
 
 
 def write_table(specifier: str, table: Table, binary: bool = True) -> int:

@@ -111,6 +111,8 @@ def test_nothing_is_executed(tmp_path):
         (b"[ 1 2 ]", "0[1:1]", "rows lies outside"),
         (b"[ 1 2 ]", "0[0:0,1:2]", "columns lies outside"),
         (b"[ 1 2 ]", "0[x]", "a range is"),
+        (b"\0BCM3 " + struct.pack("<ffii", 3e38, 3e38, 1, 1) + b"\xff", "0", "infinite"),
+        (b"\0BCM " + struct.pack("<ffii", 0, float("nan"), 1, 1) + bytes(9), "0", "NaN"),
         (b"\0BFV \4\0\0\0\0", "0", "vector"),
         (b"\0BFM " + struct.pack("<bibi", 4, 2**31 - 1, 4, 2**20), "0", "ends inside"),
         (b"\0BFM " + struct.pack("<bibi", 4, -1, 4, 3), "0", "impossible size"),

@@ -90,6 +90,12 @@ def test_forward_passes_empty_matrices_and_devices(here):
     assert (here / "null").is_char_device()
 
 
+def test_kaldi_finds_an_ark_in_the_home_folder(here, monkeypatch):
+    monkeypatch.setenv("HOME", str(here))
+    assert command("nnet", "forward", "final.nnet", "feats.ark", "ark,scp:~/o.ark,~/o.scp") == 0
+    assert (here / "o.scp").read_text().startswith(f"a-1 {here}/o.ark:4\n")
+
+
 def test_constant_columns_in_kaldis_rounded_statistics(here, capsys):
     rows = "".join(f"\n{row} -15.942385 19.3 7.77" for row in range(999))
     (here / "in.ark").write_text(f"u [{rows} ]\n")
@@ -145,6 +151,7 @@ def test_optional_parts_of_a_file():
         ("from-cmvn", (STORED / "speakers.ark").read_bytes(), "per-utterance or per-speaker"),
         ("from-cmvn", " [\n 0 0\n 0 0 ]\n", "no frames"),
         ("from-cmvn", " [ 1 2 3 ]\n", "1 x 3"),
+        ("from-cmvn", '{"mean_stat": [1], "var_stat": [2], "frame_num": 1}', "it is JSON"),
         ("from-cmvn", "", "not a Kaldi matrix"),
     ],
 )
