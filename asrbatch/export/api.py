@@ -69,7 +69,7 @@ def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> No
     differences = [
         f"{flag(name)}={spell(ours[name])} (not {spell(value)})"
         for name, value in wanted.items()
-        if name not in free and ours.get(name, value) != value
+        if name not in free and spell(ours.get(name, value)) != spell(value)  # as it is typed
     ]
     if recipe.imported_dim:
         differences = ["features from Kaldi archives, whose front end is unknown"]

@@ -71,6 +71,11 @@ class Job:
 
     def features_folder(self) -> str:
         """Named after its contents, so that no earlier list can point into other features."""
+        if files.is_url(self.destination.location):
+            self.notes.append(
+                "the features are listed by URL, which Kaldi and Lhotse cannot read; "
+                "to train, export to a folder that the trainer sees"
+            )
         rows = b"" if self._chosen is None else self._chosen.to_numpy(zero_copy_only=False)
         contents = [__version__, self.data.generation.name, sha256(rows).hexdigest()]
         return self.destination.features_folder(" ".join(contents))

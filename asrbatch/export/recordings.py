@@ -1,7 +1,11 @@
 """The audio that utterances came from, as other toolkits list it."""
 
+import os
 import re
 import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,18 +51,28 @@ def plain_wavs(table: pa.Table, rate: int) -> np.ndarray:
     fits = pc.and_(pc.starts_with(audio, "/"), pc.ends_with(audio, ".wav", ignore_case=True))
     for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
         fits = pc.and_(fits, pc.equal(table[name], value))
-    paths = pc.if_else(fits, audio, None).combine_chunks().dictionary_encode("encode")
-    plain = [bool(path) and _is_pcm_16(path) for path in paths.dictionary.to_pylist()]
-    return np.array(plain)[paths.indices.to_numpy()]
+    codes = pc.if_else(fits, audio, None).combine_chunks().dictionary_encode("encode")
+    paths = codes.dictionary.to_pylist()
+    for path in filter(None, paths):  # so that a disk fetches many headers at a time
+        with suppress(AttributeError, OSError):
+            _with_open(path, os.posix_fadvise, 0, _HEADER_BYTES, os.POSIX_FADV_WILLNEED)
+    return np.array([bool(path) and _is_pcm_16(path) for path in paths])[codes.indices.to_numpy()]
 
 
 def _is_pcm_16(path: str) -> bool:
     """Kaldi reads no other WAV, and TIMIT's .WAV files are not WAV at all."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return _PCM_16_WAV.match(file.read(_HEADER_BYTES)) is not None
+        return _PCM_16_WAV.match(_with_open(path, os.read, _HEADER_BYTES)) is not None
     except OSError:  # the audio is elsewhere now, and no command would find it either
         return True
+
+
+def _with_open(path: str, action: Callable[..., Any], *arguments: int) -> Any:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return action(descriptor, *arguments)
+    finally:
+        os.close(descriptor)
 
 
 def wav_scp_values(table: pa.Table, rate: int) -> pa.Array:

@@ -128,7 +128,7 @@ def test_a_subset_never_shares_the_wholes_archives(outs, tmp_path):
 def test_s3(outs, s3_server):  # noqa: F811
     dest = s3_server.folder()
     for data in outs:
-        asrbatch.export(data, "kaldi", dest)
+        assert "listed by URL" in "".join(asrbatch.export(data, "kaldi", dest).notes)
         assert_same_table(read_all(f"{dest}/feats.scp"), data)
     [ark] = s3_server.fs.glob(f"{dest}/features-*/1.ark")
     assert_same_table(read_all(f"s3://{ark}"), outs[1])

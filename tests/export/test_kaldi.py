@@ -4,6 +4,7 @@ import re
 import numpy as np
 import pyarrow as pa
 import pytest
+import soundfile
 
 import asrbatch
 from asrbatch.export import batches
@@ -104,6 +105,16 @@ def test_awkward_ids_speakers_transcripts_and_audio(tmp_path):
     assert sorted(originals.values()) == sorted(2 * [key for key in text if key[:3] != "sp0"])
     assert set(read_list(dest / "transcribed.list")) == {key for key in text if text[key]}
     assert_same_table(features, recomputed(dest), atol=0.5)  # sox's resampling, and its rounding
+
+
+def test_only_16_bit_riff_files_are_listed_without_a_command(tmp_path):
+    samples = soundfile.read(write_audio(tmp_path / "plain.wav", 0.3), dtype="int16")
+    soundfile.write(tmp_path / "deep.wav", *samples, "PCM_24")
+    soundfile.write(tmp_path / "timit.WAV", *samples, format="NIST")
+    data = asrbatch.run(sorted(tmp_path.iterdir()), tmp_path / "out")
+    asrbatch.export(data, "kaldi", tmp_path / "data")
+    sources = {key: x.split()[0] for key, x in read_list(tmp_path / "data/wav.scp").items()}
+    assert sources == {"deep": "sox", "plain": str(tmp_path / "plain.wav"), "timit": "sox"}
 
 
 def test_segments_at_two_speeds(tmp_path):

@@ -122,6 +122,12 @@ def test_another_front_end_is_refused_by_name(tmp_path, capsys, options, target,
     assert command(*arguments, "--any-front-end") == 0
 
 
+def test_a_value_typed_as_a_refusal_spells_it_is_accepted(tmp_path):
+    clips = [write_audio(tmp_path / "a.wav", 1)]
+    data = asrbatch.run(clips, tmp_path / "out", preset="lhotse", sample_scale=3.051757812e-05)
+    assert asrbatch.export(data, "lhotse", tmp_path / "dest").files == ["cuts.jsonl.gz"]
+
+
 def load_cuts(data, dest, **options):
     """The cuts, after Lhotse has checked them against their features and audio."""
     lhotse = need_module("lhotse")
