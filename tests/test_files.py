@@ -1,7 +1,9 @@
 """Files on disk, in memory, on a web server, in a zip and on a real S3 server."""
 
+import errno
 import os
 import shutil
+import stat
 import threading
 import time
 import traceback
@@ -18,7 +20,7 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch import files
 from asrbatch.errors import StorageError, UsageError, redact
-from tests.pipeline.common import assert_same_data, run
+from tests.pipeline.common import assert_same_data, kaldi_dir, run
 from tests.servers import LOOPBACK, free_ports, s3_server  # noqa: F401
 from tests.support import DEMO_CORPUS, cli, need_module
 
@@ -253,6 +255,60 @@ def test_a_corpus_in_a_zip(tmp_path, clean, s3):
     data = run(chained, tmp_path / "3", max_skipped=1)
     assert_same_features(data, clean)
     assert len(data.skipped) == 1
+
+
+def test_an_out_is_read_from_a_zip(tmp_path, clean):
+    archive = shutil.make_archive(tmp_path / "out", "zip", clean.generation.out)
+    assert_same_data(asrbatch.open(f"zip://::{archive}"), clean)
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 4), (2, 5), (7, 99), (7, None), (0, 99), (12, 99)])
+def test_a_web_server_that_ignores_ranges_gives_the_range(web, start, end):
+    (web.root / "digits").write_bytes(b"0123456789")
+    assert files.read(f"http://{web.host}/digits", start, end) == b"0123456789"[start:end]
+
+
+def test_a_url_that_went_through_pathlib_is_still_a_url():
+    assert files.resolve(Path("s3://bucket/speech") / "out") == "s3://bucket/speech/out"
+    assert files.resolve("./s3:/folder") == os.path.abspath("s3:/folder")
+
+
+def test_an_out_on_a_drive_without_hard_links_or_folder_sync(tmp_path, clean, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert_same_data(run(DEMO_CORPUS, tmp_path), clean)
+    with pytest.raises(FileExistsError):
+        files.write(f"{tmp_path}/current.json", b"", exclusive=True)
+    assert asrbatch.verify(tmp_path) == []
+
+
+def test_a_folder_that_cannot_be_listed_is_not_empty(tmp_path, monkeypatch, short_retries):
+    def scandir(path):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="Input/output"):
+        patch.setattr(os, "scandir", scandir)
+        files.walk(str(tmp_path))
+
+
+def test_a_commands_secrets_reach_neither_the_out_nor_a_message(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "fr0m-environment")
+    clip = next(DEMO_CORPUS.rglob("*.flac"))
+    complain = "sh -c 'echo refused $0 $1 >&2; exit 1' --password=hunter2pw $API_KEY |"
+    corpus = kaldi_dir(tmp_path / "corpus", {"a": f"TOKEN=hunter2pw cat {clip} |", "b": complain})
+    told = cli("run", corpus, tmp_path / "out", status=2).stderr
+    told += cli("run", corpus, tmp_path / "out", "--allow-commands", status=3).stderr
+    told += str(asrbatch.open(tmp_path / "out").utterances.to_pylist())
+    stored = b"".join(p.read_bytes() for p in (tmp_path / "out").rglob("*") if p.is_file())
+    assert b"refused" in stored
+    assert all(secret not in stored + told.encode() for secret in (b"hunter2pw", b"fr0m-env"))
 
 
 def test_a_job_in_memory(clean):

@@ -1,13 +1,11 @@
 """Bytes at a location: a local path or any fsspec URL.
 
 Writes are atomic and durable, and passing faults are retried. A missing file raises
-FileNotFoundError; a fault of the storage itself raises StorageError. Local paths bypass fsspec,
-whose local files are neither atomic nor synced.
+FileNotFoundError; a fault of the storage itself raises StorageError.
 """
 
 import errno
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -22,6 +20,9 @@ from asrbatch.files.faults import ABOUT_ONE_FILE, Fault, judge_local, judge_remo
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import Stamp as Stamp
 from asrbatch.files.listing import at_once, remote_stamps, stamp_of, walk_keys
+from asrbatch.files.local import PARTIAL as PARTIAL
+from asrbatch.files.local import open_whole, paths_below
+from asrbatch.files.local import partial_name as partial_name
 from asrbatch.files.urls import PathLike as PathLike
 from asrbatch.files.urls import filesystem as filesystem
 from asrbatch.files.urls import is_read_only, is_s3, is_web
@@ -36,7 +37,6 @@ _LEAST_ATTEMPTS = 3
 # A store that is just coming back may deny a key, a bucket or a file that it does have.
 _DOUBTS_S = (0.5, 1, 2)
 _STAMPED_TOGETHER = 1 << 18
-_PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 
 
 def retrying(location: str, action: Callable[[], T]) -> T:
@@ -78,10 +78,18 @@ def _remote(location: str, action: Callable[[Any, str], T]) -> T:
     return retrying(location, lambda: action(*filesystem(location)))
 
 
+def fetch(fs: Any, path: str, start: int | None, end: int | None) -> bytes:
+    """`cat_file`, also from a web server that ignores ranges and sends the whole file."""
+    data = fs.cat_file(path, start=start, end=end)
+    if is_web(path) and (end is None or len(data) != end - (start or 0)):
+        return data[start:end] if not start or len(data) == fs.size(path) else data
+    return data
+
+
 def read(location: str, start: int | None = None, end: int | None = None) -> bytes:
     """The file, or its bytes from `start` to `end`."""
     if is_url(location):
-        return _remote(location, lambda fs, path: fs.cat_file(path, start=start, end=end))
+        return _remote(location, lambda fs, path: fetch(fs, path, start, end))
 
     def read_local() -> bytes:
         with open(location, "rb", buffering=0 if end is None else -1) as file:
@@ -99,7 +107,7 @@ def open_read(location: str) -> IO[bytes]:
 
 
 @contextmanager
-def open_write(location: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
+def open_write(location: str) -> Iterator[IO[bytes]]:
     """A file that appears whole, with its folders, when the block ends, or not at all."""
     if is_url(location):
         # Through a local file, so that the upload can be repeated after a passing fault.
@@ -109,27 +117,16 @@ def open_write(location: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
             with open(spool.name, "wb") as file:
                 yield file
             _store(location, lambda fs, path: fs.put_file(spool.name, path, **bounded))
-        return
-    folder = os.path.dirname(location)
-    _make_folders(folder)
-    partial = partial_name(location)
-    try:
-        with open(partial, "wb") as file:
+    else:
+        with open_whole(location) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        (os.link if exclusive else os.replace)(partial, location)
-        _sync_folder(folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
 
 
 def write(location: str, *pieces: Any, exclusive: bool = False) -> None:
     """Store `pieces` as one file. With `exclusive`, raise FileExistsError if there is one."""
 
     def write_local() -> None:
-        with open_write(location, exclusive) as file:
+        with open_whole(location, exclusive) as file:
             file.writelines(pieces)
 
     def write_remote(fs: Any, path: str) -> None:
@@ -164,22 +161,6 @@ def _store(url: str, action: Callable[[Any, str], Any]) -> None:
 
     _refuse_read_only(url)
     _remote(url, make_folders_and_store)
-
-
-def _make_folders(folder: str) -> None:
-    if not os.path.isdir(folder):
-        parent = os.path.dirname(folder)
-        _make_folders(parent)
-        os.makedirs(folder, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _describe(url: str) -> dict[str, Any] | None:
@@ -224,7 +205,7 @@ def walk(folder: str) -> dict[str, Stamp]:
             members = (p for p in found if found[p].get("type") != "directory" and p[-1] != "/")
             return {path[start:]: stamp_of(found[path]) for path in members}
         return {}
-    paths = [f"{parent}/{name}" for parent, _, members in os.walk(folder) for name in members]
+    paths = retrying(folder, lambda: paths_below(folder))
     pairs = zip(paths, stamps(paths), strict=True)
     return {path[len(folder) + 1 :]: stamp for path, stamp in pairs if stamp}
 
@@ -278,13 +259,7 @@ def _remove_remote(url: str) -> None:
 
 def remove_partial(folder: str) -> None:
     """Delete what writes into `folder` left behind when they were killed."""
-    remove([join(folder, name) for name in names(folder) if _PARTIAL.fullmatch(name)])
-
-
-def partial_name(location: str) -> str:
-    """A fresh hidden name beside `location`, which `remove_partial` clears after a kill."""
-    folder, _, name = location.rpartition("/")
-    return f"{folder}/.{name}.{os.urandom(4).hex()}.partial"
+    remove([join(folder, name) for name in names(folder) if PARTIAL.fullmatch(name)])
 
 
 def discard(location: str) -> None:

@@ -5,6 +5,7 @@ import re
 from enum import Enum, auto
 
 from asrbatch.errors import StorageError
+from asrbatch.files.urls import is_s3
 
 ABOUT_ONE_FILE = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY}
@@ -75,4 +76,6 @@ def storage_error(location: str, error: BaseException) -> StorageError:
     for secrets in _SECRETS_OF_URL.findall(location):
         cause = cause.replace("".join(secrets), "***")
     cause = " ".join(cause.split())
-    return StorageError(f"{location}: {cause}; mend that, then run the same command again")
+    denied = is_s3(location) and isinstance(error, PermissionError)
+    advice = "check the AWS keys and their rights" if denied else "mend that"
+    return StorageError(f"{location}: {cause}; {advice}, then run the same command again")

@@ -14,6 +14,8 @@ _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::[\w:+.-]+://)")
 # fsspec names a member before its archive. Here it may follow too, so that names join as in paths.
 _ZIP = re.compile(r"zip://(?P<before>.*?)::(?P<archive>.*?\.(?i:zip))(?P<after>/.*)?")
 _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
+# pathlib makes s3:/bucket of s3://bucket, which would pass for a local folder.
+_URL_AS_PATH = re.compile(r"^(s3a?|gc?s|az|abfss?|hdfs|https?):/(?!/)")
 _REOPEN_ARCHIVE_S = 60
 
 
@@ -35,7 +37,7 @@ def is_read_only(url: str) -> bool:
 
 def resolve(location: PathLike) -> str:
     """A URL, or an absolute path that means the same on every worker."""
-    location = os.fspath(location).removeprefix("file://")
+    location = _URL_AS_PATH.sub(r"\1://", os.fspath(location).removeprefix("file://"))
     if zipped := _ZIP.fullmatch(location):
         return f"zip://::{resolve(zipped['archive'])}/{_member(zipped)}".rstrip("/")
     if is_url(location):
