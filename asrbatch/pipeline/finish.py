@@ -64,7 +64,7 @@ def summarize(ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
         "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(
-            Counter(cause.partition(":")[0] for cause in ledger.causes.values()).most_common()
+            Counter(sorted(c.partition(":")[0] for c in ledger.causes.values())).most_common()
         ),
         "notes": list(map(redact, corpus.notes)),
     }
@@ -74,7 +74,8 @@ def digest(job: Job, ledger: Ledger, summary: dict[str, Any]) -> str:
     """Equal for two runs only if they would write the same generation."""
     like = job.like and job.like.name
     described = [job.recipe.to_json(), like, sorted(ledger.parts), skipped_causes(ledger)]
-    hashed = blake2b(layout.to_json([*described, summary["transcripts_without_audio"]]))
+    rules = [callable(rule) or rule for rule in job.reading.text_rule]  # --like hands them on
+    hashed = blake2b(layout.to_json([*described, rules, summary]))
     words = ledger.wanted.table.select(["speaker", "text", "raw_text"])
     for batch in words.to_batches(BATCH_ROWS):
         hashed.update(batch.serialize())

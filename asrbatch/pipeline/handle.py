@@ -32,10 +32,9 @@ class JobHandle:
         self._watched_in_cell: int | None = None
 
     def _run(self) -> dict[str, Any]:
-        """Once this job has ended, a later one in the same OUT does not change its fate."""
-        run = self._ended or latest_run(self.out)
+        run = self._ended or latest_run(self.out, self._token)
         if run is None:
-            raise AsrbatchError(f"the job in {self.out} is gone with its folder; submit it again")
+            raise AsrbatchError(f"{self.out} no longer knows this job; submit it again")
         if run["state"] not in (*ACTIVE, "died"):
             self._ended = run
         return run

@@ -11,7 +11,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.pipeline.driver import Run
 from asrbatch.pipeline.handle import JobHandle
 from asrbatch.pipeline.job import Job, make_job
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.pipeline.workers import WorkerOptions
 from asrbatch.store import layout
 from asrbatch.store.lease import Lease, latest_run
 
@@ -34,11 +34,13 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
         driver = threading.Thread(target=_drive, args=(job, lease.token, None), daemon=True)
         driver.start()
     else:
-        with start_workers(job.placement, client) as workers:
+        from asrbatch.pipeline.workers.remote import remote_workers
+
+        with remote_workers(job.placement, client) as workers:
             lease.queue()
             there = dataclasses.replace(job, placement=WorkerOptions())
             try:
-                workers.detach(partial(_drive, there, lease.token))  # type: ignore[attr-defined]
+                workers.detach(partial(_drive, there, lease.token), job.out)
             except Exception as error:
                 lease.abandon(str(AsrbatchError(f"it could not be sent to the cluster: {error}")))
                 raise
@@ -49,8 +51,9 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
 
 
 def _drive(job: Job, token: str, client: Any) -> None:
-    if client and not latest_run(job.out):
-        raise AsrbatchError(f"this worker does not see the same {job.out}; use shared storage")
+    if (latest_run(job.out) or {}).get("token") != token:
+        # This one must not undo what a later job wrote while it waited for a worker.
+        raise AsrbatchError(f"a later job has taken {job.out}, or this worker does not see it")
     # The lease keeps the cause of a failure, for whoever asks for the result.
     with suppress(Exception), Lease(job.out, token) as lease:
         Run(job, client, lambda progress: None, eager=True, lease=lease).execute()

@@ -4,6 +4,7 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore, redact
+from asrbatch.options import declared, refuse_unknown
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.store.generation import open_generation
 from asrbatch.store.lease import Lease
@@ -22,6 +23,8 @@ def verify(
     With `forget_damaged`, the next run into the OUT computes the damaged parts again.
     """
     out = files.resolve(out)
+    known = declared(WorkerOptions)
+    refuse_unknown([name for name in placement if name not in known], list(known))
     try:
         generation = open_generation(out)
     except DamagedStore as damage:
@@ -30,7 +33,10 @@ def verify(
     with start_workers(WorkerOptions(**placement), client, small) as workers:
         workers.check(out, [])
         problems, damaged = find_problems(generation, workers.map)
+    if problems and open_generation(out).name != generation.name:
+        # An update has ended meanwhile, and may have taken away what was being read.
+        return verify(out, forget_damaged=forget_damaged, client=client, **placement)
     if forget_damaged and damaged:
-        with Lease(out):
+        with Lease(out, chore="forgetting damaged parts"):
             files.remove([record_location(out, part) for part in damaged])
     return list(map(redact, problems))

@@ -1,14 +1,28 @@
 """Removes what asrbatch wrote into an OUT and no longer needs."""
 
+import re
 from contextlib import suppress
 from typing import NamedTuple
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.store import layout
+from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
 from asrbatch.store.generation import current_generation
-from asrbatch.store.lease import Lease
+from asrbatch.store.lease import Lease, refuse_busy
 from asrbatch.store.records import read_record, record_location, recorded_parts
+from asrbatch.tokenizer.codec import FILE_NAMES
+
+_OUR_FILE = re.compile(
+    "|".join(
+        [
+            rf"(({FEATURES}|{SPLICED}|{SUMS})/)?(zarr\.json|c/\d+/0)",
+            rf"(.*/)?{files.PARTIAL.pattern}",
+            *map(re.escape, layout.GENERATION_FILES),
+            *(re.escape(layout.TOKENIZER + name) for name in FILE_NAMES),
+        ]
+    )
+)
 
 
 class Cleaned(NamedTuple):
@@ -23,32 +37,52 @@ def clean(out: files.PathLike) -> Cleaned:
     A reader that opened an earlier generation must open the OUT again.
     """
     out = files.resolve(out)
-    layout.require_out(out)
-    with Lease(out) as lease:
-        lease.progress = {"stage": "cleaning"}
-        return remove_unnamed(out)
+    if not current_generation(out):
+        layout.require_out(out)
+    # A full disk has no room for a lease. What an ended run left unnamed can go without one.
+    folders = _our_folders(out)
+    refuse_busy(out)
+    first = _sweep(out, folders)
+    with Lease(out, chore="cleaning"):
+        return Cleaned(*map(sum, zip(first, remove_unnamed(out), strict=True)))
 
 
 def remove_unnamed(out: str) -> Cleaned:
     """The caller holds the lease. Parts that a stopped run will take up again are kept."""
-    generation = current_generation(out)
-    current = generation.name if generation else None
-    keep = set(generation.parts if generation else ())
-    for part in set(recorded_parts(out)) - keep:
-        with suppress(DamagedStore):
-            if read_record(out, part, members=False).after == current:
-                keep.add(part)
-                continue
-        files.remove([record_location(out, part)])  # first, so that no record outlives its part
-    parts = _unnamed(files.join(out, layout.PARTS), keep)
-    generations = _unnamed(files.join(out, layout.GENERATIONS), {current})
-    freed = sum(stamp.size for old in parts + generations for stamp in files.walk(old).values())
-    files.remove(parts + generations)
+    if generation := current_generation(out):
+        for part in set(recorded_parts(out)) - set(generation.parts):
+            with suppress(DamagedStore):
+                if read_record(out, part, members=False).after == generation.name:
+                    continue
+            files.remove([record_location(out, part)])  # first: no record outlives its part
     for folder in ("", layout.ZARR, layout.PARTS, layout.RECORDS, layout.TOKENIZER):
         files.remove_partial(files.join(out, folder))
-    return Cleaned(len(parts), len(generations), freed)
+    return _sweep(out, _our_folders(out))
 
 
-def _unnamed(folder: str, keep: set) -> list[str]:
-    ours = filter(layout.OUR_NAME.fullmatch, files.names(folder))
-    return [files.join(folder, name) for name in ours if name not in keep]
+def _our_folders(out: str) -> list[tuple[str, str]]:
+    return [
+        (kind, name)
+        for kind in (layout.PARTS, layout.GENERATIONS)
+        for name in files.names(files.join(out, kind))
+        if layout.OUR_NAME.fullmatch(name)
+    ]
+
+
+def _sweep(out: str, folders: list[tuple[str, str]]) -> Cleaned:
+    """Remove those that neither a record nor the pointer names, except for the user's own files."""
+    named = set(recorded_parts(out))
+    if generation := current_generation(out):
+        named |= {generation.name, *generation.parts}
+    kinds, freed = [], 0
+    for kind, name in folders:
+        if name in named:
+            continue
+        found = files.walk(folder := files.join(out, kind, name))
+        ours = list(filter(_OUR_FILE.fullmatch, found))
+        only_ours = len(ours) == len(found)
+        files.remove([folder] if only_ours else [files.join(folder, file) for file in ours])
+        if ours or only_ours:
+            kinds.append(kind)
+            freed += sum(found[file].size for file in ours)
+    return Cleaned(kinds.count(layout.PARTS), kinds.count(layout.GENERATIONS), freed)

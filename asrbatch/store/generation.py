@@ -64,6 +64,7 @@ class Generation:
         try:
             if layout.read_root(self.out) != self.recipe:
                 found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {_MEND}")
+            layout.check_metadata(files.join(self.out, layout.PARTS), layout.group_metadata())
         except DamagedStore as damage:
             found.append(str(damage))
         return found

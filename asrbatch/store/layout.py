@@ -13,7 +13,8 @@ from asrbatch.recipe import Recipe
 FORMAT_VERSION = 1
 
 ZARR = "features.zarr"
-ROOT = f"{ZARR}/zarr.json"
+METADATA = "zarr.json"
+ROOT = f"{ZARR}/{METADATA}"
 PARTS = f"{ZARR}/parts"
 RECORDS = "records"
 GENERATIONS = "generations"
@@ -31,9 +32,12 @@ MANIFEST = "manifest.json"
 SKIPPED_CAUSES = "skipped.json"
 FEATURE_STATS = "features.stats"
 TRAINING_FEATURE_STATS = "training-features.stats"
+_COPIED = (INDEX, STATS, TRANSFORM, SKIPPED)
+GENERATION_FILES = (*_COPIED, MANIFEST, SKIPPED_CAUSES, FEATURE_STATS, TRAINING_FEATURE_STATS)
 
 OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}")
-_LOG_SUFFIXES = (".log", ".out", ".err", "log.txt")
+# Logs, and what a new volume or a file manager puts into a folder that its owner takes for empty.
+_HARMLESS = (".log", ".out", ".err", "log.txt", "lost+found", "Thumbs.db", "desktop.ini")
 
 
 def fresh_name() -> str:
@@ -42,7 +46,7 @@ def fresh_name() -> str:
 
 
 def is_copied(name: str) -> bool:
-    return name in (INDEX, STATS, TRANSFORM, SKIPPED) or name.startswith(TOKENIZER)
+    return name in _COPIED or name.startswith(TOKENIZER)
 
 
 def to_json(value: Any) -> bytes:
@@ -61,10 +65,17 @@ def check_format(out: str, version: int) -> None:
         )
 
 
+def check_metadata(folder: str, expected: bytes) -> None:
+    """asrbatch reads without Zarr's metadata, but plain Zarr needs it."""
+    location = files.join(folder, METADATA)
+    if not files.exists(location) or files.read(location) != expected:
+        raise DamagedStore(f"{location} is missing or has changed")
+
+
 def write_root(out: str, recipe: Recipe) -> None:
     attributes = {"asrbatch": {"format": FORMAT_VERSION, "recipe": recipe.to_json()}}
     files.write(files.join(out, ROOT), group_metadata(attributes))
-    files.write(files.join(out, PARTS, "zarr.json"), group_metadata())
+    files.write(files.join(out, PARTS, METADATA), group_metadata())
 
 
 def read_root(out: str) -> Recipe | None:
@@ -84,6 +95,9 @@ def read_root(out: str) -> Recipe | None:
 def require_out(out: str) -> Recipe:
     recipe = read_root(out)
     if recipe is None:
+        parent, _, name = out.rpartition("/")
+        if name in (ZARR, POINTER, *_COPIED) and files.exists(files.join(parent, ROOT)):
+            raise UsageError(f"{out} is only a piece of an OUT; give {parent}")
         cause = "is not an asrbatch OUT" if files.exists(out) else "does not exist"
         raise UsageError(f"{out} {cause}; make one with: asrbatch run CORPUS OUT")
     return recipe
@@ -98,7 +112,7 @@ def refuse_foreign(out: str) -> None:
         names += [f"{ZARR}/{name}" for name in files.names(files.join(out, ZARR))]
     for name in names:
         hidden = name.rpartition("/")[2].startswith(".")
-        if name != ZARR and not hidden and not name.endswith(_LOG_SUFFIXES):
+        if name != ZARR and not hidden and not name.endswith(_HARMLESS):
             raise UsageError(
                 f"{out} holds {name}, which asrbatch did not write; "
                 "give a new or empty folder as OUT, after the corpus"

@@ -2,6 +2,7 @@
 
 Leases are numbered files, each created exclusively, and the highest number holds the OUT. Its
 holder rewrites it as a heartbeat. This needs no file locks, which S3 and many NFS mounts lack.
+The last few stay, to tell how each job ended.
 """
 
 import json
@@ -9,7 +10,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +23,8 @@ from asrbatch.store import layout
 HEARTBEAT_S = 1.0
 LAPSE_S = 60.0
 ACTIVE = ("queued", "running")
+_LEASES_KEPT = 20
+_FIELDS = {"state", "cause", "token", "host", "pid", "started", "heartbeat", "progress"}
 
 _held_here: set[str] = set()
 
@@ -45,24 +48,33 @@ def _numbers(out: str) -> list[int]:
     return sorted(int(stem) for stem in stems if stem.isdecimal())
 
 
-def latest_run(out: str) -> dict[str, Any] | None:
-    """The newest lease's content.
+def latest_run(out: str, token: str | None = None) -> dict[str, Any] | None:
+    """The lease of the job `token`, or else of the latest job or of a chore that is under way.
 
     Its `state` is queued, running, finished, failed, cancelled, stopped (by Ctrl-C) or died.
     """
-    while numbers := _numbers(out):
+    for run in _runs(out):
+        if run["token"] == token if token else run["state"] in ACTIVE or not run.get("chore"):
+            return run
+    return None
+
+
+def _runs(out: str) -> Iterator[dict[str, Any]]:
+    """Newest first."""
+    holds_out = True
+    for number in reversed(_numbers(out)):
         try:
-            run = json.loads(files.read(_location(out, numbers[-1])))
-        except FileNotFoundError:  # a newer run has just removed it
+            run = json.loads(files.read(_location(out, number)))
+        except (FileNotFoundError, ValueError):
             continue
-        except ValueError:
-            return None
-        if run["state"] == "running" and not _is_alive(run):
-            run["state"] = "died"
+        if not isinstance(run, dict) or _FIELDS - run.keys():
+            continue
         if run["state"] == "queued" and files.exists(_cancellation(out, run["token"])):
             run["state"] = "cancelled"
-        return run
-    return None
+        if run["state"] in ACTIVE and not (holds_out and _is_alive(run)):
+            run["state"] = "died"
+        yield run
+        holds_out = False
 
 
 def _has_lapsed(run: dict[str, Any]) -> bool:
@@ -70,6 +82,8 @@ def _has_lapsed(run: dict[str, Any]) -> bool:
 
 
 def _is_alive(run: dict[str, Any]) -> bool:
+    if run["state"] == "queued":  # it has no process yet
+        return True
     if run["host"] == _host():
         if run["pid"] == os.getpid():
             return run["token"] in _held_here
@@ -85,14 +99,16 @@ def _is_alive(run: dict[str, Any]) -> bool:
     return not _has_lapsed(run)
 
 
-def refuse_busy(out: str, token: str) -> None:
+def refuse_busy(out: str, token: str | None = None) -> None:
     """Unless the OUT is free, or held by the job `token`, which may move between processes."""
     run = latest_run(out)
     if run and run["token"] != token and run["state"] in ACTIVE and not _has_lapsed(run):
+        host = run["host"].rpartition("/")[0]
+        advice = "Wait for it or stop it"
+        if run["host"] != _host() or run["state"] == "queued":
+            advice += f"; if it is gone, try again in {LAPSE_S:.0f} s"
         raise AsrbatchError(
-            f"{out} is busy: a job of process {run['pid']} on {run['host'].rpartition('/')[0]} is "
-            f"{run['state']}. Wait for it or stop it; if that host is down, try again in "
-            f"{LAPSE_S:.0f} s"
+            f"{out} is busy: a job of process {run['pid']} on {host} is {run['state']}. {advice}"
         )
 
 
@@ -101,11 +117,14 @@ def request_cancel(out: str, token: str) -> None:
 
 
 class Lease:
-    """Holds an OUT for the length of a `with` block. `progress` goes out with each heartbeat."""
+    """Holds an OUT for the length of a `with` block. `progress` goes out with each heartbeat.
 
-    def __init__(self, out: str, token: str | None = None) -> None:
-        self.out, self.token = out, token or os.urandom(8).hex()
-        self.progress: dict[str, Any] = {}
+    A `chore`, such as cleaning, is no job: once it is over, the job before it is the latest again.
+    """
+
+    def __init__(self, out: str, token: str | None = None, chore: str | None = None) -> None:
+        self.out, self.token, self._chore = out, token or os.urandom(8).hex(), chore
+        self.progress: dict[str, Any] = {"stage": chore} if chore else {}
         self.on_cancel: Callable[[], None] = lambda: None
         self._cancelled = False
         self._ended = threading.Event()
@@ -162,7 +181,7 @@ class Lease:
             if (latest_run(self.out) or {}).get("token") != self.token:
                 raise AsrbatchError(f"{self.out} is busy: another run has just started") from None
         self.confirm()
-        files.remove([_location(self.out, number) for number in older])
+        files.remove([_location(self.out, number) for number in older[:-_LEASES_KEPT]])
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
@@ -177,6 +196,7 @@ class Lease:
             "state": state,
             "cause": cause,
             "token": self.token,
+            "chore": self._chore,
             "host": _host(),
             "pid": os.getpid(),
             "started": self._started,

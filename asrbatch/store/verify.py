@@ -35,11 +35,11 @@ def check_part(out: str, arrays: dict[str, ArraySpec], recipe: Recipe, part: str
             SPLICED: sum(map(recipe.count_spliced, members.values())),
             SUMS: len(members),
         }
-        stats = {}
+        folder, stats = files.join(out, layout.PARTS, part), {}
+        if members:
+            layout.check_metadata(folder, layout.group_metadata())
         for name, spec in arrays.items() if members else ():
-            metadata = files.join(out, layout.PARTS, part, name, "zarr.json")
-            if not files.exists(metadata) or files.read(metadata) != spec.metadata(rows[name]):
-                raise DamagedStore(f"{metadata} is missing or has changed")
+            layout.check_metadata(files.join(folder, name), spec.metadata(rows[name]))
             stats[name] = _add_up(ArrayReader(out, spec), part, rows[name])
         expected = {FEATURES: record.feature_stats, SPLICED: record.spliced_stats}
         for name, found in stats.items():

@@ -176,6 +176,17 @@ def test_a_full_disk_fails_the_job_and_shrinks_nothing(hour, small_disk):
     assert_same_data(run(corpus, out), clean)
 
 
+def test_clean_makes_room_on_a_disk_that_is_quite_full(hour, small_disk):
+    corpus, _, earlier = hour
+    out = shutil.copytree(earlier.generation.out, small_disk / "out")
+    cli("run", corpus, out, status=1)
+    with pytest.raises(OSError, match="No space left"):
+        (small_disk / "filler").write_bytes(bytes(20 << 20))
+    cleaned = asrbatch.clean(out)
+    assert cleaned.parts and shutil.disk_usage(small_disk).free > 0.9 * cleaned.bytes > 0
+    assert_same_data(asrbatch.open(out), earlier)
+
+
 def test_a_reader_during_an_update_sees_one_state_or_the_other(hour, tmp_path):
     corpus, clean, earlier = hour
     out = shutil.copytree(earlier.generation.out, tmp_path / "out")

@@ -10,6 +10,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 import asrbatch
+from asrbatch.store import lease
 from tests.pipeline.common import assert_same_data, gated_corpus, kaldi_dir, run, wait_for
 from tests.servers import dask_cluster
 from tests.support import DEMO_CORPUS
@@ -64,6 +65,25 @@ def test_a_failure_reaches_the_result_and_relative_paths_are_the_callers(
         return await job
 
     assert len(asyncio.run(in_an_event_loop())) == 7
+
+
+def test_a_later_job_does_not_change_an_earlier_ones_fate(tmp_path):
+    failing = asrbatch.submit(tmp_path / "absent", tmp_path / "out")
+    wait_for(asrbatch.attach(tmp_path / "out").done)
+    run(DEMO_CORPUS, tmp_path / "out")
+    with pytest.raises(asrbatch.AsrbatchError, match="absent does not exist"):
+        failing.result()
+
+
+def test_a_job_that_waited_for_a_worker_does_not_undo_a_later_one(tmp_path, monkeypatch):
+    with dask_cluster(tmp_path / "dask", workers=0) as empty:
+        waiting = asrbatch.submit(DEMO_CORPUS / "en1", tmp_path / "out", scheduler=empty.address)
+        with monkeypatch.context() as a_minute_later:
+            a_minute_later.setattr(lease, "LAPSE_S", 0)
+            run(DEMO_CORPUS, tmp_path / "out")
+        empty.add_worker("--no-nanny")
+        wait_for(lambda: "a later job" in (tmp_path / "dask" / "worker-0.log").read_text())
+    assert waiting.status == "died" and len(asrbatch.open(tmp_path / "out")) == 28
 
 
 def test_a_submitted_job_outlives_a_file_that_crashes_workers(tmp_path, cluster):

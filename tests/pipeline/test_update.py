@@ -142,3 +142,33 @@ def test_a_moved_out_opens_and_resumes(corpus, tmp_path, decoded):
     decoded.clear()
     assert_same_data(run(corpus, tmp_path / "moved"), first)
     assert decoded == []
+
+
+def test_the_users_files_survive_even_inside_a_part_or_a_generation(corpus, tmp_path):
+    out = tmp_path / "out"
+    (out / "lost+found").mkdir(parents=True)
+    first = run(corpus, out)
+    folders = [out / "generations" / first.generation.name / "tokenizer"]
+    folders += [out / "features.zarr" / "parts" / part for part in parts(first)]
+    for folder in folders:
+        (folder / "mine.txt").write_text("mine")
+    run(corpus, out, overwrite=True)
+    assert asrbatch.clean(out) == (0, 0, 0)
+    for folder in folders:
+        assert [path.name for path in folder.rglob("*") if path.is_file()] == ["mine.txt"]
+
+
+def test_cleaning_an_out_that_lost_its_pointer_costs_no_part(corpus, tmp_path):
+    run(corpus, tmp_path / "out")
+    noise(corpus / "new.wav", 1)
+    updated = run(corpus, tmp_path / "out")
+    (tmp_path / "out" / "current.json").unlink()
+    asrbatch.clean(tmp_path / "out")
+    assert parts(run(corpus, tmp_path / "out")) == parts(updated)
+
+
+def test_like_takes_a_new_text_rule_that_changed_no_training_text(corpus, tmp_path):
+    run(corpus / "ko1", tmp_path / "train", text_rule="upper")
+    run(corpus / "ko1", tmp_path / "train", text_rule="lower")
+    dev = run(corpus / "en1", tmp_path / "dev", like=tmp_path / "train")
+    assert all(text.islower() for text in dev.utterances["text"].to_pylist())

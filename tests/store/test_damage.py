@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import asrbatch
+from asrbatch.store import verify
 from tests.pipeline.common import assert_same_data, run
 from tests.support import DEMO_CORPUS, cli
 
@@ -34,6 +35,8 @@ def damage(path, how):
         "features.zarr/parts/*/spliced/c/0/0",
         "features.zarr/parts/*/sums/c/0/0",
         "features.zarr/parts/*/features/zarr.json",
+        "features.zarr/parts/*/zarr.json",
+        "features.zarr/parts/zarr.json",
         "records/*",
         "generations/*/utterances.parquet",
         "generations/*/manifest.json",
@@ -68,3 +71,24 @@ def test_a_later_format_is_refused(whole, tmp_path):
     for action in (asrbatch.open, asrbatch.clean, lambda out: run(DEMO_CORPUS, out)):
         with pytest.raises(asrbatch.AsrbatchError, match="upgrade asrbatch"):
             action(out)
+
+
+def test_an_overwrite_during_verify_is_no_damage(whole, tmp_path, monkeypatch):
+    out, check_part = shutil.copytree(whole.generation.out, tmp_path / "out"), verify.check_part
+
+    def overwrite_first(*arguments):
+        monkeypatch.undo()
+        run(DEMO_CORPUS, out, overwrite=True)
+        return check_part(*arguments)
+
+    monkeypatch.setattr(verify, "check_part", overwrite_first)
+    assert asrbatch.verify(out) == []
+    assert asrbatch.open(out).generation.name != whole.generation.name
+
+
+def test_mistakes_name_the_way_out(whole):
+    out = whole.generation.out
+    with pytest.raises(asrbatch.UsageError, match=f"give {out}$"):
+        asrbatch.open(f"{out}/features.zarr")
+    with pytest.raises(asrbatch.UsageError, match="did you mean --workers"):
+        asrbatch.verify(out, worker=2)

@@ -7,6 +7,7 @@ import pytest
 
 import asrbatch
 from asrbatch.store import lease
+from asrbatch.store.summary import describe_out
 from tests.pipeline.common import run
 from tests.support import DEMO_CORPUS
 
@@ -45,3 +46,27 @@ def test_of_runs_that_start_together_one_wins(tmp_path):
                     return held.enter_context(lease.Lease(out))
 
             assert len(list(filter(None, threads.map(take, range(6))))) == 1
+
+
+@pytest.mark.parametrize("content", ["", "[]", "{}"])
+def test_a_damaged_lease_holds_nothing(tmp_path, content):
+    (tmp_path / ".leases").mkdir()
+    (tmp_path / ".leases" / "9.json").write_text(content)
+    assert len(run(DEMO_CORPUS, tmp_path)) == 28
+
+
+def test_cleaning_does_not_hide_how_the_last_job_ended(tmp_path):
+    run(DEMO_CORPUS, tmp_path)
+    with pytest.raises(asrbatch.AsrbatchError, match="no tokenizer"):
+        run(DEMO_CORPUS, tmp_path, vocab_size=5)
+    asrbatch.clean(tmp_path)
+    assert asrbatch.attach(tmp_path).status == "failed"
+    assert "its last run failed" in describe_out(str(tmp_path))
+
+
+def test_leases_do_not_pile_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_LEASES_KEPT", 2)
+    for _ in range(5):
+        with lease.Lease(str(tmp_path)):
+            pass
+    assert sorted(path.stem for path in (tmp_path / ".leases").iterdir()) == ["3", "4", "5"]

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
-from asrbatch.errors import UsageError
 from asrbatch.pipeline.workers.base import WorkerDied, Workers
 from asrbatch.pipeline.workers.options import WorkerOptions
 
@@ -25,8 +24,6 @@ def start_workers(
 ) -> Iterator[Workers]:
     """A `small` job runs on threads of this process, unless the user asked for workers."""
     if client is not None or not options.local:
-        if client is not None and (options.workers or not options.local):
-            raise UsageError("client= already says where to run; drop workers, scheduler, cluster")
         from asrbatch.pipeline.workers.remote import remote_workers
 
         with remote_workers(options, client) as remote:

@@ -20,6 +20,12 @@ def unchanged(item: Any) -> Any:
     return item
 
 
+def refuse_memory(out: str | None, inputs: Sequence[str]) -> None:
+    for location in filter(None, [out, *inputs]):
+        if "memory://" in location:
+            raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
+
+
 class Workers(ABC):
     @property
     @abstractmethod
@@ -54,6 +60,6 @@ class Workers(ABC):
 
     def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Name a worker that differs from this process, or cannot see `out` or `inputs`."""
-        for location in filter(None, [out, *inputs]):
-            if "memory://" in location and self.call(os.getpid) != os.getpid():
-                raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
+        in_memory = any("memory://" in location for location in [out or "", *inputs])
+        if in_memory and self.call(os.getpid) != os.getpid():
+            refuse_memory(out, inputs)

@@ -17,7 +17,7 @@ from distributed import Client
 
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.pipeline.workers import envelopes
-from asrbatch.pipeline.workers.base import Graph, Workers, unchanged
+from asrbatch.pipeline.workers.base import Graph, Workers, refuse_memory, unchanged
 from asrbatch.pipeline.workers.checks import publish_view
 from asrbatch.pipeline.workers.link import Link, patience_of
 from asrbatch.pipeline.workers.options import WorkerOptions
@@ -59,15 +59,16 @@ class RemoteWorkers(Workers):
 
     def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Ask the workers that are here. Any other checks itself before its first task."""
-        super().check(out, inputs)
-        view = self._cleanup.enter_context(publish_view(out, inputs))
-        self._inspect = envelopes.inspection(view)
-        self._inspect_all()
+        self._inspect_all(out, inputs)
         if not self._link.threads:  # an adaptive cluster grows only for a task
             self.call(int)
             self._link.recount()
 
-    def _inspect_all(self) -> None:
+    def _inspect_all(self, out: str | None, inputs: Sequence[str]) -> None:
+        refuse_memory(out, inputs)  # even the client's own threads hand their tasks to processes
+        view = self._cleanup.enter_context(publish_view(out, inputs))
+        self._inspect = envelopes.inspection(view)
+
         async def ask() -> dict[str, Any]:
             with suppress(TimeoutError):
                 inspect = envelopes.off_the_loop(self._inspect)
@@ -119,9 +120,9 @@ class RemoteWorkers(Workers):
                 if all(source in done for source in graph[parents[key]][1:]):
                     ready.appendleft(parents[key])
 
-    def detach(self, function: Callable[[Client], None]) -> None:
+    def detach(self, function: Callable[[Client], None], out: str) -> None:
         """Have a worker run `function(client)`, even if this process ends. Returns at once."""
-        self._inspect_all()
+        self._inspect_all(out, [])
         future = submit(self._link, "job", envelopes.driver(cloudpickle.dumps(function)))
 
         async def held_by(count: int) -> None:
@@ -140,6 +141,8 @@ class RemoteWorkers(Workers):
 @contextmanager
 def remote_workers(options: WorkerOptions, client: Any) -> Iterator[RemoteWorkers]:
     """Through `client`, which stays open, or else the options' scheduler or cluster."""
+    if client is not None and (options.workers or not options.local):
+        raise UsageError("client= already says where to run; drop workers, scheduler, cluster")
     patience, expected = options.worker_timeout, 1
     watch: Callable[[], None] = lambda: None  # noqa: E731
     with ExitStack() as stack:
