@@ -18,7 +18,7 @@ from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
 from asrbatch.pipeline.sources import Recording
 from asrbatch.pipeline.task import compute_part
 from asrbatch.pipeline.wanted import Wanted
-from asrbatch.pipeline.workers import usable_cores
+from asrbatch.pipeline.workers import WorkerOptions, start_workers, usable_cores
 from asrbatch.store.summary import counted, duration, size, table
 
 _FILES_PROBED = 200
@@ -30,6 +30,7 @@ _START_UP_S = 1.5
 class Estimate:
     listed: int
     to_compute: int
+    unusable: int  # known without decoding, as a missing file is
     hours: float  # of audio to compute
     bytes: float
     core_seconds: float
@@ -40,27 +41,27 @@ class Estimate:
         return _START_UP_S + self.core_seconds / self.workers
 
     def __str__(self) -> str:
-        timing = f"about {self.seconds:,.0f} s on {counted(self.workers, 'core')} like this one"
+        timing = f"about {_time(self.seconds)} on {counted(self.workers, 'core')} like this one"
+        unusable = f", {self.unusable:,} missing or unusable" if self.unusable else ""
         return table(
             [
-                ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute"),
+                ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute{unusable}"),
                 ("audio", f"about {duration(self.hours * 3600)}"),
                 ("output size", f"about {size(self.bytes)}"),
-                ("time", f"{timing} ({self.core_seconds:,.1f} core seconds)"),
+                ("time", f"{timing} ({_time(self.core_seconds)} on one)"),
                 ("note", "these are estimates from a sample; nothing was written"),
             ]
         )
 
 
 def estimate(job: Job, client: Any = None) -> Estimate:
-    previous = inspect_out(job)
+    previous, workers = inspect_out(job), _count_workers(job.placement, client)
     corpus = read_corpus(job.corpus, job.reading).table
     ledger = plan(settle_recipe(job, corpus), corpus, previous)
     wanted, rows = ledger.wanted, ledger.remaining()
-    workers = sum(client.nthreads().values()) if client else job.placement.workers
-    workers = workers or usable_cores()
+    counts = len(wanted.table), len(rows), len(ledger.causes)
     if not len(rows):
-        return Estimate(len(wanted.table), 0, 0, 0, 0, workers)
+        return Estimate(*counts, 0, 0, 0, workers)
     seconds = guess_seconds(wanted, rows)
     sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
     trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
@@ -75,9 +76,24 @@ def estimate(job: Job, client: Any = None) -> Estimate:
         known, guessed = _probed(wanted, rows[sample]), seconds[sample].sum()
     total = seconds.sum() * known / max(guessed, 1e-9)
     scale = total / computed if computed else 0
-    return Estimate(
-        len(wanted.table), len(rows), total / 3600, stored * scale, elapsed * scale, workers
-    )
+    return Estimate(*counts, total / 3600, stored * scale, elapsed * scale, workers)
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 1000 else duration(seconds)
+
+
+def _count_workers(placement: WorkerOptions, client: Any) -> int:
+    """Without starting any."""
+    if client is None and placement.local:
+        return placement.workers or usable_cores()
+    if client is None and placement.cluster:
+        from asrbatch.pipeline.workers.cluster_file import read_cluster_file
+
+        spec = read_cluster_file(placement.cluster)
+        return spec.jobs * spec.cores
+    with start_workers(placement, client) as workers:
+        return workers.count
 
 
 def _probed(wanted: Wanted, rows: np.ndarray) -> float:

@@ -7,6 +7,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest import mock
 
 import psutil
 import pytest
@@ -180,6 +181,25 @@ def test_a_worker_with_other_folders_is_named_even_if_it_comes_late(workers, new
         list(workers.map(time.sleep, [0.2] * 30))
     with pytest.raises(AsrbatchError, match=f"newcomer .* cannot read {shared}/a.wav"):
         workers.check(None, [str(shared / "a.wav")])
+
+
+def test_submit_names_a_worker_that_cannot_see_the_out(client, newcomer, tmp_path):
+    with pytest.raises(UsageError, match="cannot see memory://"):
+        asrbatch.submit(DEMO_CORPUS, f"memory://{tmp_path.name}", client=client)
+    newcomer(wrapper=hiding(tmp_path))
+    with pytest.raises(AsrbatchError, match="newcomer .* does not see the same"):
+        asrbatch.submit(DEMO_CORPUS, tmp_path / "out", client=client)
+    assert asrbatch.attach(tmp_path / "out").status == "failed"
+
+
+def test_a_dry_run_counts_the_workers_that_the_job_would_have(cluster, client, tmp_path):
+    corpus = kaldi_dir(tmp_path / "corpus", {"a": "absent.wav"})
+    estimate = partial(asrbatch.run, corpus, tmp_path / "out", dry_run=True)
+    (tmp_path / "pbs.yaml").write_text("system: pbs\njobs: 5\ncores: 7\nmemory: 8GB\n")
+    assert estimate(cluster=tmp_path / "pbs.yaml").workers == 35
+    with mock.patch("asrbatch.pipeline.estimate.usable_cores", lambda: 99):
+        assert estimate(scheduler=cluster.address).workers == estimate(client=client).workers == 2
+    assert "1 listed, 0 to compute, 1 missing or unusable" in str(estimate())
 
 
 def test_verify_works_on_a_read_only_out(cluster, clean):
