@@ -30,6 +30,7 @@ _CASELESS = (
 )
 STABLE = r"!-~\x{a1}-\x{2ff}\x{400}-\x{482}" + _CASELESS
 _UNSTABLE = f"[^ {STABLE}]"
+_LEADING_JAMO = r"[\x{1100}-\x{1112}]"
 # What Python's str.split takes for white space, but for the space itself.
 _OTHER_SPACE = (
     r"[\t-\r\x1c-\x1f\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}]"
@@ -43,7 +44,11 @@ _TWO_SIDES = r"\(([^()]*)\)(?: ?/ ?)?\(([^()]*)\)"
 _HIDDEN = {"'": "\ufdd0", "’": "\ufdd1", ".": "\ufdd2", ",": "\ufdd3", ":": "\ufdd4"}
 
 
-_compose = in_python(partial(unicodedata.normalize, "NFC"))
+def _compose(rows: pa.Array) -> pa.Array:
+    # Arrow takes decomposed Hangul outside Python's lock. Python has the last word, since
+    # Arrow's older releases leave text decomposed.
+    rows = change_where(rows, _LEADING_JAMO, partial(pc.utf8_normalize, form="NFC"))
+    return whole(change_where(rows, _UNSTABLE, in_python(partial(unicodedata.normalize, "NFC"))))
 
 
 def nfc(column: Column) -> Column:
