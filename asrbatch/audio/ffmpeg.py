@@ -56,10 +56,10 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
     declared_s = 0.0  # unless it is this track's own, and no guess from the bit rate
     if demuxer in ("m4a", "wv") and stream.duration and stream.time_base:
         declared_s = seconds = float(stream.duration * stream.time_base)
-    elif demuxer == "webm" and len(container.streams) == 1:
-        declared_s = seconds
-    elif demuxer == "flv" and not container.streams.video:  # a cut can look like a second track
-        declared_s = seconds
+    elif demuxer in ("webm", "flv"):
+        # FLV has one audio track, though a cut can look like a second.
+        alone = not container.streams.video if demuxer == "flv" else len(container.streams) == 1
+        declared_s = seconds if alone else 0.0
     blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
     converted = not first.format.name.startswith("s16")
     return Recording(rate, channels, round(rate * seconds) or None, blocks, converted)
