@@ -58,12 +58,13 @@ class ArkWriter:
     def _hand_over(self) -> Future:
         if self._writing:
             self._writing.result()
-        self._writing = self._thread.submit(self._write, self._batch, self._batch_start)
+        self._writing = self._thread.submit(self._write, self._batch)
         self._batch, self._batch_start = [], self._position
         return self._writing
 
-    def _write(self, batch: list[Any], start: int) -> None:
-        size = self._file.write(b"".join(batch))
-        # On Linux this starts the writing back, so that the closing sync has little left.
+    def _write(self, batch: list[Any]) -> None:
+        self._file.write(b"".join(batch))
+        # Linux starts writing back what is new, so the closing sync has little left, and frees
+        # what is on the disk already. Reusing those pages is much quicker than taking fresh ones.
         with suppress(AttributeError, OSError):
-            os.posix_fadvise(self._file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
