@@ -1,4 +1,7 @@
-"""Exports, `nnet forward` and Kaldi features as the corpus, beside Kaldi and Lhotse."""
+"""Exports, `nnet forward` and Kaldi features as the corpus, beside Kaldi and Lhotse.
+
+Our files are on the disk when a command ends, so a peer that writes files ends with a sync.
+"""
 
 import shlex
 import sys
@@ -9,6 +12,7 @@ from benchmarks import inputs
 from benchmarks.harness import ASRBATCH, Bench, Row, time_command
 
 KALDI_JOBS = "Kaldi, 2 jobs"
+SYNC = "sync -f ."
 HALVE = "split -n l/2 -a 1 --numeric-suffixes=1"
 # What Lhotse offers for giving cuts a new copy of their features.
 LHOTSE_COPY = """
@@ -19,7 +23,7 @@ with lhotse.NumpyFilesWriter(sys.argv[2]) as writer:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    for hours, seconds in ((20, 12.0), (4, 1.0)):
+    for hours, seconds in ((20, 12.0), (10, 1.0)):
         corpus = inputs.kaldi_dir(inputs.corpus(bench, hours, seconds))
         size = f"{hours * bench.scale:g} h of {seconds:g} s clips"
         yield from _fbank_exports(bench, corpus, size)
@@ -56,12 +60,14 @@ def _fbank_exports(bench: Bench, corpus: Path, size: str) -> Iterator[Row]:
     asrbatch = _prepare(bench, corpus, "--preset=lhotse")
     copy = "copy-feats --write-num-frames=ark,t:nJOB scp:../data/feats.JOB ark,scp:aJOB,sJOB"
     stats = "compute-cmvn-stats --spk2utt=ark:../data/spk2utt scp:feats.scp ark,scp:c.ark,cmvn.scp"
+    lists = "cat s1 s2 > feats.scp; cat n1 n2 > utt2num_frames; cp ../data/{*spk*,text,wav.scp} ."
+    bare_copy = f"ls ../data/features-*/* | xargs -P2 -n1 cp --reflink=never -t .; {SYNC}"
     yield Row(
         f"export to Kaldi, fbank-80, {size}",
         _timed(bench, f"{asrbatch} export ../source kaldi ."),
-        _timed(bench, f"{_two_jobs(copy)}; cat s1 s2 > feats.scp; {stats}"),
+        _timed(bench, f"{_two_jobs(copy)}; {lists}; {stats}; {SYNC}"),
         KALDI_JOBS,
-        note="copy-feats and compute-cmvn-stats",
+        note=f"copy-feats and compute-cmvn-stats; cp alone takes {_timed(bench, bare_copy):.2f} s",
     )
     ours = _timed(bench, f"{asrbatch} export ../source lhotse .")
     cuts = bench.scratch("out")
@@ -71,12 +77,15 @@ def _fbank_exports(bench: Bench, corpus: Path, size: str) -> Iterator[Row]:
         cwd=cuts,
     )
     copy = shlex.join([sys.executable, "-c", LHOTSE_COPY, "../out/cuts.JOB.jsonl", "JOB"])
-    peer = _timed(bench, _two_jobs(copy), repeats=1)
+    peer = _timed(bench, f"{_two_jobs(copy)}; {SYNC}", repeats=1)
     yield Row(f"export to Lhotse, fbank-80, {size}", ours, peer, "Lhotse copy_feats, 2 jobs")
 
 
 def _mfcc_in_kaldi_archives(bench: Bench, corpus: Path, size: str) -> Iterator[Row]:
     asrbatch = _prepare(bench, corpus)
+    # As steps/make_mfcc.sh stores them.
+    compress = 'copy-feats --compress=true scp:feats.scp ark,scp:"$PWD/a.ark,a"'
+    _timed(bench, f"cd ../data; {compress}; mv a feats.scp; {HALVE} feats.scp feats.", repeats=1)
     arguments = "../data/final.feature_transform scp:../data/feats.scp ark:-"
     yield Row(
         f"nnet forward into a pipe, {size}",
@@ -90,6 +99,6 @@ def _mfcc_in_kaldi_archives(bench: Bench, corpus: Path, size: str) -> Iterator[R
     yield Row(
         f"feats.scp to stored splices and the transform, {size}",
         _timed(bench, f"{asrbatch} run ../data/feats.scp out --tokenizer=none"),
-        _timed(bench, f"{_two_jobs(job)}; {finish}"),
+        _timed(bench, f"{_two_jobs(job)}; {finish}; {SYNC}"),
         KALDI_JOBS,
     )
