@@ -21,7 +21,7 @@ import asrbatch
 from asrbatch import files
 from asrbatch.errors import StorageError, UsageError, redact
 from tests.pipeline.common import assert_same_data, kaldi_dir, run
-from tests.servers import LOOPBACK, free_ports, s3_server  # noqa: F401
+from tests.servers import LOOPBACK, free_ports, s3_server, wait_until  # noqa: F401
 from tests.support import DEMO_CORPUS, cli, need_module
 
 
@@ -235,6 +235,35 @@ def test_secrets_reach_neither_the_out_nor_a_message(web, tmp_path, short_retrie
 def test_redact_keeps_only_the_place(secret, scheme):
     text = f"cannot read {scheme}user:p{secret}@host:80/a.wav?sig={secret} now"
     assert redact(text) == f"cannot read {scheme}host:80/a.wav now"
+
+
+def test_secrets_in_urls_with_spaces_or_quotes_stay_out_too(web, tmp_path):
+    shutil.copy(next(DEMO_CORPUS.rglob("*.flac")), web.root / "my clip.flac")
+    (web.root / "my junk.flac").write_text("junk")
+    urls = [f"http://{web.host}/my {name}.flac?sig=hunter2" for name in ("clip", "junk", "loss")]
+    urls += [f"http://me:my hunter2@{web.host}/my clip.flac?name=it's&sig=hunter2"]
+    manifest = tmp_path / "list.csv"
+    manifest.write_text("id,audio\n" + "".join(f"u{n},{url}\n" for n, url in enumerate(urls)))
+    data = run(manifest, tmp_path / "out", max_skipped=2)
+    assert data.utterances["audio"].to_pylist() == [f"http://{web.host}/my clip.flac"] * 2
+    assert list(data.skipped) == ["u1", "u2"] and "hunter2" not in str(data.skipped)
+    web.statuses += [403]
+    with pytest.raises(StorageError, match=r"/my clip\.flac: HTTP status 403"):
+        files.read(urls[0])
+
+
+def test_a_failure_ends_the_retries_of_other_threads(web):
+    web.statuses += [503] * 100
+
+    def fail_or_read(fails):
+        if fails:
+            wait_until(lambda: web.requests, "the other thread")
+            raise KeyboardInterrupt
+        files.read(f"http://{web.host}/anything")
+
+    with pytest.raises(KeyboardInterrupt):
+        list(files.at_once(fail_or_read, [True, False]))
+    assert web.requests < len(files.RETRY_DELAYS_S)
 
 
 def test_redact_leaves_plain_locations():

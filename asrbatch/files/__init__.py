@@ -10,25 +10,28 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import IO, Any, TypeVar
 
-from asrbatch.errors import AsrbatchError, StorageError, redact
+from asrbatch.errors import AsrbatchError, StorageError
 from asrbatch.files.faults import ABOUT_ONE_FILE, Fault, judge_local, judge_remote
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import Stamp as Stamp
-from asrbatch.files.listing import at_once, remote_stamps, stamp_of, walk_keys
+from asrbatch.files.listing import remote_stamps, stamp_of, walk_keys
 from asrbatch.files.local import PARTIAL as PARTIAL
 from asrbatch.files.local import open_whole, paths_below
 from asrbatch.files.local import partial_name as partial_name
+from asrbatch.files.patience import at_once as at_once
+from asrbatch.files.patience import pause
+from asrbatch.files.patience import retrying_until as retrying_until
 from asrbatch.files.urls import PathLike as PathLike
 from asrbatch.files.urls import filesystem as filesystem
 from asrbatch.files.urls import is_read_only, is_s3, is_web
 from asrbatch.files.urls import is_url as is_url
 from asrbatch.files.urls import join as join
 from asrbatch.files.urls import resolve as resolve
+from asrbatch.files.urls import without_secrets as without_secrets
 
 T = TypeVar("T")
 
@@ -58,18 +61,18 @@ def retrying(location: str, action: Callable[[], T]) -> T:
                 deadline = time.monotonic() + sum(RETRY_DELAYS_S)
             # A store's own client retries too, so the clock sets the limit as well as the count.
             in_time = faults < _LEAST_ATTEMPTS or time.monotonic() < deadline
-            if fault is Fault.PASSING and faults < len(RETRY_DELAYS_S) and in_time:
-                time.sleep(RETRY_DELAYS_S[faults])
+            passing = fault is Fault.PASSING and faults < len(RETRY_DELAYS_S) and in_time
+            doubtful = fault is not Fault.PASSING and remote and faults and doubts < len(_DOUBTS_S)
+            if passing and pause(RETRY_DELAYS_S[faults]):
                 faults += 1
-            elif fault is not Fault.PASSING and remote and faults and doubts < len(_DOUBTS_S):
-                time.sleep(_DOUBTS_S[doubts])
+            elif doubtful and pause(_DOUBTS_S[doubts]):
                 doubts += 1
             elif fault is not Fault.ONE_FILE:
                 # Without the cause, whose text may hold the URL's secrets.
                 raise storage_error(location, error) from (None if remote else error)
             elif remote:
                 kind = type(error) if isinstance(error, ABOUT_ONE_FILE) else FileNotFoundError
-                raise kind(redact(location)) from None
+                raise kind(without_secrets(location)) from None
             else:
                 raise
 
@@ -143,8 +146,7 @@ def write(location: str, *pieces: Any, exclusive: bool = False) -> None:
 
 def write_all(folder: str, contents: Mapping[str, Any]) -> None:
     """Store several files at once, since each mostly waits for the storage."""
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda name: write(join(folder, name), contents[name]), contents))
+    list(at_once(lambda name: write(join(folder, name), contents[name]), list(contents)))
 
 
 def _refuse_read_only(url: str) -> None:

@@ -5,7 +5,7 @@ import re
 from enum import Enum, auto
 
 from asrbatch.errors import StorageError
-from asrbatch.files.urls import is_s3
+from asrbatch.files.urls import is_s3, without_secrets
 
 ABOUT_ONE_FILE = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
 _PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY}
@@ -78,4 +78,5 @@ def storage_error(location: str, error: BaseException) -> StorageError:
     cause = " ".join(cause.split())
     denied = is_s3(location) and isinstance(error, PermissionError)
     advice = "check the AWS keys and their rights" if denied else "mend that"
-    return StorageError(f"{location}: {cause}; {advice}, then run the same command again")
+    place = without_secrets(location)
+    return StorageError(f"{place}: {cause}; {advice}, then run the same command again")

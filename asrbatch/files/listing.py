@@ -3,18 +3,17 @@
 import os
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from asrbatch.files.patience import at_once
 from asrbatch.files.urls import is_s3, is_web
 
 # Runs action(file system, path) for a URL, with retries.
 Ask = Callable[[str, Callable[[Any, str], Any]], Any]
 
-_REQUESTS_AT_ONCE = 32
 _PAGE_KEYS = 1000
 _KEYS_PER_STRETCH = 8 * _PAGE_KEYS
 _WORTH_LISTING = 16
@@ -35,13 +34,6 @@ def stamp_of(info: dict[str, Any]) -> Stamp:
     if isinstance(version, datetime):  # one store gives a date for a file and a number in a listing
         version = version.timestamp()
     return Stamp(info.get("size") or 0, str(version))
-
-
-def at_once(action: Callable[[Any], Any], items: list) -> Iterator[Any]:
-    """`map` for actions that wait on a store. The first failure ends it."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-        for start in range(0, len(items), _PAGE_KEYS):
-            yield from threads.map(action, items[start : start + _PAGE_KEYS])
 
 
 def remote_stamps(urls: list[str], ask: Ask) -> dict[str, Stamp]:

@@ -6,7 +6,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
-from asrbatch.errors import UsageError
+from asrbatch.errors import UsageError, redact
 
 PathLike = str | os.PathLike[str]
 
@@ -17,6 +17,7 @@ _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
 # pathlib makes s3:/bucket of s3://bucket, which would pass for a local folder.
 _URL_AS_PATH = re.compile(r"^(s3a?|gc?s|az|abfss?|hdfs|https?):/(?!/)")
 _REOPEN_ARCHIVE_S = 60
+_URL_ENDS, _STAND_INS = " '\"", "\0\1\2"
 
 
 def is_url(location: str) -> bool:
@@ -45,6 +46,12 @@ def resolve(location: PathLike) -> str:
     return os.path.abspath(os.path.expanduser(location))
 
 
+def without_secrets(location: str) -> str:
+    """`redact` for one whole location, which no space or quote ends."""
+    unbroken = location.translate(str.maketrans(_URL_ENDS, _STAND_INS))
+    return redact(unbroken).translate(str.maketrans(_STAND_INS, _URL_ENDS))
+
+
 def join(folder: str, *names: str) -> str:
     return "/".join([folder.rstrip("/"), *names])
 
@@ -69,7 +76,7 @@ def filesystem(url: str) -> tuple[Any, str]:
         fs, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError) as error:
         advice = "; pip install 'asrbatch[s3]'" if is_s3(url) else ""
-        raise UsageError(f"cannot use {url} ({error}){advice}") from None
+        raise UsageError(f"cannot use {without_secrets(url)} ({error}){advice}") from None
     fs.invalidate_cache()
     return fs, path
 

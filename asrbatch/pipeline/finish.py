@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch import cmvn, nnet
+from asrbatch import cmvn, files, nnet
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.pipeline.job import Job
@@ -26,10 +26,14 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def skipped_causes(ledger: Ledger) -> dict[str, str]:
-    rows = sorted(ledger.causes)
-    ids = ledger.wanted.table["id"].take(np.array(rows, np.int64)).to_pylist()
-    causes = (" ".join(redact(ledger.causes[row]).split()) for row in rows)
-    return dict(zip(ids, causes, strict=True))
+    rows, causes = sorted(ledger.causes), {}
+    skipped = ledger.wanted.table.select(["id", "audio"]).take(np.array(rows, np.int64))
+    for row, id, audio in zip(rows, *skipped.to_pydict().values(), strict=True):
+        cause = ledger.causes[row]
+        if audio and files.is_url(audio):
+            cause = cause.replace(audio, files.without_secrets(audio))
+        causes[id] = " ".join(redact(cause).split())
+    return causes
 
 
 def refuse_empty(ledger: Ledger) -> None:
@@ -146,7 +150,7 @@ def _without_secrets(table: pa.Table) -> pa.ChunkedArray:
         audio = pc.if_else(table["command"], None, audio)
     if pc.any(pc.match_substring_regex(audio, "://.*[@?]")).as_py():
         batches = (audio[n : n + BATCH_ROWS].to_pylist() for n in range(0, len(audio), BATCH_ROWS))
-        cleaned = ([location and redact(location) for location in batch] for batch in batches)
+        cleaned = ([url and files.without_secrets(url) for url in batch] for batch in batches)
         audio = pa.chunked_array([pa.array(batch, pa.string()) for batch in cleaned])
     return audio
 

@@ -1,6 +1,5 @@
 """What has become of each wanted utterance: in a part, skipped, or still to do."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -75,14 +74,13 @@ class Ledger:
         stored = files.walk(files.join(out, layout.PARTS))
         order = np.argsort(self.wanted.fingerprints)
         fingerprints = self.wanted.fingerprints[order]
-        with ThreadPoolExecutor(_RECORDS_AT_ONCE) as threads:
-            for start in range(0, len(names), _RECORDS_AT_ONCE):
-                for record in threads.map(self._read, names[start : start + _RECORDS_AT_ONCE]):
-                    if record and self._is_usable(record, stored):
-                        theirs = np.array(record.members["fingerprint"], np.int64)
-                        places = np.searchsorted(fingerprints, theirs).clip(max=len(order) - 1)
-                        if (fingerprints[places] == theirs).all() and self._are_open(order[places]):
-                            self.enter(record, order[places])
+        for start in range(0, len(names), _RECORDS_AT_ONCE):
+            for record in files.at_once(self._read, names[start : start + _RECORDS_AT_ONCE]):
+                if record and self._is_usable(record, stored):
+                    theirs = np.array(record.members["fingerprint"], np.int64)
+                    places = np.searchsorted(fingerprints, theirs).clip(max=len(order) - 1)
+                    if (fingerprints[places] == theirs).all() and self._are_open(order[places]):
+                        self.enter(record, order[places])
 
     def _read(self, part: str) -> Record | None:
         with suppress(DamagedStore):  # its utterances are computed again

@@ -153,8 +153,10 @@ class Lease:
             state = "cancelled" if self._cancelled else "stopped"
         if isinstance(error, Exception) and not self._cancelled:
             state, cause = "failed", str(AsrbatchError(str(error) or repr(error)))
+        # After Ctrl-C, or a store that has been retried in vain, one attempt will do.
+        hurried = state == "stopped" or isinstance(error, StorageError)
         try:
-            with suppress(StorageError):
+            with suppress(StorageError), files.retrying_until(self._ended if hurried else None):
                 self._write(state, cause)
         finally:
             _held_here.discard(self.token)
@@ -185,7 +187,8 @@ class Lease:
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
-            with suppress(StorageError):  # the job's own writes will meet and report the fault
+            # The job's own writes will meet and report a fault.
+            with suppress(StorageError), files.retrying_until(self._ended):
                 self._write("running")
                 if self._cancelled or files.exists(_cancellation(self.out, self.token)):
                     self._cancelled = True

@@ -1,4 +1,7 @@
+import errno
 import json
+import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -6,9 +9,10 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import asrbatch
+from asrbatch import files
 from asrbatch.store import lease
 from asrbatch.store.summary import describe_out
-from tests.pipeline.common import run
+from tests.pipeline.common import run, wait_for
 from tests.support import DEMO_CORPUS
 
 
@@ -70,3 +74,19 @@ def test_leases_do_not_pile_up(tmp_path, monkeypatch):
         with lease.Lease(str(tmp_path)):
             pass
     assert sorted(path.stem for path in (tmp_path / ".leases").iterdir()) == ["3", "4", "5"]
+
+
+def test_ctrl_c_does_not_wait_for_a_store_that_is_down(tmp_path, monkeypatch):
+    attempts = []
+
+    def fail(*_):
+        attempts.append(threading.current_thread())
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(lease, "HEARTBEAT_S", 0.01)
+    with pytest.raises(KeyboardInterrupt), lease.Lease(str(tmp_path)):
+        monkeypatch.setattr(os, "replace", fail)
+        wait_for(lambda: attempts)
+        raise KeyboardInterrupt
+    assert attempts.count(threading.current_thread()) == 1
+    assert len(attempts) < len(files.RETRY_DELAYS_S)
