@@ -138,7 +138,7 @@ def _init(arguments: argparse.Namespace, options: InitOptions) -> None:
 def _from_cmvn(arguments: argparse.Namespace, options: CmvnOptions) -> None:
     """make AddShift and Rescale from global statistics, as cmvn-to-nnet does"""
     from asrbatch import cmvn, nnet
-    from asrbatch.export.tables import split_specifier
+    from asrbatch.files.specifiers import split_specifier
 
     stats, resolution = _parse(
         split_specifier(arguments.stats)[1],

@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from asrbatch import files
 from asrbatch.errors import UsageError
+from asrbatch.files.specifiers import split_specifier
 
 _FINAL_PATH = re.compile(r"(?:/[^/.*?[][^/*?[]*)+")
-_FLAG = "(?:ark|scp|[bt]|n?[fops]|n?cs|bg)"
-_SPECIFIER = re.compile(rf"({_FLAG}(?:,{_FLAG})*):(?!//)(.*)", re.DOTALL)
 
 
 class KaldiTable(NamedTuple):
@@ -22,12 +21,6 @@ class KaldiTable(NamedTuple):
 
     location: str
     is_ark: bool
-
-
-def split_specifier(specifier: str) -> tuple[list[str], str]:
-    """The flags and the name. A bare name has no flags."""
-    match = _SPECIFIER.fullmatch(specifier)
-    return (match[1].split(","), match[2]) if match else ([], specifier)
 
 
 def flatten(sources: Any, working: str) -> Iterator[Any]:

@@ -3,7 +3,6 @@
 import fcntl
 import io
 import os
-import re
 import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -15,11 +14,10 @@ from asrbatch import files, kaldi_io
 from asrbatch.corpus import archive
 from asrbatch.errors import AsrbatchError, BadAudio, UsageError
 from asrbatch.export.ark import ArkWriter
+from asrbatch.files.specifiers import split_specifier
 
 Table = Iterable[tuple[str, np.ndarray]]
 
-_FLAG = "(?:ark|scp|[bt]|n?[fops]|n?cs|bg)"
-_SPECIFIER = re.compile(rf"({_FLAG}(?:,{_FLAG})*):(?!//)(.*)", re.DOTALL)
 _STREAM_BUFFER_BYTES = 1 << 16
 _PIPE_BYTES = 1 << 20
 
@@ -59,12 +57,6 @@ def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
     ):
         return open(location, "wb")  # a device or a pipe, which must not be replaced
     return files.open_write(location if files.is_url(location) else os.path.realpath(location))
-
-
-def split_specifier(specifier: str) -> tuple[list[str], str]:
-    """The flags and the name. A bare name has no flags."""
-    match = _SPECIFIER.fullmatch(specifier)
-    return (match[1].split(","), match[2]) if match else ([], specifier)
 
 
 def read_table(specifier: str, output: str) -> Table:

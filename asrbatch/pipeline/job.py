@@ -10,6 +10,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import UsageError
 from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.options import FRONT_ENDS, FrontEnd
+from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, take
 from asrbatch.pipeline.options import Choices, RunOptions
 from asrbatch.pipeline.workers.options import WorkerOptions
@@ -55,6 +56,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         values["text_rule"] = like.manifest["text_rule"]
         if FUNCTION in values["text_rule"]:
             raise UsageError(f"{like.out} had a Python function as its text_rule; give it here too")
+    values |= _frame_shift_of_features(corpus)
     if choices.config:
         values |= _read_config(files.resolve(choices.config), front_end_class)
     values |= given
@@ -92,6 +94,26 @@ def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     if given.get("tokenizer", "") is None:
         given["tokenizer"] = "none"
     return {name: value for name, value in given.items() if value is not None}
+
+
+def _frame_shift_of_features(corpus: Any) -> dict[str, float]:
+    """A Kaldi data directory gives it in a file, when its features are the corpus."""
+    source = corpus[0] if isinstance(corpus, list | tuple) and corpus else corpus
+    if not isinstance(source, str | os.PathLike):
+        return {}
+    folder = files.resolve(split_specifier(os.fspath(source))[1])
+    if folder.endswith("/feats.scp"):
+        folder = folder.removesuffix("/feats.scp")
+    elif not os.path.exists(f"{folder}/feats.scp") or os.path.exists(f"{folder}/wav.scp"):
+        return {}
+    location = files.join(folder, "frame_shift")
+    try:
+        seconds = float(files.read(location, 0, _MAX_CONFIG_BYTES).decode("utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError:
+        raise UsageError(f"{location} must hold one number of seconds, such as 0.01") from None
+    return {"frame_shift": round(1000 * seconds, 6)}
 
 
 def _read_config(location: str, front_end_class: type[FrontEnd]) -> dict[str, str]:

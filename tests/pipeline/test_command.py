@@ -118,6 +118,16 @@ def test_features_as_a_corpus_take_no_front_end(tmp_path):
     assert data.utterances["seconds"].to_pylist() == [0.06]
 
 
+@pytest.mark.parametrize("corpus", ["data", "data/feats.scp", "scp:data/feats.scp"])
+def test_features_keep_their_directorys_frame_shift(tmp_path, monkeypatch, corpus):
+    monkeypatch.chdir(tmp_path)
+    noise(tmp_path / "audio" / "a.wav", 1)
+    asrbatch.export(asrbatch.run("audio", "first", frame_shift=20), "kaldi", "data")
+    os.remove("data/wav.scp")
+    for _ in range(2):
+        assert asrbatch.run(corpus, "out").utterances["seconds"].to_pylist() == [49 * 0.02]
+
+
 def test_a_name_after_two_dashes_may_start_with_a_dash(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     noise(tmp_path / "corpus" / "-a.wav", 0.2)
