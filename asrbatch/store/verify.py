@@ -95,7 +95,8 @@ def find_problems(
     generation: Generation, each: Callable[[Callable, list[str]], Iterable[tuple[str, PartCheck]]]
 ) -> tuple[list[str], list[str]]:
     """The problems, and the damaged parts. `each(function, parts)` yields (part, its result)."""
-    problems, damaged = [p.partition("; ")[0] for p in generation.problems()], []
+    problems = [problem.partition("; ")[0] for problem in generation.problems()]
+    damaged: list[str] = []
     try:
         index = _IndexCheck(generation)
         stored = {
