@@ -4,7 +4,7 @@ import re
 
 # The second form is a password that holds a slash, as AWS keys do.
 _URL_USER = re.compile(r"(?<=://)(?:[^/\s?]+@|[^/\s:@]+:(?!:|\d+[/?])[^\s@]+@)")
-_URL_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?]*)\?[^\s'\"]+")
+_URL_QUERY = re.compile(r"(://[^\n?]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?]*)\?[^\s'\"]+")
 
 
 def redact(text: str) -> str:

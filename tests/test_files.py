@@ -252,6 +252,14 @@ def test_secrets_in_urls_with_spaces_or_quotes_stay_out_too(web, tmp_path):
         files.read(urls[0])
 
 
+def test_ids_made_from_urls_hold_no_password(web, tmp_path):
+    for name in "ab":
+        (web.root / name).mkdir()
+        shutil.copy(next(DEMO_CORPUS.rglob("*.flac")), web.root / name / "x.flac")
+    urls = [f"http://{web.host}/a/x.flac", f"http://me:hunter2@{web.host}/b/x.flac"]
+    assert list(run({"audio": urls}, tmp_path / "out")) == ["a/x.flac", "b/x.flac"]
+
+
 def test_a_failure_ends_the_retries_of_other_threads(web):
     web.statuses += [503] * 100
 
@@ -267,6 +275,7 @@ def test_a_failure_ends_the_retries_of_other_threads(web):
 
 
 def test_redact_leaves_plain_locations():
+    assert redact("no http://host/my list.csv?sig=S now") == "no http://host/my list.csv now"
     assert redact("http://u:p@ss@host/a?token") == "http://host/a"
     for text in ("s3://bucket/me@home/why?.wav", "http://host:80/a@2x.wav", "/data/a:b@c?d=e"):
         assert redact(text) == text
@@ -286,9 +295,11 @@ def test_a_corpus_in_a_zip(tmp_path, clean, s3):
     assert len(data.skipped) == 1
 
 
-def test_an_out_is_read_from_a_zip(tmp_path, clean):
+def test_an_out_is_read_from_a_zip_or_a_web_server(tmp_path, clean, web):
     archive = shutil.make_archive(tmp_path / "out", "zip", clean.generation.out)
     assert_same_data(asrbatch.open(f"zip://::{archive}"), clean)
+    shutil.copytree(clean.generation.out, web.root / "out")
+    assert_same_data(asrbatch.open(f"http://{web.host}/out"), clean)
 
 
 @pytest.mark.parametrize(("start", "end"), [(0, 4), (2, 5), (7, 99), (7, None), (0, 99), (12, 99)])

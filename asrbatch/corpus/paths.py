@@ -161,10 +161,11 @@ def ids_from_paths(paths: Column, root: str | None = None) -> Column:
         return ids
     distinct = pc.dictionary_encode(whole(paths))
     paths, ids = distinct.dictionary, stems(distinct.dictionary)
+    paths = whole(change_where(paths, r"://.*@", in_python(files.without_secrets), holds(b"@")))
     if root is None:
         ends = pc.min_max(paths).as_py()
         root = os.path.commonprefix(list(ends.values())).rpartition("/")[0]
-    below = pc.utf8_slice_codeunits(paths, len(root.rstrip("/")) + 1)
+    below = pc.utf8_slice_codeunits(paths, len(files.without_secrets(root).rstrip("/")) + 1)
     below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
     return pc.if_else(pa.array(repeated(ids)), below, ids).take(distinct.indices)
 

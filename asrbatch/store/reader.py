@@ -56,7 +56,7 @@ def _fetch_remote(location: str, start: int, end: int) -> bytes:
     def attempt() -> bytes:
         fs, path = connect(location)
         try:
-            return fs.cat_file(path, start=start, end=end)
+            return files.fetch(fs, path, start, end)
         except FileNotFoundError:
             raise
         except Exception:

@@ -142,9 +142,10 @@ def test_the_scheduler_holds_only_a_window_of_a_large_tree(client, workers, monk
 
 
 def test_a_tree_survives_the_worker_that_holds_its_results(client, workers, newcomer, tmp_path):
-    doomed = newcomer()
+    doomed = newcomer(wrapper=["env", "DOOMED=1"])
     shell = partial(subprocess.check_output, shell=True, cwd=tmp_path)
-    lines = ["until [ -e gate ]; do sleep 0.1; done; echo 0", *(f"echo {n}" for n in range(1, 30))]
+    wait = 'until [ "$DOOMED" ] || [ -e gate ]; do sleep 0.1; done'
+    lines = [f"{wait}; echo {number}" for number in range(30)]
 
     def holds_results():
         return client.run(
