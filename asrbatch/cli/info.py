@@ -21,7 +21,7 @@ def _describe(path: str) -> str:
     if name in ("tokenizer.json", "tokenizer.model", "tokens.txt"):
         path = folder
     if files.exists(files.join(path, "tokenizer.json")):
-        from asrbatch.pipeline.tokenizer_folder import open_tokenizer
+        from asrbatch.pipeline.tokens.folder import open_tokenizer
 
         return open_tokenizer(path).describe()
     if files.exists(path) and not files.is_folder(path):

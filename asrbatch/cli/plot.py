@@ -16,8 +16,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from asrbatch.reading import dataset
     from asrbatch.report.plot import plot_utterance
-    from asrbatch.store import dataset
 
     settings = {name: getattr(arguments, name) for name in ("start", "end", "audio")}
     picture = plot_utterance(dataset.open(arguments.out), arguments.id, arguments.image, **settings)

@@ -38,7 +38,7 @@ def add_arguments(parser: Parser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.action == "train":
-        from asrbatch.pipeline.tokenizer_job import train_tokenizer
+        from asrbatch.pipeline.tokens.api import train_tokenizer
 
         tokenizer = train_tokenizer(
             ["/dev/stdin" if text == "-" else text for text in arguments.texts],
@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         print(tokenizer.describe(), file=sys.stderr)
         return 0
-    from asrbatch.pipeline.tokenizer_folder import open_tokenizer
+    from asrbatch.pipeline.tokens.folder import open_tokenizer
 
     tokenizer = open_tokenizer(arguments.folder)
     size = len(tokenizer)
@@ -82,7 +82,7 @@ def _decode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
 
 def _read_lines() -> Iterator[tuple[int, list[str]]]:
     """Whatever whole lines have arrived, and the number of the first: pipes get prompt answers."""
-    from asrbatch.pipeline.text_files import cut_at
+    from asrbatch.pipeline.tokens.text_files import cut_at
 
     number = 1
     for block in cut_at(b"\n", iter(lambda: sys.stdin.buffer.read1(_READ_BYTES), b"")):  # type: ignore[union-attr]

@@ -13,9 +13,9 @@ from asrbatch.export.options import TARGETS, ExportOptions
 from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.reading import dataset
+from asrbatch.reading.views import View
 from asrbatch.recipe import PRESETS, Recipe
-from asrbatch.store import dataset
-from asrbatch.store.views import View
 
 _FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
 

@@ -15,8 +15,8 @@ from asrbatch import __version__, files
 from asrbatch.export.destination import Destination
 from asrbatch.pipeline.display import showing_progress
 from asrbatch.pipeline.workers import WorkerDied, Workers
+from asrbatch.reading.dataset import Dataset
 from asrbatch.store import layout
-from asrbatch.store.dataset import Dataset
 from asrbatch.store.reader import ArrayReader
 
 ROWS_AT_ONCE = 1 << 15

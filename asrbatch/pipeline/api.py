@@ -15,7 +15,7 @@ from asrbatch.store.generation import Generation
 from asrbatch.store.summary import counted, summary_rows, table
 
 if TYPE_CHECKING:
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
 
 def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any) -> "Dataset":
@@ -34,7 +34,7 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
     generation = run_job(job, client)
     if excess := excess_skips(job.options, generation):
         warnings.warn(excess, SkippedWarning, stacklevel=2)
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
     return Dataset(generation)
 

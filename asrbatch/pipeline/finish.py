@@ -120,7 +120,7 @@ def tokenizer_files(workers: Workers, job: Job, ledger: Ledger, corpus: Corpus) 
     used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
     contents = job.like.tokenizer_files() if job.like and job.recipe.tokenizer else {}
     if job.recipe.tokenizer and used.any():
-        from asrbatch.pipeline.tokenizing import measure_texts, train_on_texts
+        from asrbatch.pipeline.tokens.training import measure_texts, train_on_texts
 
         texts = texts if used.all() else texts.filter(used)
         if not job.like:

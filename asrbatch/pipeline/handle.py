@@ -17,7 +17,7 @@ from asrbatch.store.lease import ACTIVE, latest_run, request_cancel
 from asrbatch.store.summary import describe_progress, summary_rows, table
 
 if TYPE_CHECKING:
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
 _POLL_S = 0.25
 # Dask starts the job again on another worker when its own dies, which takes a moment.
@@ -60,7 +60,7 @@ class JobHandle:
 
     def result(self, timeout: float | None = None) -> "Dataset":
         """Wait for the job and open its OUT, or raise why it did not finish."""
-        from asrbatch.store.dataset import Dataset
+        from asrbatch.reading.dataset import Dataset
 
         run = self._wait(timeout)
         if run["state"] in ACTIVE:

@@ -9,7 +9,7 @@ from asrbatch.report.markup import length, quoted, table, tag
 from asrbatch.store.summary import counted
 
 if TYPE_CHECKING:
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
 _ROWS = 5
 

@@ -5,10 +5,10 @@ from importlib import resources
 
 from asrbatch import __version__, files
 from asrbatch.errors import UsageError, redact
+from asrbatch.reading.dataset import Dataset
 from asrbatch.report import sections
 from asrbatch.report.markup import Markup, quoted, tag
 from asrbatch.report.suspects import find_signs, generation_of, read_index
-from asrbatch.store.dataset import Dataset
 from asrbatch.store.generation import Generation
 
 REPORT = "report.html"

@@ -22,7 +22,7 @@ from asrbatch.report.stages import Stages, Strip, gather
 from asrbatch.store.summary import counted
 
 if TYPE_CHECKING:
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
 IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 _DPI = 100

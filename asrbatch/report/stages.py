@@ -19,7 +19,7 @@ from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.reader import ArrayReader
 
 if TYPE_CHECKING:
-    from asrbatch.store.dataset import Dataset
+    from asrbatch.reading.dataset import Dataset
 
 DEFAULT_SECONDS = 30.0
 MAX_COLUMNS = 3000  # more than a screen has; a longer range shows every Nth frame

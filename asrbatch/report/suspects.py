@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.errors import UsageError
+from asrbatch.reading.dataset import Dataset
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
-from asrbatch.store.dataset import Dataset
 from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.index import decode_index
 

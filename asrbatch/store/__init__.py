@@ -1,1 +1,1 @@
-"""What an OUT is: write a part, commit, read lazily, verify."""
+"""What an OUT is: its layout, writing a part, committing, checked reads, verifying."""

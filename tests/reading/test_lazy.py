@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import asrbatch
-from asrbatch.store import lazy, reader
+from asrbatch.reading import lazy
+from asrbatch.store import reader
 from tests.reading.common import VIEWS, assert_rows, every_view
 from tests.servers import dask_cluster
 from tests.support import need_module

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asrbatch
-from asrbatch.store.buckets import BucketSampler
+from asrbatch.reading.buckets import BucketSampler
 from tests.reading.common import VIEWS, assert_rows
 from tests.support import need_module, real_data
 

@@ -6,7 +6,7 @@ import random
 import subprocess
 from functools import cache
 
-from asrbatch.pipeline.tokenizing import train_on_texts
+from asrbatch.pipeline.tokens.training import train_on_texts
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.pipeline import text_files, tokenizing
+from asrbatch.pipeline.tokens import text_files, training
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -133,7 +133,7 @@ def test_a_tokenizer_inside_the_text_folder_is_not_read_as_text(text_path, tmp_p
 
 
 def test_a_file_on_s3_is_read_in_ranges(s3_server, monkeypatch):
-    monkeypatch.setattr(tokenizing, "_SHARE_BYTES", (1000, 10_000))
+    monkeypatch.setattr(training, "_SHARE_BYTES", (1000, 10_000))
     root = s3_server.folder()
     files.write(f"{root}/text.txt", TEXT.encode())
     asrbatch.train_tokenizer(f"{root}/text.txt", f"{root}/t", algorithm="unigram")
@@ -251,7 +251,7 @@ def test_measuring_keeps_the_tokenizer_and_changes_the_rates():
     trained = train(["aa aa b"], merges=2)
     with start_workers(WorkerOptions(), small=True) as workers:
         texts = pa.chunked_array([["aa z"], ["aa aa"]])
-        measured = Tokenizer(tokenizing.measure_texts(workers, texts, trained.files))
+        measured = Tokenizer(training.measure_texts(workers, texts, trained.files))
     assert measured.files | {"info.json": b""} == trained.files | {"info.json": b""}
     assert (measured.info["tokens_per_word"], measured.info["unknown_rate"]) == (5 / 4, 1 / 5)
 

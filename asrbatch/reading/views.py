@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from asrbatch.store.blocks import Pieces
+from asrbatch.reading.blocks import Pieces
+from asrbatch.reading.scaling import Scaling
+from asrbatch.reading.selection import ByUtterance, Names, Selection, as_list
 from asrbatch.store.reader import Ranges
-from asrbatch.store.scaling import Scaling
-from asrbatch.store.selection import ByUtterance, Names, Selection, as_list
 
 if TYPE_CHECKING:
-    from asrbatch.store.frames import FrameBatches
-    from asrbatch.store.training import Examples
+    from asrbatch.reading.frames import FrameBatches
+    from asrbatch.reading.training import Examples
 
 _READ_AHEAD_BYTES = 8 << 20
 
@@ -128,19 +128,19 @@ class View(ByUtterance[np.ndarray]):
 
     def to_dask(self, chunk_frames: int | None = None) -> Any:
         """All frames as one lazy (frames, dim) array, in the order of `utterances`."""
-        from asrbatch.store.lazy import to_dask
+        from asrbatch.reading.lazy import to_dask
 
         return to_dask(self, chunk_frames)
 
     def to_xarray(self, chunk_frames: int | None = None) -> Any:
         """`to_dask()` as a DataArray, with each frame's id, speaker and time."""
-        from asrbatch.store.lazy import to_xarray
+        from asrbatch.reading.lazy import to_xarray
 
         return to_xarray(self, chunk_frames)
 
     def examples(self, tokens: bool | None = None) -> "Examples":
         """A map-style dataset for a DataLoader, with token ids if the OUT has a tokenizer."""
-        from asrbatch.store.training import Examples
+        from asrbatch.reading.training import Examples
 
         return Examples(self, tokens)
 
@@ -148,7 +148,7 @@ class View(ByUtterance[np.ndarray]):
         self, size: int = 256, targets: Mapping[str, Any] | None = None, **options: Any
     ) -> "FrameBatches":
         """Batches of shuffled frames. `targets` maps each id to a label for each of its frames."""
-        from asrbatch.store.frames import FrameBatches
+        from asrbatch.reading.frames import FrameBatches
 
         return FrameBatches(self, size, targets, **options)
 

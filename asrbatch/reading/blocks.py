@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.errors import UsageError
+from asrbatch.reading.scaling import Cmvn, Scaling
 from asrbatch.store.reader import ArrayReader, Ranges
-from asrbatch.store.scaling import Cmvn, Scaling
 
 
 def require_count(name: str, value: object, least: int = 1) -> int:

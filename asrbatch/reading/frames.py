@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.store.blocks import Block, Pieces, require_count
-from asrbatch.store.epochs import Epochs
-from asrbatch.store.views import View
+from asrbatch.reading.blocks import Block, Pieces, require_count
+from asrbatch.reading.epochs import Epochs
+from asrbatch.reading.views import View
 
 _BUFFER_BYTES = 64 << 20
 _PIECE_FRAMES = 1024

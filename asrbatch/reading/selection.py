@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from asrbatch.errors import UsageError, redact
+from asrbatch.reading.snapshot import Snapshot
 from asrbatch.store.columns import to_arrow
-from asrbatch.store.snapshot import Snapshot
 
 T = TypeVar("T")
 Names = str | Iterable[str]

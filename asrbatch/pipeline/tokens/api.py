@@ -9,8 +9,9 @@ import dask.local  # noqa: F401  # Like `training`, loaded now so that the first
 from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.options import declared, refuse_unknown, take
-from asrbatch.pipeline import text_files, tokenizer_folder
-from asrbatch.pipeline.tokenizing import count_shares, train_on_shares
+from asrbatch.pipeline.tokens import folder as tokenizer_folder
+from asrbatch.pipeline.tokens import text_files
+from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer import training
 from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.store.blocks import require_count
-from asrbatch.store.epochs import Epochs
+from asrbatch.reading.blocks import require_count
+from asrbatch.reading.epochs import Epochs
 
 _BUCKET_SPREAD = 1.1  # a bucket's longest over its shortest, before it is filled to whole batches
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.store.buckets import BucketSampler
-from asrbatch.store.views import View
+from asrbatch.reading.buckets import BucketSampler
+from asrbatch.reading.views import View
 
 TOKEN_PADDING = -1  # no token's id, so that padding cannot pass for text
 

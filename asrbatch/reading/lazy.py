@@ -10,9 +10,9 @@ from dask.base import tokenize
 from dask.task_spec import DataNode, Task, TaskRef
 
 from asrbatch.errors import UsageError
+from asrbatch.reading.blocks import Block, Pieces, require_count
+from asrbatch.reading.views import View
 from asrbatch.store.arrays import SPLICED
-from asrbatch.store.blocks import Block, Pieces, require_count
-from asrbatch.store.views import View
 
 CHUNK_BYTES = 32 << 20
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
+from asrbatch.reading.speakers import SpeakerStats
 from asrbatch.store import layout
 from asrbatch.store.arrays import SUMS
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import Index
 from asrbatch.store.reader import ArrayReader, connect
-from asrbatch.store.speakers import SpeakerStats
 
 if TYPE_CHECKING:
     from asrbatch.tokenizer.codec import Tokenizer

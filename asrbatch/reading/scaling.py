@@ -10,7 +10,7 @@ from asrbatch import cmvn
 from asrbatch.nnet import Nnet
 
 if TYPE_CHECKING:
-    from asrbatch.store.snapshot import Snapshot
+    from asrbatch.reading.snapshot import Snapshot
 
 # Takes some rows from each of several utterances, and those utterances' positions in the index.
 Scaling = Callable[[Sequence[np.ndarray], Sequence[int]], None]

@@ -8,14 +8,14 @@ import numpy as np
 
 from asrbatch import cmvn, files
 from asrbatch.nnet import Nnet
+from asrbatch.reading.scaling import Cmvn, Transform
+from asrbatch.reading.selection import ByUtterance, Selection
+from asrbatch.reading.snapshot import Snapshot
+from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.generation import Generation, open_generation
-from asrbatch.store.scaling import Cmvn, Transform
-from asrbatch.store.selection import ByUtterance, Selection
-from asrbatch.store.snapshot import Snapshot
-from asrbatch.store.views import View
 
 if TYPE_CHECKING:
     from asrbatch.tokenizer.codec import Tokenizer

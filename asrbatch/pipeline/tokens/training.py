@@ -9,9 +9,9 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from asrbatch.errors import UsageError
-from asrbatch.pipeline import text_files
 from asrbatch.pipeline.reduce import tree_reduce
-from asrbatch.pipeline.text_files import Stretch
+from asrbatch.pipeline.tokens import text_files
+from asrbatch.pipeline.tokens.text_files import Stretch
 from asrbatch.pipeline.workers import Workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -48,7 +48,7 @@ def measure_texts(
 def train_on_shares(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
     reduce_counts = partial(tree_reduce, workers, partial(_count, options), shares, _merge)
     if options.algorithm == "unigram":
-        from asrbatch.pipeline.token_rounds import train_unigram
+        from asrbatch.pipeline.tokens.rounds import train_unigram
 
         return train_unigram(workers, reduce_counts, options)
     return reduce_counts(partial(_learn, options))

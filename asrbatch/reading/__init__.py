@@ -1,0 +1,1 @@
+"""A finished OUT as its users see it: lazy views, subsets and batches."""
