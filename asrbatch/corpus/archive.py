@@ -85,7 +85,7 @@ def list_scp(lines: Iterable[str], location: str, working: str = ".") -> Iterato
         if ark and place.isdigit():
             yield Entry(fields[0], find(ark), place)
         elif not target:
-            yield Entry(fields[0], "", "0", f"its line in {location} names no archive")
+            yield Entry(fields[0], "", "0", f"its line names no archive: {location}")
         elif target.endswith("|"):
             cause = "its features come from a command; store them with copy-feats first"
             yield Entry(fields[0], "", "0", cause)
@@ -160,9 +160,9 @@ class MatrixReader:
         try:
             return as_features(files.retrying(ark, lambda: self._read(ark, place)))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise BadAudio(f"there is no file {ark}") from None
+            raise BadAudio(f"missing file: {ark}") from None
         except FormatError as error:
-            raise BadAudio(f"{ark}:{place}: {error}") from None
+            raise BadAudio(f"bad matrix: {ark}:{place}: {error}") from None
 
     def _read(self, ark: str, place: str) -> np.ndarray:
         if not (match := _PLACE.fullmatch(place)):

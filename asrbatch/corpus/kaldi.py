@@ -96,7 +96,8 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
         columns[name] = to_numbers(column, name, segments.origin)
     listing = Listing(columns, segments.origin, notes=recordings.notes)
     listing.skip(
-        pc.is_null(found), lambda row: f"the recording {recording[row]} is not in {file_name(scp)}"
+        pc.is_null(found),
+        lambda row: f"no such recording: {recording[row]} is not in {file_name(scp)}",
     )
     listing.skip(pc.is_null(pc.add(columns["start"], columns["end"])), "a time is missing")
     if (row := first_true(recordings.columns["command"])) is not None:

@@ -80,7 +80,7 @@ def read_recordings(
         columns = _pick_channels(sources, found, spans["channels"])
         if found.null_count:
             unknown = concat(
-                "the recording ", spans["recording_id"].fill_null(""), " is not listed"
+                "no such recording: ", spans["recording_id"].fill_null(""), " is not listed"
             )
             columns["problem"] = pc.if_else(pc.is_null(found), unknown, columns["problem"])
         names = ("id", "start", "end", "raw_text", "speaker")
@@ -214,7 +214,7 @@ def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) ->
     checks: _Checks = [
         (
             pc.not_equal(transforms, ""),
-            lambda: concat("Lhotse's transforms are not applied (", transforms, ")"),
+            lambda: concat("Lhotse's transforms are not applied: ", transforms),
         ),
         (pc.is_null(track), lambda: "its recording has no source for that channel"),
         (pc.is_null(source), lambda: concat("a Lhotse source of type ", kind, " cannot be read")),

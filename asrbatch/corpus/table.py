@@ -68,11 +68,16 @@ class Listing:
         if mask.any():
             problems = pa.nulls(len(self), pa.string())
             causes = [
-                f"{cause if isinstance(cause, str) else cause(row)} ({self.place(row)})"
+                _with_place(cause if isinstance(cause, str) else cause(row), self.place(row))
                 for row in np.flatnonzero(mask).tolist()
             ]
             added = pc.replace_with_mask(problems, pa.array(mask), pa.array(causes, pa.string()))
             self.columns["problem"] = pc.coalesce(self.columns.get("problem", problems), added)
+
+
+def _with_place(cause: str, place: str) -> str:
+    """A summary counts skips by what precedes the colon, so all that varies must follow it."""
+    return f"{cause} ({place})" if ":" in cause else f"{cause}: {place}"
 
 
 def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
@@ -144,7 +149,7 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
     if "channel" in columns:
         channel = whole(columns["channel"]).fill_null(-1).to_numpy()
         wrong = (channel < -1) | (channel > MAX_CHANNEL) | (channel != np.floor(channel))
-        listing.skip(wrong, lambda row: f"there is no channel {channel[row]:g}")
+        listing.skip(wrong, lambda row: f"no such channel: {channel[row]:g}")
         columns["channel"] = pa.array(channel, mask=wrong | (channel == -1))
     defaults = _DEFAULTS if options.channel is None else {**_DEFAULTS, "channel": options.channel}
     if "start" in columns or "end" in columns:

@@ -166,3 +166,12 @@ def test_folders_and_manifests_on_s3(s3_server):  # noqa: F811
     s3_server.fs.pipe(f"{url}/lists/all.tsv", "\n".join(["path\ttext\tspeaker", *lines]).encode())
     assert rows(f"{url}/lists/all.tsv", "audio", "text", "speaker") == expected
     assert "does not exist" in refusal(f"{url}/typo")
+
+
+def test_rows_with_one_fault_are_counted_together(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.ones(8000, np.int16), 16000)
+    segments = ["u a 0 0.5", "v x 0 1", "w y 0 1", "x a 0 -", "y a - 1", "z a 0 1 1.5"]
+    corpus = make(tmp_path / "k", wav_scp=f"a {tmp_path}/a.wav\n", segments="\n".join(segments))
+    counts = run(corpus, tmp_path / "out").summary["skipped_by_cause"]
+    assert counts == {"no such recording": 2, "a time is missing": 2, "no such channel": 1}
+    assert causes(tmp_path / "out")["x"] == f"a time is missing: {corpus}/segments line 4"

@@ -76,9 +76,9 @@ def test_bad_segments_are_skipped_with_their_causes(tmp_path):
     ]
     problems = rows(make(tmp_path, wav_scp="r /r.wav\ns\n", segments="\n".join(lines)), "problem")
     assert problems["a"] is None
-    assert "recording x is not in wav.scp" in problems["b"] and "segments line 2" in problems["b"]
+    assert "recording: x is not in wav.scp" in problems["b"] and "segments line 2" in problems["b"]
     assert "from 2 s to 1 s" in problems["c"]
-    assert "no channel 0.5" in problems["e"]
+    assert "no such channel: 0.5" in problems["e"]
     assert "no audio file" in problems["f"]
     assert problems["d"] and problems["g"] and problems["h"]
 

@@ -51,7 +51,7 @@ def test_what_cannot_be_honoured_is_named(tmp_path):
     jsonl(tmp_path / "supervisions.jsonl", *spans, supervision("good", channel=1))
     problems = rows(tmp_path, "problem")
     assert problems.pop("good") is None
-    causes = {"fast": "Speed", "packed": "shar", "absent": "recording absent is not listed"}
+    causes = {"fast": "Speed", "packed": "shar", "absent": "recording: absent is not listed"}
     causes |= {"both": "channels", "third": "no source", "bare": "no source"}
     assert {name: causes[name] in problem for name, problem in problems.items()} == dict.fromkeys(
         causes, True

@@ -169,7 +169,7 @@ def test_bad_files_get_one_line(tmp_path, capsys, action, content, message):
         ("forward.ark", "a-1 has 21 columns, but the transform takes 3"),
         ("cut.ark", "ends inside a matrix"),
         ("ark:touch ran |", "none is run"),
-        ("gone.scp", "there is no file"),
+        ("gone.scp", "missing file"),
         ("splice.nnet", "neither"),
         ("absent.ark", "does not exist"),
         (".", "name a file in it, such as feats.scp"),
