@@ -7,6 +7,7 @@ INSTALLED := $(VENV)/.installed-$(EXTRAS)
 
 demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 	$(VENV)/bin/asrbatch run demo/corpus demo-out
+	@echo 'To use the asrbatch command, first run: source $(VENV)/bin/activate'
 
 test: $(INSTALLED)  ## tests whose real programs or data are absent are skipped
 	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)

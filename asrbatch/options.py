@@ -14,15 +14,18 @@ from asrbatch.errors import UsageError
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _type_hints: Callable[[type], dict[str, Any]] = cache(typing.get_type_hints)
-# What Kaldi's and Lhotse's users type, and ours for it.
-_THEIR_NAMES = {
-    "--left-context": "--splice LEFT,RIGHT",
-    "--right-context": "--splice LEFT,RIGHT",
-    "--nj": "--workers",
-    "--num-jobs": "--workers",
-    "--cmd": "--cluster",
-    "--mfcc-config": "--config",
-    "--fbank-config": "--config",
+# Our options, and what the users of other tools type for them.
+_OTHER_NAMES = {
+    "--splice": ("--left-context", "--right-context"),
+    "--workers": ("-j", "--nj", "--jobs", "--n-jobs", "--num-jobs", "--threads", "--num-threads"),
+    "--cluster": ("--cmd",),
+    "--config": ("--mfcc-config", "--fbank-config"),
+    "--sample-frequency": ("--sample-rate", "--sampling-rate", "--sr", "--fs"),
+    "--num-mel-bins": ("--n-mels", "--num-filters"),
+    "--num-ceps": ("--n-mfcc",),
+    "--overwrite": ("-f", "--force"),
+    "--tokenizer": ("--algorithm", "--model-type"),
+    "--algorithm": ("--tokenizer", "--model-type"),
 }
 
 
@@ -87,9 +90,14 @@ def take(options_class: type, values: dict[str, Any]) -> dict[str, Any]:
     return {name: values.pop(name) for name in declared(options_class) if name in values}
 
 
-def refuse_unknown(names: Iterable[str], known: Iterable[str]) -> None:
+def refuse_unknown(
+    names: Iterable[str], known: Iterable[str], otherwise: str = "see the command's --help"
+) -> None:
+    """Names are Python's, or flags as typed."""
     for name in names:
-        close = difflib.get_close_matches(name, list(known), n=1)
-        meant = _THEIR_NAMES.get(flag(name)) or (close and flag(close[0]))
-        hint = f"did you mean {meant}?" if meant else "see --help"
-        raise UsageError(f"there is no option {flag(name)}; {hint}")
+        typed = name if name.startswith("-") else flag(name)
+        bare = [flag(ours)[2:] for ours in known]
+        meant = [ours for ours in bare if typed in _OTHER_NAMES.get(flag(ours), ())]
+        meant += difflib.get_close_matches(typed.lstrip("-"), bare, cutoff=0.7)
+        hint = f"did you mean --{meant[0]}?" if meant else otherwise
+        raise UsageError(f"there is no option {typed}; {hint}")

@@ -1,5 +1,6 @@
 """The `asrbatch` command: arguments in, one call down."""
 
+import difflib
 import gc
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from importlib import import_module
 
 from asrbatch import __version__
 from asrbatch.cli.arguments import Parser
-from asrbatch.errors import AsrbatchError, redact
+from asrbatch.errors import AsrbatchError, UsageError, redact
 from asrbatch.startup import trim_start_up
 
 # Each is a module here with `add_arguments(parser)` and `execute(arguments) -> exit status`.
@@ -15,9 +16,9 @@ COMMANDS = {
     "run": "turn a corpus into features, statistics, a transform and a tokenizer",
     "info": "describe an OUT, a tokenizer or an nnet1 file",
     "verify": "check every checksum, the index and the statistics of an OUT",
-    "clean": "drop the parts of an OUT that nothing names any more",
+    "clean": "free the space that updates and killed runs left in an OUT",
     "plot": "draw one utterance, from its waveform to its normalised splice",
-    "report": "write OUT/report.html",
+    "report": "write a page on the corpus, and on utterances likely to be wrong",
     "export": "write an OUT as Kaldi, Lhotse, WeNet or FunASR files",
     "nnet": "make, join and apply nnet1 feature transforms",
     "tokenizer": "train a tokenizer on text alone; encode and decode",
@@ -26,17 +27,29 @@ INTERRUPTED = 130
 BROKEN_PIPE = 141
 
 
-def _dispatch(argv: Sequence[str]) -> int:
+def _choose_command(word: str) -> str:
     parser = Parser(
         prog="asrbatch",
         description="Prepare speech corpora for training recognisers.",
         epilog="Start with: asrbatch run CORPUS OUT. Each command has its own --help.",
     )
+    if word not in COMMANDS and not word.startswith("-"):
+        close = difflib.get_close_matches(word.lower(), COMMANDS)
+        hint = f"did you mean {close[0]}?" if close else "start with 'asrbatch run CORPUS OUT'"
+        raise UsageError(f"there is no command {word!r}; {hint} ('asrbatch --help' lists them)")
     parser.add_argument("--version", action="version", version=f"asrbatch {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)
-    name = parser.parse_args(argv[:1]).command
+    return parser.parse_args([word]).command
+
+
+def _dispatch(argv: Sequence[str]) -> int:
+    if argv and argv[0] == "help":
+        argv = [*argv[1:], "--help"]
+    if not argv:
+        raise UsageError("missing COMMAND; start with 'asrbatch run CORPUS OUT', or see --help")
+    name = _choose_command(argv[0])
     module = import_module(f"asrbatch.cli.{name}")
     command = Parser(prog=f"asrbatch {name}", description=module.__doc__)
     module.add_arguments(command)

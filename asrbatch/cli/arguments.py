@@ -1,20 +1,58 @@
 """Builds command-line options from dataclasses, spelled as Kaldi spells them."""
 
 import argparse
+import re
 import typing
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from asrbatch.errors import UsageError
 from asrbatch.options import declared, flag, refuse_unknown, spell
 
 
+class _Formatter(argparse.HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        """Wrap each paragraph, except an indented one: it is an example."""
+        fill = super()._fill_text
+        paragraphs = text.strip("\n").split("\n\n")
+        return "\n\n".join(p if p.startswith(" ") else fill(p, width, indent) for p in paragraphs)
+
+    def _format_args(self, action: argparse.Action, default_metavar: str) -> str:
+        return "" if action.metavar == "" else super()._format_args(action, default_metavar)
+
+
+class _Extend(argparse.Action):
+    """For a list that is given twice, as in --text-rule lower --text-rule no-punctuation."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, option_string: Any = None) -> None:
+        earlier = getattr(namespace, self.dest, None)
+        setattr(namespace, self.dest, f"{earlier},{value}" if earlier else value)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **settings)
 
     def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see '{self.prog} --help'")
+        message = message.replace("the following arguments are required:", "missing")
+        raise UsageError(f"{message}; {self._advice()}")
+
+    def format_help(self) -> str:
+        self.usage = self._synopsis
+        return super().format_help()
+
+    @cached_property
+    def _synopsis(self) -> str:
+        words = [
+            f"{action.metavar}{'...' * (action.nargs == '+')}"
+            for action in self._get_positional_actions()
+        ]
+        words += ["[options]"] * (len(self._get_optional_actions()) > 1)
+        return " ".join([self.prog, *words, *["..."] * bool(self._subparsers)])
+
+    def _advice(self) -> str:
+        return f"the form is '{self._synopsis}', and --help says more"
 
     def add_options(self, title: str, *options_classes: type, omit: str = "") -> None:
         """Add each declared field once. Only options that were typed reach `typed_options`."""
@@ -23,42 +61,49 @@ class Parser(argparse.ArgumentParser):
             for name, (kind, field) in declared(options_class).items():
                 if name == omit or flag(name) in self._option_string_actions:
                     continue
-                text = field.metadata["help"]
-                if field.default not in (None, ()):
-                    text += f" (default: {spell(field.default)})"
-                switch: dict[str, Any] = {"nargs": "?", "const": "true"} if kind is bool else {}
+                text = field.metadata["help"] + _default(name, field.default, options_classes)
+                metavar = field.metadata["metavar"] or _metavar(kind)
+                settings: dict[str, Any] = {"nargs": "?", "const": "true"} if kind is bool else {}
+                if metavar.endswith(",..."):
+                    settings["action"] = _Extend
                 group.add_argument(
                     flag(name),
                     dest=f"option:{name}",
                     default=argparse.SUPPRESS,
-                    metavar=field.metadata["metavar"] or _metavar(kind),
+                    metavar="" if field.default is False else metavar,
                     help=text.replace("%", "%%"),
-                    **switch,
+                    **settings,
                 )
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
-        argv = self._respell(argv)
+        self.usage = self._synopsis  # now, since mixed parsing changes the actions for a while
+        chosen = self._chosen(argv)
+        argv = chosen._respell(argv)
         # Mixing options with paths loses the "--" that lets a name start with a dash.
         in_order = self._subparsers or "--" in argv
         parse = self.parse_known_args if in_order else self.parse_known_intermixed_args
         arguments, unknown = parse(argv)
-        names = [word[2:].partition("=")[0] for word in unknown if word.startswith("--")]
-        refuse_unknown(names, [name.lstrip("-") for name in self._options()])
         if unknown:
-            self.error(f"too many arguments: {' '.join(unknown)}")
+            chosen._refuse_options(unknown)
+            chosen.error(f"too many arguments: {' '.join(unknown)}")
         return arguments
 
-    def _options(self) -> dict[str, argparse.Action]:
-        options = dict(self._option_string_actions)
+    def _chosen(self, argv: Sequence[str]) -> "Parser":
+        """The parser of the action that `argv` starts with, if this one has actions."""
         for action in self._actions:
-            if isinstance(action, argparse._SubParsersAction):
-                for parser in action.choices.values():
-                    options |= parser._options()
-        return options
+            if isinstance(action, argparse._SubParsersAction) and argv:
+                return action.choices.get(argv[0], self)
+        return self
+
+    def _refuse_options(self, words: Sequence[str]) -> None:
+        typed = [word.partition("=")[0] for word in words if re.match("--?[a-zA-Z]", word)]
+        known = [name[2:] for name in self._option_string_actions if name.startswith("--")]
+        refuse_unknown(typed, known, self._advice())
 
     def _respell(self, argv: Sequence[str]) -> list[str]:
         """Kaldi's names ignore case and take _ for -; a bare switch never swallows a path."""
-        switches = {name for name, action in self._options().items() if action.const == "true"}
+        options = self._option_string_actions
+        switches = {name for name, action in options.items() if action.const == "true"}
         words = list(argv)
         for position, word in enumerate(words):
             if word == "--":
@@ -71,6 +116,14 @@ class Parser(argparse.ArgumentParser):
                     equals, value = "=", "true"
                 words[position] = name + equals + value
         return words
+
+
+def _default(name: str, default: Any, options_classes: Sequence[Any]) -> str:
+    if default in (None, ()) or default is False:
+        return ""
+    others = [owner for owner in options_classes if getattr(owner, name, default) != default]
+    exceptions = "".join(f"; {spell(getattr(owner, name))} for {owner.kind}" for owner in others)
+    return f" (default: {spell(default)}{exceptions})"
 
 
 def _metavar(kind: Any) -> str:

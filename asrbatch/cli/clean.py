@@ -1,4 +1,4 @@
-"""Drop earlier generations of an OUT, and the parts that nothing names any more.
+"""Free the space that updates and killed runs left in an OUT. Its current data stays.
 
 A program that opened the OUT before its last update must open it again.
 """
@@ -9,7 +9,7 @@ from asrbatch.cli.arguments import Parser
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("out", metavar="OUT")
+    parser.add_argument("out", metavar="OUT", help="what 'asrbatch run' made")
 
 
 def execute(arguments: Namespace) -> int:

@@ -1,4 +1,9 @@
-"""Write a finished OUT as another toolkit's files. Running it again replaces the export."""
+"""Write a finished OUT as another toolkit's files. Running it again replaces the export.
+
+  asrbatch export train kaldi data/train
+
+Kaldi takes any OUT. For another target, make the OUT with 'asrbatch run --preset TARGET'.
+"""
 
 import argparse
 import sys
@@ -14,7 +19,8 @@ def add_arguments(parser: Parser) -> None:
     targets = "; ".join(f"{name}: {what}" for name, what in TARGETS.items())
     parser.add_argument("target", metavar="TARGET", help=targets)
     parser.add_argument("dest", metavar="DEST", help="the folder to write to")
-    parser.add_options("settings", ExportOptions, WorkerOptions)
+    parser.add_options("settings", ExportOptions)
+    parser.add_options("workers", WorkerOptions)
 
 
 def execute(arguments: argparse.Namespace) -> int:

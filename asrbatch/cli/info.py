@@ -8,7 +8,9 @@ from asrbatch.errors import redact
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("path", metavar="PATH")
+    parser.add_argument(
+        "path", metavar="PATH", help="such as OUT, OUT/tokenizer or OUT/final.feature_transform"
+    )
 
 
 def execute(arguments: Namespace) -> int:

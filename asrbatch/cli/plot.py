@@ -8,7 +8,9 @@ from asrbatch.cli.arguments import Parser
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("out", metavar="OUT", help="what 'asrbatch run' made")
-    parser.add_argument("id", metavar="UTTERANCE", help="an utterance's id")
+    parser.add_argument(
+        "id", metavar="UTTERANCE", help="an id from OUT/utterances.parquet; often its file's stem"
+    )
     parser.add_argument("image", metavar="IMAGE", help="a .png, .svg, .pdf, .jpg or .webp to write")
     parser.add_argument("--start", metavar="SECONDS", help="where to begin (default: 0)")
     parser.add_argument("--end", metavar="SECONDS", help="where to stop (default: 30 s later)")

@@ -1,4 +1,10 @@
-"""Train a tokenizer on text alone, or encode and decode with one."""
+"""Train a tokenizer on text alone, or encode and decode with one.
+
+  asrbatch tokenizer train text.txt bpe --vocab-size 5000
+  asrbatch tokenizer encode bpe --ids < text.txt
+
+Each action has its own --help.
+"""
 
 import argparse
 import sys
@@ -24,7 +30,9 @@ def add_arguments(parser: Parser) -> None:
         help="a file (plain, .gz, .bz2, .xz or .zst), a folder of them, a URL, or - for stdin",
     )
     train.add_argument("folder", metavar="DIR", help="where the tokenizer's files go")
-    train.add_argument("--encoding", default="utf-8", help="of the text (default: utf-8)")
+    train.add_argument(
+        "--encoding", default="utf-8", metavar="NAME", help="of the text (default: utf-8)"
+    )
     train.add_options("tokenizer", TokenizerOptions)
     train.add_options("workers", WorkerOptions)
     for name, summary in (

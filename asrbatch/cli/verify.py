@@ -1,4 +1,7 @@
-"""Read all of an OUT back, checking every checksum, the index and the statistics."""
+"""Read all of an OUT back, checking every checksum, the index and the statistics.
+
+To mend a damaged OUT, add --forget-damaged, and then repeat its 'asrbatch run'.
+"""
 
 from argparse import Namespace
 
@@ -8,13 +11,13 @@ from asrbatch.pipeline.workers.options import WorkerOptions
 
 
 def add_arguments(parser: Parser) -> None:
-    parser.add_argument("out", metavar="OUT")
+    parser.add_argument("out", metavar="OUT", help="what 'asrbatch run' made")
     parser.add_argument(
         "--forget-damaged",
         action="store_true",
         help="have the next run compute damaged parts again",
     )
-    parser.add_options("running", WorkerOptions)
+    parser.add_options("workers", WorkerOptions)
 
 
 def execute(arguments: Namespace) -> int:

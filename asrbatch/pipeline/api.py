@@ -23,7 +23,7 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
 
     `corpus` is a folder, a manifest, a DataFrame, a list of audio files, or a list of these.
     `options` are those of `asrbatch run --help`, with underscores, and `features` also takes an
-    `Mfcc`, `Fbank` or `Spectrogram`. `client` is a Dask client whose workers do the work.
+    `Mfcc`, `Fbank` or `Spectrogram`, and `like` a dataset. `client` is a Dask client to run on.
     The same call resumes or updates `out`. With `dry_run=True` it returns an estimate instead.
     """
     job = make_job(corpus, out, options)

@@ -42,14 +42,16 @@ class Estimate:
 
     def __str__(self) -> str:
         timing = f"about {_time(self.seconds)} on {counted(self.workers, 'core')} like this one"
+        if self.workers > 1:
+            timing += f" ({_time(_START_UP_S + self.core_seconds)} on one)"
         unusable = f", {self.unusable:,} missing or unusable" if self.unusable else ""
         return table(
             [
                 ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute{unusable}"),
                 ("audio", f"about {duration(self.hours * 3600)}"),
                 ("output size", f"about {size(self.bytes)}"),
-                ("time", f"{timing} ({_time(self.core_seconds)} on one)"),
-                ("note", "these are estimates from a sample; nothing was written"),
+                ("time", timing),
+                ("note", "estimated from a sample; nothing was written. Drop --dry-run to start"),
             ]
         )
 

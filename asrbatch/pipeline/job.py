@@ -87,10 +87,12 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
 
 
 def _flatten(given: dict[str, Any]) -> dict[str, Any]:
-    """Python may pass Mfcc(...) for `features`, and None for no tokenizer or any default."""
+    """Python may pass Mfcc(...), a dataset for `like`, and None for no tokenizer or any default."""
     given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
     if isinstance(front_end := given.get("features"), FrontEnd):
         given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
+    if generation := getattr(given.get("like"), "generation", None):
+        given["like"] = generation.out
     if given.get("tokenizer", "") is None:
         given["tokenizer"] = "none"
     return {name: value for name, value in given.items() if value is not None}

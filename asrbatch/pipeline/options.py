@@ -15,7 +15,9 @@ class Choices:
     """What the recipe starts from. Each overrides the one before, and other options beat all."""
 
     like: str | None = option(
-        None, "take the front end, transform and tokenizer of this run", "TRAIN_OUT"
+        None,
+        "for a dev or test set: use this OUT's front end, transform and tokenizer",
+        "TRAIN_OUT",
     )
     preset: PresetName | None = option(None, "a toolkit's front end (default: nnet1)")
     features: Literal["mfcc", "fbank", "spectrogram"] | None = option(
@@ -27,6 +29,11 @@ class Choices:
     )
 
     def __post_init__(self) -> None:
+        if self.tokenizer and not re.fullmatch(r"\w+", str(self.tokenizer)):
+            raise UsageError(
+                f"--tokenizer names an algorithm to train, such as bpe, not {self.tokenizer}; "
+                "to use another run's tokenizer, give that run's OUT to --like"
+            )
         convert_fields(self)
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from hashlib import blake2b
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from asrbatch.errors import AsrbatchError, BadAudio, DamagedStore, UsageError
 from asrbatch.features.options import Mfcc
@@ -16,6 +17,7 @@ from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import array_specs
 from asrbatch.store.generation import Generation, current_generation
+from asrbatch.store.index import decode_index
 from asrbatch.store.part import Destination
 from asrbatch.store.records import recorded_parts
 
@@ -115,4 +117,23 @@ def plan(job: Job, corpus: pa.Table, previous: Generation | None) -> Ledger:
     destination = Destination(job.out, job.recipe, lineage, previous.name if previous else None)
     ledger = Ledger(want(corpus, job.recipe.speed, job.reading.working_directory), destination)
     ledger.reuse_parts(previous.parts if previous else [])
+    if previous and not job.options.overwrite and set(previous.parts).isdisjoint(ledger.parts):
+        _refuse_other_corpus(previous, ledger.wanted.table)
     return ledger
+
+
+def _refuse_other_corpus(previous: Generation, wanted: pa.Table) -> None:
+    """An update drops what is no longer listed, so a wrong OUT would lose all that it holds."""
+    try:
+        held = decode_index(previous.read(layout.INDEX), ["id", "audio"])
+    except DamagedStore:
+        return
+    for name in held.column_names:
+        ours = wanted[name].cast(pa.large_string()).combine_chunks()
+        if pc.any(pc.is_in(held[name].cast(pa.large_string()), ours, skip_nulls=True)).as_py():
+            return
+    if len(wanted):
+        raise UsageError(
+            f"{previous.out} holds another corpus, with ids such as {held['id'][0]}; to add to it, "
+            "name both corpora, or else give another OUT, or --overwrite"
+        )

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from asrbatch import files
+from asrbatch.options import spell
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.lease import ACTIVE, latest_run
@@ -49,6 +50,14 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         ("features", recipe.describe()),
         *_audio_rows(facts, recipe.front_end.sample_rate),
     ]
+    if recipe.speed != (1,):
+        rows.append(("copies", f"at --speed={spell(recipe.speed)}; each counts as an utterance"))
+    if facts["filtered"]:
+        limits = {"min": recipe.min_duration, "max": recipe.max_duration}
+        named = " ".join(f"--{end}-duration={spell(n)}" for end, n in limits.items() if n)
+        rows.append(("filtered", f"by {named}"))
+    if rules := generation.manifest["text_rule"]:
+        rows.append(("text", f"changed by --text-rule={spell(rules)}"))
     if facts["skipped"]:
         causes = "; ".join(f"{n:,} {cause}" for cause, n in facts["skipped_by_cause"].items())
         rows.append(("skipped", f"{causes}. See {files.join(generation.out, layout.SKIPPED)}"))

@@ -65,6 +65,17 @@ def test_the_summary_counts_what_was_changed_or_skipped(tmp_path):
         (["run", "DEMO", "OUT", "--features=fbank", "--num-ceps=5"], "--features mfcc"),
         (["run", "DEMO", "OUT", "--nj", "4"], "did you mean --workers"),
         (["run", "DEMO", "OUT", "--left-context=3"], "did you mean --splice"),
+        (["run", "DEMO", "OUT", "-j", "4"], "no option -j; did you mean --workers"),
+        (["run", "DEMO", "OUT", "--sample-rate=8000"], "did you mean --sample-frequency"),
+        (["run", "DEMO", "OUT", "--algorithm=bpe"], "did you mean --tokenizer"),
+        (["run", "DEMO", "OUT", "--resume"], "the form is 'asrbatch run CORPUS... OUT [options]'"),
+        (["run", "DEMO", "OUT", "--speed", "0.9", "1.1"], "joined by commas"),
+        (["run", "DEMO", "OUT", "--tokenizer=train/tokenizer"], "to --like"),
+        (["info", "MINE", "--nj=4"], "the form is 'asrbatch info PATH'"),
+        (["tokenizer", "train", "a", "b", "--tokenizer=bpe"], "did you mean --algorithm"),
+        (["tokenizer", "encode", "a", "b"], "the form is 'asrbatch tokenizer encode DIR"),
+        (["rnu"], "did you mean run"),
+        (["DEMO", "OUT"], "start with 'asrbatch run CORPUS OUT'"),
         (["run", "DEMO", "OUT", "--splice=-1"], "--splice"),
         (["run", "DEMO", "OUT", "--speed=9"], "--speed"),
         (["run", "DEMO", "OUT", "--workers=0"], "--workers"),
@@ -134,6 +145,53 @@ def test_a_name_after_two_dashes_may_start_with_a_dash(tmp_path, monkeypatch):
     asrbatch.run("corpus", "out")
     assert main(["plot", "--", "out", "-a", "a.png"]) == 0
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_list_given_twice_keeps_both_and_is_summarised(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, seconds in (("a", 0.3), ("b", 2)):
+        noise(tmp_path / "corpus" / f"{name}.wav", seconds)
+        (tmp_path / "corpus" / f"{name}.txt").write_text("Hello, World")
+    options = "--text-rule lower --speed 0.9 --text-rule no-punctuation --speed 1 --max-duration 1"
+    assert main(["run", "corpus", "my out", *options.split()]) == 0
+    rows = asrbatch.open("my out").utterances.to_pydict()
+    assert (rows["id"], rows["text"]) == (["a", "sp0.9-a"], ["hello world"] * 2)
+    summary = capsys.readouterr().err
+    for words in ("--speed=0.9,1;", "--text-rule=lower,no-punctuation", "by --max-duration=1\n"):
+        assert words in summary
+    assert "asrbatch report 'my out'" in summary
+    assert main(["run", "my out", "dev"]) == 2
+    assert "my out is an OUT, not a corpus" in capsys.readouterr().err
+
+
+def test_another_corpus_does_not_replace_an_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noise(tmp_path / "first" / "a.wav", 0.2)
+    noise(tmp_path / "second" / "b.wav", 0.2)
+    asrbatch.run("first", "out")
+    with pytest.raises(asrbatch.UsageError, match="holds another corpus, with ids such as a;"):
+        asrbatch.run("second", "out")
+    assert list(asrbatch.open("out")) == ["a"]
+    os.rename("first", "moved")
+    assert list(asrbatch.run("moved", "out")) == ["a"]
+    assert list(asrbatch.run("moved", "out", speed=0.9)) == ["sp0.9-a"]
+    assert list(asrbatch.run(["moved", "second"], "out")) == ["a", "b"]
+    assert list(asrbatch.run("second", "out")) == ["b"]
+    assert list(asrbatch.run("moved", "out", overwrite=True)) == ["a"]
+
+
+def test_like_takes_a_dataset(tmp_path):
+    train = asrbatch.run(DEMO_CORPUS / "en1", tmp_path / "train", num_ceps=7)
+    dev = asrbatch.run(DEMO_CORPUS / "en2", tmp_path / "dev", like=train)
+    assert (dev.dim, dev.tokenizer.tokens) == (7, train.tokenizer.tokens)
+
+
+def test_help_gives_examples_and_true_defaults(capsys):
+    with pytest.raises(SystemExit):
+        main(["help", "run"])
+    text = capsys.readouterr().out
+    assert "\n  asrbatch run held-out/ dev --like train\n" in text
+    assert "(default: true; false for fbank)" in " ".join(text.split())
 
 
 def test_version():
