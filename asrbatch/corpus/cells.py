@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches
-from asrbatch.corpus.lines import Place
+from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError
 
 _ABSENT = {"", "na", "n/a", "#n/a", "nan", "none", "null", "-", "average"}

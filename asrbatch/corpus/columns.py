@@ -17,8 +17,9 @@ from asrbatch.corpus.arrays import Column, flags, matches, repeated, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.folder import look_beside
-from asrbatch.corpus.lines import Origin, Place, opened, read_texts
+from asrbatch.corpus.lines import opened, read_texts
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.origin import Origin, Place
 from asrbatch.corpus.paths import bases, ids_from_paths, locate
 from asrbatch.corpus.records import read_records
 from asrbatch.corpus.table import Listing

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from asrbatch import files
-from asrbatch.corpus import AUDIO_SUFFIX, fields
+from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import (
     Column,
     change_where,
@@ -23,8 +23,10 @@ from asrbatch.corpus.arrays import (
     matches,
     raw_bytes,
 )
-from asrbatch.corpus.lines import Lines, Origin, read_lines
+from asrbatch.corpus.lines import Lines, read_lines
+from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.paths import parent
+from asrbatch.corpus.suffixes import AUDIO_SUFFIX
 from asrbatch.errors import AsrbatchError
 
 MAX_COLUMNS = 500

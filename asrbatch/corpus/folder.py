@@ -4,24 +4,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus import VIDEO_SUFFIXES
 from asrbatch.corpus.arrays import Column, concat, cut, map_batches, matches, repeated, whole
 from asrbatch.corpus.paths import ids_from_paths, stems
+from asrbatch.corpus.suffixes import AUDIO_NAME, VIDEO_NAME
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
-from asrbatch.corpus.transcripts import AUDIO, Names, add_transcripts
+from asrbatch.corpus.transcripts import Names, add_transcripts
 from asrbatch.corpus.tree import Tree, to_arrow
 
 _MISNAMED = "the file's name is not UTF-8; rename it"
-_VIDEO = rf"(?i)\.({'|'.join(suffix[1:] for suffix in VIDEO_SUFFIXES)})$"
 _UNREAD_AUDIO = r"(?i)\.(raw|shn|wv[12]|ape|gsm|vox|ul|al|dss|ds2|silk)$"
 
 
 def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
-    is_audio = matches(tree.paths, AUDIO)
+    is_audio = matches(tree.paths, AUDIO_NAME)
     paths, others = whole(tree.paths.filter(is_audio)), tree.paths.filter(pc.invert(is_audio))
     root, notes = root.rstrip("/"), []
-    if (is_video := matches(paths, _VIDEO)).true_count:
+    if (is_video := matches(paths, VIDEO_NAME)).true_count:
         names = whole(stems(paths))
         copies = pc.and_(is_video, pc.is_in(names, names.filter(pc.invert(is_video))))
         if copies.true_count:

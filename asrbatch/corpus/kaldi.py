@@ -20,8 +20,10 @@ from asrbatch.corpus.arrays import (
     unpaired,
 )
 from asrbatch.corpus.cells import to_numbers
-from asrbatch.corpus.lines import Keyed, Origin, opened, read_keyed, refuse_repeats
+from asrbatch.corpus.keyed import Keyed, read_keyed
+from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import bases, file_name, locate, match_names, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc

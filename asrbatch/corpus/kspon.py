@@ -6,7 +6,8 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus.arrays import first_true
-from asrbatch.corpus.lines import Keyed, read_lines
+from asrbatch.corpus.keyed import Keyed
+from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import bases, forward_slashes, ids_from_paths, locate
 from asrbatch.corpus.table import Listing

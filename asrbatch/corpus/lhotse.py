@@ -20,8 +20,8 @@ from asrbatch.corpus.arrays import (
     whole,
 )
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
-from asrbatch.corpus.lines import Origin, Place, refuse_repeats
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.origin import Origin, Place, refuse_repeats
 from asrbatch.corpus.paths import bases, file_name, locate, parent
 from asrbatch.corpus.records import Shape, read_records
 from asrbatch.corpus.table import Listing

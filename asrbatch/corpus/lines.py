@@ -12,14 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, batches, cut, flags, in_threads, repeated, whole
-from asrbatch.corpus.text import nfc
+from asrbatch.corpus.arrays import Column, batches, cut, flags, in_threads, whole
+from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
 
 MAX_LINE_BYTES = 16 << 20
 BLOCK_BYTES = 4 << 20
-
-Place = Callable[[int], str]  # where a row came from, for messages
 
 _REMOTE_READERS = 16
 _SMALL_FILE_BYTES = 1 << 16
@@ -30,30 +28,12 @@ class Lines:
     """The lines of a file, or of several, that are not blank; without their line ends."""
 
     text: pa.ChunkedArray
-    origin: "Origin"
+    origin: Origin
 
     def cut(self, separator: str | None) -> tuple[Column, Column]:
         """Each line before and after its first `separator`. The lines are freed on the way."""
         chunks, self.text = self.text.chunks, pa.chunked_array([], pa.string())
         return cut(chunks, separator)
-
-
-@dataclass
-class Origin:
-    """Each row's file and line."""
-
-    locations: Sequence[str]
-    numbers: np.ndarray
-    file: np.ndarray | None = None  # null for a single file
-    unit: str = "line"
-
-    def __call__(self, row: int) -> str:
-        location = self.locations[0 if self.file is None else self.file[row]]
-        return f"{location} {self.unit} {self.numbers[row]}"
-
-    def __getitem__(self, rows: Any) -> "Origin":
-        file = None if self.file is None else self.file[rows]
-        return Origin(self.locations, self.numbers[rows], file, self.unit)
 
 
 @contextmanager
@@ -225,42 +205,3 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
     starts = np.cumsum([0, *counts], dtype=np.int32)
     file = (np.searchsorted(starts, rows, side="right") - 1).astype(np.int32)
     return Lines(pa.chunked_array(chunks), Origin(locations, rows - starts[file] + 1, file))
-
-
-@dataclass
-class Keyed:
-    """Lines that start with an id."""
-
-    keys: Column
-    values: Column  # empty where the id stands alone
-    origin: Origin
-
-
-def read_keyed(location: str, encoding: str) -> Keyed:
-    return to_keyed(read_lines([location], encoding))
-
-
-def to_keyed(lines: Lines, separator: str | None = None) -> Keyed:
-    """Lines cut at `separator`, or else at white space, without comments."""
-    (keys, values), origin = lines.cut(separator), lines.origin
-    if separator:
-        keys, values = pc.utf8_trim_whitespace(keys), pc.utf8_ltrim_whitespace(values)
-    if pc.any(comments := pc.equal(keys, "#")).as_py():
-        kept = pc.invert(comments)
-        keys, values, origin = keys.filter(kept), values.filter(kept), origin[flags(kept)]
-    return Keyed(nfc(keys), values.fill_null("") if values.null_count else values, origin)
-
-
-def refuse_repeats(
-    keys: Column, place: Place, ids: Column | None = None, audio: Column | None = None
-) -> None:
-    """Stop at the first key that stands twice. `ids` are what the message calls the keys."""
-    if len(rows := np.flatnonzero(repeated(keys))):
-        first, second = np.flatnonzero(flags(pc.equal(keys, keys[rows[0]])))[:2]
-        name = (keys if ids is None else ids)[first].as_py()
-        remedy = "remove or rename one"
-        if audio is not None and audio[first] == audio[second]:  # removing it would lose it
-            remedy = "both name the same audio, so list it once, and give no corpora that overlap"
-        raise AsrbatchError(
-            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; {remedy}"
-        )

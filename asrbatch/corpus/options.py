@@ -32,18 +32,23 @@ class CorpusOptions:
 
     def __post_init__(self) -> None:
         convert_fields(self)
-        try:
-            b"\0\0\0\0".decode(self.encoding)  # refuses codecs that do not give text
-            encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
-        except (LookupError, ValueError):
-            raise UsageError(
-                f"--encoding takes a name such as utf-8, cp949 or utf-16, not {self.encoding!r}"
-            ) from None
-        # Files called EUC-KR hold syllables that only its superset has.
-        object.__setattr__(self, "encoding", "cp949" if encoding == "euc_kr" else encoding)
+        object.__setattr__(self, "encoding", standard_encoding(self.encoding))
         if self.channel is not None and not -1 <= self.channel <= MAX_CHANNEL:
             raise UsageError(f"--channel takes 0 to {MAX_CHANNEL}, not {self.channel}")
         object.__setattr__(self, "text_rule", _parse_rules(self.text_rule))
+
+
+def standard_encoding(name: str) -> str:
+    """The codec to read with, for whatever the user gave as --encoding."""
+    try:
+        b"\0\0\0\0".decode(name)  # refuses codecs that do not give text
+        encoding = codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"--encoding takes a name such as utf-8, cp949 or utf-16, not {name!r}"
+        ) from None
+    # Files called EUC-KR hold syllables that only its superset has.
+    return "cp949" if encoding == "euc_kr" else encoding
 
 
 def _parse_rules(given: Any) -> tuple[TextRule, ...]:

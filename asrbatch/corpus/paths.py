@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus import AUDIO_SUFFIX
 from asrbatch.corpus.arrays import (
     Column,
     batches,
@@ -30,6 +29,7 @@ from asrbatch.corpus.arrays import (
     unpaired,
     whole,
 )
+from asrbatch.corpus.suffixes import AUDIO_SUFFIX
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
@@ -154,17 +154,16 @@ def _without_query(url: str) -> str:
     return url.partition("?")[0]
 
 
-def ids_from_paths(paths: Column, root: str | None = None) -> Column:
-    """Each file's stem, or where different files share one, the path below `root`."""
+def ids_from_paths(paths: Column) -> Column:
+    """Each file's stem, or where different files share one, the path below their common folder."""
     ids = stems(paths)
     if not repeated(ids).any():
         return ids
     distinct = pc.dictionary_encode(whole(paths))
     paths, ids = distinct.dictionary, stems(distinct.dictionary)
     paths = whole(change_where(paths, r"://.*@", in_python(files.without_secrets), holds(b"@")))
-    if root is None:
-        ends = pc.min_max(paths).as_py()
-        root = os.path.commonprefix(list(ends.values())).rpartition("/")[0]
+    ends = pc.min_max(paths).as_py()
+    root = os.path.commonprefix(list(ends.values())).rpartition("/")[0]
     below = pc.utf8_slice_codeunits(paths, len(files.without_secrets(root).rstrip("/")) + 1)
     below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
     return pc.if_else(pa.array(repeated(ids)), below, ids).take(distinct.indices)

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus import AUDIO_SUFFIXES, fields, folder
+from asrbatch.corpus import fields, folder
+from asrbatch.corpus.archive import ARK_START
 from asrbatch.corpus.arrays import Column, first_true, matches, positions, unambiguous, unpaired
 from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, match_names, parent
 from asrbatch.corpus.sources import KaldiTable, flatten
+from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.corpus.table import Corpus, Listing, combine
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.tree import list_tree, printable
@@ -24,7 +26,6 @@ from asrbatch.errors import AsrbatchError, UsageError
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
 _OTHER_MANIFESTS = r"(?i)/(metadata|transcript\.v[\d.]+)\.txt$"  # the second is KSS's
 _LHOTSE_NAME = r"(?i)(?<![a-z])(recordings|supervisions|cuts)(?![a-z]).*\.jsonl?(\.gz)?$"
-_ARK = re.compile(rb"\s*[^\s{[]\S*[ \t]\s*(\0B|\[[\s\d.-])")
 _AUDIO_START = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|NIST_1A|....ftyp")
 _PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -120,7 +121,8 @@ def _read_file(
     if name.endswith(".trn"):
         return _reader("kspon").read_trn(location, options)
     opening = start.decode(options.encoding, "ignore").lstrip("\ufeff \t\r\n")
-    if name.endswith(".ark") or (not re.search(_MANIFEST, name) and _ARK.match(start)):
+    may_be_ark = not re.search(_MANIFEST, name) and not opening.startswith(("{", "["))
+    if name.endswith(".ark") or (may_be_ark and ARK_START.match(start)):
         return _reader("kaldi").read_table(location, True, options)
     if not name.endswith((".json", ".jsonl", ".ndjson")) and not re.match(r"\[?\s*\{", opening):
         return _reader("columns").read_csv(location, options, audio_optional)

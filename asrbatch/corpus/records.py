@@ -18,12 +18,12 @@ from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
 from asrbatch.corpus.lines import (
     BLOCK_BYTES,
     MAX_LINE_BYTES,
-    Origin,
     read_chunks,
     split_lines,
     too_long,
     whole_lines,
 )
+from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
 
 Shape = Any

@@ -16,8 +16,8 @@ from asrbatch.corpus.arrays import (
     whole,
     widened,
 )
-from asrbatch.corpus.lines import Place, refuse_repeats
 from asrbatch.corpus.options import MARKUP_RULES, MAX_CHANNEL, CorpusOptions
+from asrbatch.corpus.origin import Place, refuse_repeats
 from asrbatch.corpus.text import apply_rules, nfc
 from asrbatch.errors import AsrbatchError, UsageError
 

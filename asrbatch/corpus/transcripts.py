@@ -6,7 +6,6 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus import AUDIO_SUFFIX
 from asrbatch.corpus.arrays import (
     Column,
     batches,
@@ -23,19 +22,13 @@ from asrbatch.corpus.arrays import (
     unpaired,
     whole,
 )
+from asrbatch.corpus.keyed import Keyed, to_keyed
 from asrbatch.corpus.kspon import read_trn_lines
-from asrbatch.corpus.lines import (
-    Keyed,
-    NotText,
-    read_lines,
-    read_texts,
-    refuse_repeats,
-    to_keyed,
-)
+from asrbatch.corpus.lines import NotText, read_lines, read_texts
+from asrbatch.corpus.origin import refuse_repeats
 from asrbatch.corpus.paths import forward_slashes, match_names, stems
+from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.corpus.table import Listing
-
-AUDIO = AUDIO_SUFFIX + "$"
 
 _LISTS = r"(?i)(\.trans\.txt|/(trans|transcript(ion)?s?|text|aishell_transcript[^/]*)\.txt|/text)$"
 _TRN = r"(?i)\.trn$"
@@ -116,7 +109,7 @@ def _separator(lines: list[str], audio: Names) -> str | None:
 
 def _listed_names(keys: Column, folders: Column | str) -> Names:
     """The ids of lists in these folders. An id may be a path, and may have its suffix."""
-    keys = change_where(keys, AUDIO, lambda some: replace(some, AUDIO, ""), holds(b"."))
+    keys = change_where(keys, AUDIO_NAME, lambda some: replace(some, AUDIO_NAME, ""), holds(b"."))
     if not any(map(holds(b"/\\"), batches(keys))):
         return Names(folders, keys)
     paths = concat(folders, "/", replace(forward_slashes(keys), r"^\./", ""))
@@ -136,7 +129,7 @@ def _add_sidecars(
     listing: Listing, root: str, audio: Names, sidecars: pa.Array, encoding: str
 ) -> None:
     names = Names.of(sidecars)
-    names.stem = replace(names.stem, r"(?i)\.normalized$|" + AUDIO, "")
+    names.stem = replace(names.stem, r"(?i)\.normalized$|" + AUDIO_NAME, "")
     found, text = _pair(audio, names), whole(listing.columns["raw_text"])
     wanted = pc.and_(pc.is_valid(found), pc.is_null(text))
     if wanted.true_count:
@@ -164,7 +157,7 @@ def _without_labels(texts: pa.Array, stem: pa.Array) -> pa.Array:
         return replace(texts, r"^0 \d+ ", "")
     if pc.all(matches(stem, r"\D\d")).as_py():  # an id such as `yes` or `7` may be a spoken word
         first, rest = cut(texts, None)
-        if not rest.null_count and pc.all(pc.equal(replace(first, AUDIO, ""), stem)).as_py():
+        if not rest.null_count and pc.all(pc.equal(replace(first, AUDIO_NAME, ""), stem)).as_py():
             return whole(rest)
     return texts
 

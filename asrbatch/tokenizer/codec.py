@@ -11,7 +11,9 @@ from typing import Any
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.tokenizer.options import TokenizerOptions
 
-FILE_NAMES = ("info.json", "merges.txt", "tokenizer.json", "tokenizer.model", "tokens.txt")
+Files = dict[str, bytes]  # of a tokenizer's folder, by name
+INFO = "info.json"
+FILE_NAMES = (INFO, "merges.txt", "tokenizer.json", "tokenizer.model", "tokens.txt")
 
 
 class Tokenizer:
@@ -20,7 +22,7 @@ class Tokenizer:
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = dict(files)
 
-    def __reduce__(self) -> tuple[type, tuple[dict[str, bytes]]]:
+    def __reduce__(self) -> tuple[type, tuple[Files]]:
         return Tokenizer, (self.files,)
 
     def __len__(self) -> int:
@@ -32,7 +34,7 @@ class Tokenizer:
     @cached_property
     def info(self) -> dict[str, Any]:
         """The options, the size, and what was measured on the text."""
-        return json.loads(self.files["info.json"])
+        return json.loads(self.files[INFO])
 
     @cached_property
     def options(self) -> TokenizerOptions:

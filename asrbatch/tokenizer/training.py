@@ -10,7 +10,7 @@ from typing import Any
 
 from asrbatch.errors import UsageError
 from asrbatch.tokenizer.alphabet import Alphabet, choose_alphabet
-from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.codec import INFO, Files, Tokenizer
 from asrbatch.tokenizer.counts import Counts
 from asrbatch.tokenizer.huggingface import to_json
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -19,7 +19,6 @@ from asrbatch.tokenizer.text import UNKNOWN
 from asrbatch.tokenizer.vocabulary import Learned, assign_ids, symbols_of
 from asrbatch.tokenizer.words import Words
 
-Files = dict[str, bytes]
 _COMMONEST = 50
 _WORDS_PER_BATCH = 20_000
 
@@ -127,7 +126,7 @@ def _with_rates(info: dict[str, Any], uses: Mapping[str, int], words: Words) -> 
         "unknown_rate": uses[UNKNOWN] / max(token_total, 1),
         "commonest": [(token, -n) for n, token in commonest],
     }
-    return {"info.json": json.dumps(info, ensure_ascii=False, indent=1).encode() + b"\n"}
+    return {INFO: json.dumps(info, ensure_ascii=False, indent=1).encode() + b"\n"}
 
 
 def _notes(size: int, learned: Learned, words: Words, options: TokenizerOptions) -> list[str]:

@@ -24,6 +24,7 @@ import asrbatch
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.pipeline.tokens import text_files, training
+from asrbatch.pipeline.tokens.shares import find_texts, share_out
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -114,6 +115,12 @@ def test_text_as_users_save_it(name, tmp_path):
     assert tokenizer.files == train(TEXT.splitlines()).files
 
 
+def test_euc_kr_takes_in_its_superset_as_for_a_corpus(tmp_path):
+    (tmp_path / "a.txt").write_bytes("똠방 각하".encode("cp949"))
+    tokenizer = asrbatch.train_tokenizer(tmp_path / "a.txt", tmp_path / "t", encoding="euc-kr")
+    assert tokenizer.decode(tokenizer.encode("똠방")) == "똠방"
+
+
 def test_urls_folders_and_several_files(tmp_path):
     lines, memory = TEXT.splitlines(), fsspec.filesystem("memory")
     root = f"memory://{tmp_path.name}"
@@ -148,7 +155,7 @@ def test_shares_hold_each_word_once(tmp_path_factory, texts, count):
     folder = tmp_path_factory.mktemp("shares")
     for number, text in enumerate(texts):
         (folder / f"{number}.txt").write_bytes(text.encode())
-    shares = text_files.share_out(text_files.find_texts([folder], "utf-8"), count)
+    shares = share_out(find_texts([folder], "utf-8"), count)
     stretches = [stretch for share in shares for stretch in share]
     blocks = [b for s in stretches for b in text_files.read_blocks(s, text_files.BETWEEN_WORDS)]
     assert sorted(b" ".join(blocks).decode().split()) == sorted(" ".join(texts).split())
@@ -190,7 +197,7 @@ def test_bad_text_is_named(name, content, message, tmp_path):
         ({"reserved": "<a>=100", "vocab_size": 100}, "lower id"),
         ({"reserved": "[PAD]=0,[UNK]=1"}, "unknown token is always <unk>"),
         ({"markers": "[a] [b]"}, "commas"),
-        ({"encoding": "klingon"}, "no encoding"),
+        ({"encoding": "klingon"}, "--encoding takes a name"),
         ({"vocabsize": 5}, "did you mean --vocab-size"),
     ],
 )

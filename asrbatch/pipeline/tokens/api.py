@@ -10,7 +10,7 @@ from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.options import declared, refuse_unknown, take
 from asrbatch.pipeline.tokens import folder as tokenizer_folder
-from asrbatch.pipeline.tokens import text_files
+from asrbatch.pipeline.tokens.shares import find_texts, is_pipe, share_out
 from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer import training
@@ -40,15 +40,15 @@ def train_tokenizer(
     folder = files.resolve(out_dir)
     tokenizer_folder.replaceable(folder)
     outputs = {files.join(folder, name) for name in FILE_NAMES}  # DIR may be in a TEXT folder
-    texts = text_files.find_texts(paths, encoding, outputs)
-    size, piped = sum(text.cost for text in texts), any(map(text_files.is_pipe, texts))
+    texts = find_texts(paths, encoding, outputs)
+    size, piped = sum(text.cost for text in texts), any(map(is_pipe, texts))
     if piped and (client is not None or where != WorkerOptions()):
         raise UsageError("workers cannot read a pipe; save the text to a file first")
     # The compiled code frees the GIL, so threads do; the morphological analyser needs processes.
     small = piped or not options.uses_morphemes or size < _SMALL_MORPHEME_BYTES
     with start_workers(where, client, small, preload=[training.__name__]) as workers:
         workers.check(None, [text.location for text in texts[:3]])
-        shares = text_files.share_out(texts, count_shares(size, workers, options))
+        shares = share_out(texts, count_shares(size, workers, options))
         contents = train_on_shares(workers, shares, options)
     tokenizer_folder.save(folder, contents)
     return Tokenizer(contents)

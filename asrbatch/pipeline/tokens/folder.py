@@ -7,9 +7,7 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer
-
-_INFO = "info.json"
+from asrbatch.tokenizer.codec import FILE_NAMES, INFO, Tokenizer
 
 
 def open_tokenizer(path: files.PathLike) -> Tokenizer:
@@ -21,14 +19,14 @@ def open_tokenizer(path: files.PathLike) -> Tokenizer:
             names = set(files.names(folder))
             if "replacing" in info or not names.issuperset(info["checksums"]):
                 raise AsrbatchError(f"the tokenizer in {folder} is incomplete; train it again")
-            wanted = [_INFO, *(name for name in FILE_NAMES if name in info["checksums"])]
+            wanted = [INFO, *(name for name in FILE_NAMES if name in info["checksums"])]
             return Tokenizer({name: files.read(files.join(folder, name)) for name in wanted})
     raise UsageError(f"{given} holds no asrbatch tokenizer; make one with asrbatch tokenizer train")
 
 
 def _read_info(folder: str) -> dict[str, Any] | None:
     try:
-        info = json.loads(files.read(files.join(folder, _INFO)))
+        info = json.loads(files.read(files.join(folder, INFO)))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
         return None
     return info if isinstance(info, dict) and "asrbatch_tokenizer" in info else None
@@ -41,7 +39,7 @@ def replaceable(folder: str) -> dict[str, int]:
     info, checksums = _read_info(folder), {}
     for name in sorted(set(files.names(folder)).intersection(FILE_NAMES)):
         location = files.join(folder, name)
-        if info and name == _INFO:
+        if info and name == INFO:
             continue
         checksums[name] = zlib.crc32(files.read(location))
         records = [info["checksums"], info.get("replacing", {})] if info else []
@@ -53,11 +51,11 @@ def replaceable(folder: str) -> dict[str, int]:
 def save(folder: str, contents: Mapping[str, bytes]) -> None:
     """At every moment info.json owns each file that is there, so a killed run can be repeated."""
     old = replaceable(folder)
-    info = contents[_INFO]
+    info = contents[INFO]
     interim = json.dumps(json.loads(info) | {"replacing": old}).encode() if old else info
-    files.write(files.join(folder, _INFO), interim)
-    for name in sorted(contents.keys() - {_INFO}):
+    files.write(files.join(folder, INFO), interim)
+    for name in sorted(contents.keys() - {INFO}):
         files.write(files.join(folder, name), contents[name])
     if old:
         files.remove([files.join(folder, name) for name in old if name not in contents])
-        files.write(files.join(folder, _INFO), info)
+        files.write(files.join(folder, INFO), info)

@@ -8,6 +8,7 @@ import numpy as np
 from asrbatch.pipeline.reduce import tree_reduce
 from asrbatch.pipeline.workers import Workers
 from asrbatch.tokenizer import training, unigram
+from asrbatch.tokenizer.codec import Files
 from asrbatch.tokenizer.counts import Counts
 from asrbatch.tokenizer.lattice import Lattice, expected_counts
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -16,9 +17,7 @@ from asrbatch.tokenizer.words import Words
 _LEAST_SHARD_CELLS = 50_000
 
 
-def train_unigram(
-    workers: Workers, reduce_counts: Callable, options: TokenizerOptions
-) -> training.Files:
+def train_unigram(workers: Workers, reduce_counts: Callable, options: TokenizerOptions) -> Files:
     """`reduce_counts(finish)` counts the text, and calls `finish` with the total on a worker."""
     model, lattice, symbol_uses, words = reduce_counts(partial(_seed, options))
     shards = lattice.split(max(1, min(workers.count, len(lattice.longest) // _LEAST_SHARD_CELLS)))
@@ -47,5 +46,5 @@ def _write(
     words: Words,
     options: TokenizerOptions,
     uses: np.ndarray,
-) -> training.Files:
+) -> Files:
     return training.write_files(unigram.to_learned(model, uses), symbol_uses, words, options)

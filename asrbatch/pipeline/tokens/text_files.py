@@ -1,14 +1,14 @@
-"""Shares text files out among workers, and reads each share as blocks of UTF-8."""
+"""Reads a stretch of a text file, plain or compressed, as blocks of UTF-8."""
 
 import codecs
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import IO, NamedTuple
 
 from asrbatch import files
-from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.errors import AsrbatchError
 
 BLOCK_BYTES = 1 << 19
 BETWEEN_LINES, BETWEEN_WORDS = b"\n\r", b"\n\r \t"
@@ -16,7 +16,6 @@ _REMOTE_READ_BYTES = 1 << 24
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard"}
 # How those four, zip and tar begin.
 _PACKED = re.compile(rb"(?s)\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04|.{257}ustar")
-_COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
 
 
 class Stretch(NamedTuple):
@@ -29,61 +28,9 @@ class Stretch(NamedTuple):
     end: int | None = None
 
 
-def find_texts(
-    paths: Sequence[files.PathLike], encoding: str, ignored: Container[str] = ()
-) -> list[Stretch]:
-    """One stretch for each file; a folder stands for the files in it that are not hidden."""
-    try:
-        b"\n\0\0\0".decode(encoding, "ignore")
-    except LookupError:
-        raise UsageError(f"there is no encoding {encoding}; try utf-8, cp949 or utf-16") from None
-    encoding = codecs.lookup(encoding).name.removesuffix("-sig")
-    sizes = {}
-    for location in map(files.resolve, paths):
-        if not location.startswith(("http://", "https://")) and files.is_folder(location):
-            for name, member in sorted(files.walk(location).items()):
-                if "/." not in f"/{name}" and files.join(location, name) not in ignored:
-                    sizes[files.join(location, name)] = member.size
-        elif stamp := next(files.stamps([location])):
-            sizes[location] = stamp.size
-        else:
-            raise UsageError(f"there is no text file {location}; check the path")
-    if not sizes:
-        raise UsageError("there is no text to train on; name a text file or a folder of them")
-    return [_whole(location, size, encoding) for location, size in sizes.items()]
-
-
-def _whole(location: str, size: int, encoding: str) -> Stretch:
-    if _compression(location):
-        return Stretch(location, encoding, size * _COMPRESSED_COST)
-    # A web server may ignore a request for a range, and a pipe has no size.
-    seekable = size > 0 and not location.startswith(("http://", "https://"))
-    return Stretch(location, encoding, size, 0, size if seekable and encoding == "utf-8" else None)
-
-
-def _compression(location: str) -> str | None:
+def compression_of(location: str) -> str | None:
+    """The library that unpacks this file, if its name asks for one."""
     return _COMPRESSIONS.get(os.path.splitext(location.partition("?")[0])[1].lower())
-
-
-def is_pipe(stretch: Stretch) -> bool:
-    return not files.is_url(stretch.location) and not os.path.isfile(stretch.location)
-
-
-def share_out(texts: Sequence[Stretch], count: int) -> list[list[Stretch]]:
-    """Up to `count` shares of about equal cost. Plain files are cut to fill the gaps."""
-    shares: list[list[Stretch]] = [[] for _ in range(count)]
-    room = [sum(text.cost for text in texts) // count + 1] * count
-    for text in sorted(texts, key=lambda text: (text.end is not None, -text.cost)):
-        while True:
-            emptiest = room.index(max(room))
-            cost = text.cost if text.end is None else min(text.cost, room[emptiest])
-            end = None if text.end is None else text.start + cost
-            shares[emptiest].append(text._replace(cost=cost, end=end))
-            room[emptiest] -= cost
-            if cost == text.cost:
-                break
-            text = text._replace(cost=text.cost - cost, start=text.start + cost)
-    return [share for share in shares if share]
 
 
 def read_blocks(stretch: Stretch, breaks: bytes) -> Iterator[bytes]:
@@ -162,7 +109,7 @@ def _decode(stretch: Stretch) -> Iterator[bytes]:
 
 def _read_stream(location: str) -> Iterator[bytes]:
     """The file's chunks, decompressed, and then an empty one."""
-    library = _compression(location)
+    library = compression_of(location)
     with files.open_read(location) as file:
         try:
             if library == "zstandard":

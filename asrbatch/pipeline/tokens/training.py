@@ -13,7 +13,7 @@ from asrbatch.pipeline.reduce import tree_reduce
 from asrbatch.pipeline.tokens import text_files
 from asrbatch.pipeline.tokens.text_files import Stretch
 from asrbatch.pipeline.workers import Workers
-from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.codec import Files, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from asrbatch.tokenizer.counts import Counts
 
-Files = dict[str, bytes]
 Share = bytes | list[Stretch]  # lines of transcripts, or parts of files
 
 # Each share lists its own distinct words, so there is one per worker unless they grow too big.

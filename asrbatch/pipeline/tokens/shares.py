@@ -1,0 +1,60 @@
+"""Finds the text files that the user named, and shares them out among workers."""
+
+import os
+from collections.abc import Container, Sequence
+
+from asrbatch import files
+from asrbatch.corpus.options import standard_encoding
+from asrbatch.errors import UsageError
+from asrbatch.pipeline.tokens.text_files import Stretch, compression_of
+
+_COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
+
+
+def find_texts(
+    paths: Sequence[files.PathLike], encoding: str, ignored: Container[str] = ()
+) -> list[Stretch]:
+    """One stretch for each file; a folder stands for the files in it that are not hidden."""
+    encoding = standard_encoding(encoding)
+    sizes = {}
+    for location in map(files.resolve, paths):
+        if not files.is_web(location) and files.is_folder(location):
+            for name, member in sorted(files.walk(location).items()):
+                if "/." not in f"/{name}" and files.join(location, name) not in ignored:
+                    sizes[files.join(location, name)] = member.size
+        elif stamp := next(files.stamps([location])):
+            sizes[location] = stamp.size
+        else:
+            raise UsageError(f"there is no text file {location}; check the path")
+    if not sizes:
+        raise UsageError("there is no text to train on; name a text file or a folder of them")
+    return [_whole(location, size, encoding) for location, size in sizes.items()]
+
+
+def _whole(location: str, size: int, encoding: str) -> Stretch:
+    if compression_of(location):
+        return Stretch(location, encoding, size * _COMPRESSED_COST)
+    # A web server may ignore a request for a range, and a pipe has no size.
+    seekable = size > 0 and not files.is_web(location)
+    return Stretch(location, encoding, size, 0, size if seekable and encoding == "utf-8" else None)
+
+
+def is_pipe(stretch: Stretch) -> bool:
+    return not files.is_url(stretch.location) and not os.path.isfile(stretch.location)
+
+
+def share_out(texts: Sequence[Stretch], count: int) -> list[list[Stretch]]:
+    """Up to `count` shares of about equal cost. Plain files are cut to fill the gaps."""
+    shares: list[list[Stretch]] = [[] for _ in range(count)]
+    room = [sum(text.cost for text in texts) // count + 1] * count
+    for text in sorted(texts, key=lambda text: (text.end is not None, -text.cost)):
+        while True:
+            emptiest = room.index(max(room))
+            cost = text.cost if text.end is None else min(text.cost, room[emptiest])
+            end = None if text.end is None else text.start + cost
+            shares[emptiest].append(text._replace(cost=cost, end=end))
+            room[emptiest] -= cost
+            if cost == text.cost:
+                break
+            text = text._replace(cost=text.cost - cost, start=text.start + cost)
+    return [share for share in shares if share]
