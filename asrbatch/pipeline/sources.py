@@ -51,7 +51,8 @@ def base_features(recordings: list[Recording], recipe: Recipe) -> Generator[Outc
 
 def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording, Iterable[Piece]]]:
     ahead: deque[tuple[Recording, Future]] = deque()
-    with ThreadPoolExecutor(_FILES_AHEAD) as threads:
+    threads = ThreadPoolExecutor(_FILES_AHEAD)
+    try:
         for recording in _announced(recordings):
             location, command, directory = recording[:3]
             pieces = read_spans(
@@ -67,6 +68,8 @@ def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording
                     yield recording, pieces
         while ahead:
             yield _arrived(*ahead.popleft())
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no stalled request
 
 
 def _announced(recordings: list[Recording]) -> Iterator[Recording]:
