@@ -42,7 +42,7 @@ class Estimate:
 
     def __str__(self) -> str:
         timing = f"about {_time(self.seconds)} on {counted(self.workers, 'core')} like this one"
-        if self.workers > 1:
+        if self.workers > 1 and self.core_seconds > _START_UP_S:
             timing += f" ({_time(_START_UP_S + self.core_seconds)} on one)"
         unusable = f", {self.unusable:,} missing or unusable" if self.unusable else ""
         return table(
