@@ -23,7 +23,8 @@ def need(present, what):
 
 
 def need_module(name):
-    need(importlib.util.find_spec(name), f"the Python package {name}")
+    package = name.partition(".")[0]  # asking for a submodule of an absent package raises
+    need(importlib.util.find_spec(package), f"the Python package {package}")
     return importlib.import_module(name)
 
 
