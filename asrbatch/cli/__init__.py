@@ -62,9 +62,13 @@ def main(argv: Sequence[str]) -> int:
     except BrokenPipeError:
         sys.stdout = None  # or Python reports the closed pipe again at exit
         return BROKEN_PIPE
-    except (AsrbatchError, OSError) as error:
-        print(f"asrbatch: {redact(str(error))}", file=sys.stderr)
-        return getattr(error, "exit_status", 1)
+    except AsrbatchError as error:
+        print(f"asrbatch: {error}", file=sys.stderr)
+        return error.exit_status
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}; check the path and its permissions"
+        print(f"asrbatch: {redact(cause if error.filename else str(error))}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("asrbatch: interrupted; the same command takes it up again", file=sys.stderr)
         return INTERRUPTED

@@ -4,7 +4,9 @@ from argparse import Namespace
 
 from asrbatch import files
 from asrbatch.cli.arguments import Parser
-from asrbatch.errors import redact
+from asrbatch.errors import UsageError, redact
+
+_NO_TRANSFORMS = (".parquet", ".html", ".json", ".jsonl", ".tsv", ".csv", ".wav", ".flac", ".mp3")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -20,7 +22,7 @@ def execute(arguments: Namespace) -> int:
 
 def _describe(path: str) -> str:
     folder, _, name = path.rpartition("/")
-    if name in ("tokenizer.json", "tokenizer.model", "tokens.txt"):
+    if name in ("tokenizer.json", "tokenizer.model", "tokens.txt", "merges.txt", "info.json"):
         path = folder
     if files.exists(files.join(path, "tokenizer.json")):
         from asrbatch.pipeline.tokens.folder import open_tokenizer
@@ -29,6 +31,8 @@ def _describe(path: str) -> str:
     if files.exists(path) and not files.is_folder(path):
         from asrbatch.cli.nnet import load
 
+        if name.endswith(_NO_TRANSFORMS):
+            raise UsageError(f"{path} is no nnet1 file; give an OUT or a tokenizer's folder")
         return load(path).info()
     from asrbatch.store.summary import describe_out
 

@@ -8,6 +8,7 @@ with utterances skipped.
 """
 
 import os
+import re
 import shlex
 import sys
 from argparse import SUPPRESS, Namespace
@@ -68,6 +69,7 @@ def execute(arguments: Namespace) -> int:
 
 def _refuse_misplaced(corpora: list[str], out: str) -> None:
     """A stray word, as after --speed 0.9 1.1, makes every name before it a corpus."""
+    from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
     from asrbatch.store import layout
 
     order = (
@@ -75,7 +77,8 @@ def _refuse_misplaced(corpora: list[str], out: str) -> None:
         "are joined by commas, as in --speed 0.9,1.1"
     )
     for name in corpora:
-        if ":" in name:  # a URL, or one of Kaldi's specifiers
+        # URLs, Kaldi's specifiers and patterns are no paths, and missing audio is only a skip.
+        if re.search(r"[:*?[]", name) or name.lower().endswith(AUDIO_SUFFIXES):
             continue
         path = os.path.expanduser(name)
         if os.path.exists(os.path.join(path, layout.ROOT)):

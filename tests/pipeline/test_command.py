@@ -180,6 +180,24 @@ def test_another_corpus_does_not_replace_an_out(tmp_path, monkeypatch):
     assert list(asrbatch.run("moved", "out", overwrite=True)) == ["a"]
 
 
+def test_patterns_and_missing_audio_are_no_stray_words(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    noise(tmp_path / "first" / "a.wav", 0.2)
+    noise(tmp_path / "second" / "b.wav", 0.2)
+    assert main(["run", "fir*", "second/b.wav", "absent.wav", "out"]) == 3
+    data = asrbatch.open("out")
+    assert (list(data), list(data.skipped)) == (["a", "b"], ["absent"])
+
+
+def test_a_wrong_kind_of_path_is_named(tmp_path, capsys):
+    file = tmp_path / "list.csv"
+    file.touch()
+    assert main(["info", str(file)]) == 2
+    assert "give an OUT" in capsys.readouterr().err
+    assert main(["run", str(DEMO_CORPUS), str(file / "out")]) == 1
+    assert f"{file / 'out'}: Not a directory; check the path" in capsys.readouterr().err
+
+
 def test_like_takes_a_dataset(tmp_path):
     train = asrbatch.run(DEMO_CORPUS / "en1", tmp_path / "train", num_ceps=7)
     dev = asrbatch.run(DEMO_CORPUS / "en2", tmp_path / "dev", like=train)
