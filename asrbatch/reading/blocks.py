@@ -5,15 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch.errors import UsageError
 from asrbatch.reading.scaling import Cmvn, Scaling
 from asrbatch.store.reader import ArrayReader, Ranges
-
-
-def require_count(name: str, value: object, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise UsageError(f"{name} takes a whole number of {least} or more, not {value!r}")
-    return int(value)
 
 
 class Pieces(NamedTuple):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.reading.blocks import require_count
+from asrbatch.reading.arguments import require_count
 from asrbatch.reading.epochs import Epochs
 
 _BUCKET_SPREAD = 1.1  # a bucket's longest over its shortest, before it is filled to whole batches

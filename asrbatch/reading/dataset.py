@@ -8,6 +8,7 @@ import numpy as np
 
 from asrbatch import cmvn, files
 from asrbatch.nnet import Nnet
+from asrbatch.reading.rows import Rows
 from asrbatch.reading.scaling import Cmvn, Transform
 from asrbatch.reading.selection import ByUtterance, Selection
 from asrbatch.reading.snapshot import Snapshot
@@ -30,7 +31,7 @@ class Dataset(View):
     def __init__(self, generation: Generation) -> None:
         snapshot = Snapshot(generation)
         snapshot.index  # noqa: B018  (read now, so that damage shows at once)
-        super().__init__(Selection(snapshot), FEATURES, FEATURES)
+        super().__init__(Rows(Selection(snapshot), FEATURES, FEATURES))
 
     @property
     def _snapshot(self) -> Snapshot:
@@ -54,13 +55,13 @@ class Dataset(View):
 
     @cached_property
     def spliced(self) -> View:
-        return View(self._selection, "spliced", self._spliced_array)
+        return View(Rows(self._selection, "spliced", self._spliced_array))
 
     @cached_property
     def normalized(self) -> View:
         """What nnet-forward gives with the transform."""
         scaling = Transform(self.transform.after_splice())
-        return View(self._selection, "normalized", self._spliced_array, scaling)
+        return View(Rows(self._selection, "normalized", self._spliced_array, scaling))
 
     def by_speaker(self, norm_vars: bool = False) -> View:
         """The features as apply-cmvn normalises them with each speaker's statistics."""
@@ -72,7 +73,9 @@ class Dataset(View):
 
     def _normalized_by(self, group: str, norm_vars: bool) -> View:
         scaling = Cmvn(self._snapshot, group == "speaker", norm_vars)
-        return View(self._selection, f"by_{group}" + "_norm_vars" * norm_vars, FEATURES, scaling)
+        return View(
+            Rows(self._selection, f"by_{group}" + "_norm_vars" * norm_vars, FEATURES, scaling)
+        )
 
     @cached_property
     def cmvn(self) -> np.ndarray:

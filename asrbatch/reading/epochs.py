@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.reading.blocks import require_count
+from asrbatch.reading.arguments import require_count
 
 
 def _rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]:

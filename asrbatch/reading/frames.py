@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrbatch.errors import UsageError
-from asrbatch.reading.blocks import Block, Pieces, require_count
+from asrbatch.reading.arguments import require_count
+from asrbatch.reading.blocks import Pieces
 from asrbatch.reading.epochs import Epochs
-from asrbatch.reading.views import View
+from asrbatch.reading.rows import Rows
 
 _BUFFER_BYTES = 64 << 20
 _PIECE_FRAMES = 1024
@@ -32,7 +33,7 @@ class FrameBatches(Epochs):
 
     def __init__(
         self,
-        view: View,
+        rows: Rows,
         size: int = 256,
         targets: Mapping[str, Any] | None = None,
         *,
@@ -43,11 +44,11 @@ class FrameBatches(Epochs):
         world_size: int | None = None,
     ) -> None:
         super().__init__(shuffle, seed, rank, world_size)
-        self._view, self._size, self._targets = view, require_count("size", size), targets
+        self._rows, self._size, self._targets = rows, require_count("size", size), targets
         if buffer_frames is None:
-            buffer_frames = _BUFFER_BYTES // view._reader.row_bytes
+            buffer_frames = _BUFFER_BYTES // rows.reader.row_bytes
         self._buffer_batches = max(1, require_count("buffer_frames", buffer_frames) // size)
-        total = int(view.lengths.sum())
+        total = int(rows.lengths.sum())
         self._share = np.array([total * (self.rank + n) // self.world_size for n in (0, 1)])
         self._count = -(-total // (self.world_size * size))
         if total // self.world_size < self._count:
@@ -63,7 +64,7 @@ class FrameBatches(Epochs):
         if not self._count:
             return
         deal, order = self._next_pass()
-        pieces = _shorten(self._view._pieces())
+        pieces = _shorten(self._rows.pieces())
         [pieces] = pieces.take(deal.order(len(pieces.counts))).cut(self._share)
         pieces = pieces.take(order.order(len(pieces.counts)))
         # Full batches, but for the end, where each that is still owed keeps at least a frame.
@@ -79,21 +80,21 @@ class FrameBatches(Epochs):
                 buffer = coming.result()
                 if number < buffers:
                     coming = thread.submit(self._read, contents[number])
-                rows = order.order(len(buffer.features))
+                shuffled = order.order(len(buffer.features))
                 for start, stop in pairwise((edges[first : end + 1] - edges[first]).tolist()):
-                    chosen = rows[start:stop]
+                    chosen = shuffled[start:stop]
                     yield FrameBatch._make(c if c is None else c.take(chosen, 0) for c in buffer)
 
     def _read(self, pieces: Pieces) -> FrameBatch:
-        view = self._view
-        features = Block(pieces, view._places, view._scaling).read(view._reader, view._scaling)
-        numbers = view._selection.positions.searchsorted(pieces.positions)
+        rows = self._rows
+        features = rows.block(pieces).read(rows.reader, rows.scaling)
+        numbers = rows.selection.positions.searchsorted(pieces.positions)
         targets = None if self._targets is None else self._labels(self._targets, pieces, numbers)
         return FrameBatch(features, targets, np.repeat(numbers, pieces.counts), pieces.frames())
 
     def _labels(self, targets: Mapping[str, Any], pieces: Pieces, numbers: np.ndarray) -> Any:
-        ids, found = self._view._selection.snapshot.index.ids.take(pieces.positions), []
-        lengths = self._view.lengths[numbers]
+        ids, found = self._rows.selection.snapshot.index.ids.take(pieces.positions), []
+        lengths = self._rows.lengths[numbers]
         for id, length, start, count in zip(ids, lengths, *pieces[1:], strict=True):
             try:
                 labels = np.asarray(targets[id])

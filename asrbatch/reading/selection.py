@@ -12,19 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from asrbatch.errors import UsageError, redact
+from asrbatch.reading.arguments import as_list
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.store.columns import to_arrow
 
 T = TypeVar("T")
 Names = str | Iterable[str]
 _BATCH = 1 << 12
-
-
-def as_list(names: Any) -> list:
-    """From one name, or from any collection of them, Arrow's and NumPy's included."""
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        return [names]
-    return names.to_pylist() if hasattr(names, "to_pylist") else list(names)
 
 
 class Selection:

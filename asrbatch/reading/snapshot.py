@@ -1,6 +1,5 @@
 """One generation, open for reading: what all of its views and subsets share."""
 
-import json
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +62,7 @@ class Snapshot:
 
     @cached_property
     def skipped(self) -> dict[str, str]:
-        return json.loads(self.generation.read(layout.SKIPPED_CAUSES))
+        return self.generation.skipped_causes()
 
 
 def _receive(out: str, name: str, manifest: dict[str, Any]) -> Snapshot:

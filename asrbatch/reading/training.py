@@ -1,14 +1,14 @@
 """A view as a map-style dataset, and padded batches of its examples. PyTorch is never imported."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrbatch.errors import UsageError
 from asrbatch.reading.buckets import BucketSampler
-from asrbatch.reading.views import View
+from asrbatch.reading.rows import Rows
 
 TOKEN_PADDING = -1  # no token's id, so that padding cannot pass for text
 
@@ -65,14 +65,14 @@ def _teach_torch() -> None:
 class Examples:
     """`Example`s by position. A DataLoader pads them into a `Batch` without a `collate_fn`."""
 
-    def __init__(self, view: View, tokens: bool | None = None) -> None:
-        selection = view._selection
+    def __init__(self, view: Mapping[str, np.ndarray], rows: Rows, tokens: bool | None) -> None:
+        selection = rows.selection
         snapshot = selection.snapshot
-        self.view = view
+        self.view, self._rows = view, rows
         self.tokens = snapshot.tokenizer is not None if tokens is None else tokens
         # Decoded here, so that forked workers share the columns instead of each decoding them.
         index = snapshot.index
-        _ = index.ids.find(""), index.speakers, index.texts, view._places
+        _ = index.ids.find(""), index.speakers, index.texts, rows.places
         if self.tokens:
             snapshot.require_tokenizer()
             missing = selection.positions[~index.texts.present[selection.positions]]
@@ -94,21 +94,19 @@ class Examples:
     def __getitems__(self, positions: Sequence[int]) -> list[Example]:
         """A DataLoader fetches each batch through this, so that remote reads overlap."""
         _teach_torch()
-        selection, examples = self.view._selection, []
-        snapshot, rows = selection.snapshot, list(map(selection.position, positions))
-        index = snapshot.index
-        for row, id, features in zip(
-            rows, index.ids.take(np.array(rows)), self.view._read_many(rows), strict=True
-        ):
-            text, tokens = index.texts[row], None
+        snapshot, examples = self._rows.selection.snapshot, []
+        index, in_index = snapshot.index, list(map(self._rows.selection.position, positions))
+        ids, arrays = index.ids.take(np.array(in_index)), self._rows.read_many(in_index)
+        for position, id, features in zip(in_index, ids, arrays, strict=True):
+            text, tokens = index.texts[position], None
             if self.tokens:
                 tokens = np.array(snapshot.require_tokenizer().encode(text or ""), np.int64)
-            examples.append(Example(id, index.speaker(row), text, features, tokens))
+            examples.append(Example(id, index.speaker(position), text, features, tokens))
         return examples
 
     def sampler(self, max_frames: int = 20_000, **options: Any) -> BucketSampler:
         """A `batch_sampler` whose batches hold at most `max_frames` frames, padding included."""
-        return BucketSampler(self.view.lengths, max_frames, **options)
+        return BucketSampler(self._rows.lengths, max_frames, **options)
 
     def batches(self, sampler: Any) -> Iterator[Batch]:
         """One pass over `sampler` as NumPy batches, for training without PyTorch."""

@@ -13,8 +13,7 @@ from asrbatch.errors import AsrbatchError, DamagedStore
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import ArraySpec, array_specs
-
-_MEND = "run the same 'asrbatch run' again to mend it"
+from asrbatch.tokenizer.codec import INFO
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,13 @@ class Generation:
         names = [name for name in self.checksums if name.startswith(layout.TOKENIZER)]
         return {name.removeprefix(layout.TOKENIZER): self.read(name) for name in names}
 
+    def tokenizer_info(self) -> dict[str, Any] | None:
+        name = layout.TOKENIZER + INFO
+        return json.loads(self.read(name)) if name in self.checksums else None
+
+    def skipped_causes(self) -> dict[str, str]:
+        return json.loads(self.read(layout.SKIPPED_CAUSES))
+
     def problems(self) -> list[str]:
         """What is wrong with this generation's files and their copies."""
         found = []
@@ -63,7 +69,7 @@ class Generation:
                 found.append(str(damage))
         try:
             if layout.read_root(self.out) != self.recipe:
-                found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {_MEND}")
+                found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {layout.MEND}")
             layout.check_metadata(files.join(self.out, layout.PARTS), layout.group_metadata())
         except DamagedStore as damage:
             found.append(str(damage))
@@ -74,9 +80,9 @@ def _read_checked(location: str, checksum: int) -> bytes:
     try:
         data = files.read(location)
     except FileNotFoundError:
-        raise DamagedStore(f"{location} is missing; {_MEND}") from None
+        raise DamagedStore(f"{location} is missing; {layout.MEND}") from None
     if crc32c(data) != checksum:
-        raise DamagedStore(f"{location} has changed since it was written; {_MEND}")
+        raise DamagedStore(f"{location} has changed since it was written; {layout.MEND}")
     return data
 
 
@@ -88,7 +94,7 @@ def current_generation(out: str) -> Generation | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError):
-        raise DamagedStore(f"{location} is damaged; {_MEND}") from None
+        raise DamagedStore(f"{location} is damaged; {layout.MEND}") from None
     layout.check_format(out, version)
     manifest = _read_checked(files.join(out, layout.GENERATIONS, name, layout.MANIFEST), checksum)
     return Generation(out, name, json.loads(manifest))

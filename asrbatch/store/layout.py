@@ -35,6 +35,7 @@ TRAINING_FEATURE_STATS = "training-features.stats"
 _COPIED = (INDEX, STATS, TRANSFORM, SKIPPED)
 GENERATION_FILES = (*_COPIED, MANIFEST, SKIPPED_CAUSES, FEATURE_STATS, TRAINING_FEATURE_STATS)
 
+MEND = "run the same 'asrbatch run' again to mend it"
 OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}")
 # Logs, and what a new volume or a file manager puts into a folder that its owner takes for empty.
 _HARMLESS = (".log", ".out", ".err", "log.txt", "lost+found", "Thumbs.db", "desktop.ini")

@@ -96,7 +96,7 @@ def test_damage_after_a_first_read_raises_too(spare, damage):
 
 
 def test_a_read_fetches_only_the_chunks_that_it_needs(anywhere):
-    fetched, name = [], "_fetch_remote" if anywhere._reader.is_remote else "_fetch_local"
+    fetched, name = [], "_fetch_remote" if anywhere._rows.reader.is_remote else "_fetch_local"
     fetch, spec = getattr(reader, name), anywhere.generation.arrays["features"]
     chunk = spec.chunk_bytes + 4
 
@@ -146,7 +146,7 @@ def test_threads_share_a_view_and_leave_no_file_open(data, expected):
     for (name, id), rows in zip(work, found, strict=True):
         assert_rows(rows, expected[name][id])
     assert set(psutil.Process().open_files()) <= set(before)
-    assert len(fresh._reader._shards) < 12
+    assert len(fresh._rows.reader._shards) < 12
 
 
 def test_views_survive_a_fork_and_leave_the_parent_working(anywhere, expected):

@@ -1,0 +1,21 @@
+"""Takes in the counts and names that users pass to a view."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from asrbatch.errors import UsageError
+
+
+def require_count(name: str, value: object, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
+        raise UsageError(f"{name} takes a whole number of {least} or more, not {value!r}")
+    return int(value)
+
+
+def as_list(names: Any) -> list:
+    """From one name, or from any collection of them, Arrow's and NumPy's included."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [names]
+    return names.to_pylist() if hasattr(names, "to_pylist") else list(names)

@@ -1,0 +1,80 @@
+"""The reading behind a view: by position in the index, where the view goes by id."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from asrbatch.reading.blocks import Block, Pieces
+from asrbatch.reading.scaling import Scaling
+from asrbatch.reading.selection import Selection
+from asrbatch.store.reader import ArrayReader, Ranges
+
+_READ_AHEAD_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The selected utterances' rows of one stored array, perhaps scaled."""
+
+    selection: Selection
+    name: str  # of the view
+    array: str
+    scaling: Scaling | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (self.selection, self.name, self.array, self.scaling)
+
+    @cached_property
+    def reader(self) -> ArrayReader:
+        return self.selection.snapshot.readers[self.array]
+
+    @cached_property
+    def places(self) -> Ranges:
+        return self.selection.snapshot.index.places(self.array)
+
+    def pieces(self) -> Pieces:
+        """Each utterance, whole."""
+        return Pieces(self.selection.positions, np.zeros_like(self.lengths), self.lengths)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        lengths = self.places.counts[self.selection.positions]
+        lengths.setflags(write=False)
+        return lengths
+
+    def read(self, position: int, frames: slice | None = None) -> np.ndarray:
+        names, parts, starts, counts = self.places
+        start, count = starts.item(position), counts.item(position)
+        if frames is not None:
+            try:
+                wanted = range(start, start + count)[frames]
+            except TypeError:
+                raise TypeError("start and stop are whole numbers of frames, not seconds") from None
+            start, count = wanted.start, len(wanted)
+        rows = self.reader.read(names[parts.item(position)], start, count)
+        if self.scaling:
+            self.scaling([rows], [position])
+        return rows
+
+    def read_many(self, positions: list[int]) -> list[np.ndarray]:
+        names, parts, starts, counts = self.places.take(np.array(positions, np.int64))
+        arrays = list(map(self.reader.empty, counts.tolist()))
+        part_names = [names[part] for part in parts.tolist()]
+        self.reader.read_all(zip(arrays, part_names, starts.tolist(), strict=True))
+        if self.scaling:
+            self.scaling(arrays, positions)
+        return arrays
+
+    def scan(self) -> Iterator[np.ndarray]:
+        """Every utterance in turn, read several at a time."""
+        shares = np.cumsum(self.lengths) * self.reader.row_bytes // _READ_AHEAD_BYTES
+        edges = [*np.flatnonzero(np.diff(shares, prepend=-1)).tolist(), len(self.selection)]
+        for first, end in pairwise(edges):
+            yield from self.read_many(self.selection.positions[first:end].tolist())
+
+    def block(self, pieces: Pieces) -> Block:
+        return Block(pieces, self.places, self.scaling)
