@@ -84,7 +84,7 @@ class Command(Source):
     def _last_line(self) -> str:
         self._messages.seek(max(0, self._messages.seek(0, os.SEEK_END) - (1 << 16)))
         lines = self._messages.read().decode(errors="replace").strip().splitlines() or [""]
-        line = without_secrets(lines[-1], self._command)
+        line = _mask_secrets(lines[-1], self._command)
         return "".join(c if c.isprintable() else " " for c in line[:_MAX_MESSAGE_CHARACTERS])
 
     def seekable(self) -> Source:
@@ -118,7 +118,7 @@ class Command(Source):
             self._copy.close()
 
 
-def without_secrets(message: str, command: str) -> str:
+def _mask_secrets(message: str, command: str) -> str:
     """`message` without what it repeats of the command's credentials and variables."""
     secrets = [value.strip("\"'") for value in _SECRET.findall(command)]
     secrets += [os.environ.get(name, "") for name in re.findall(r"\$\{?(\w+)", command)]

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+from asrbatch import files
 from asrbatch.audio import ffmpeg, flac, mp3, ogg, other, pcm, sphere, tags, wav
 from asrbatch.audio.recording import Recording
 from asrbatch.audio.source import Source, open_file
@@ -45,7 +46,7 @@ def open_recording(source: Source, name: str) -> Recording:
 
 
 def _is_named_pcm(location: str) -> bool:
-    path = location.partition("?")[0] if location[:4] == "http" else location
+    path = location.partition("?")[0] if files.is_web(location) else location
     return path[-4:].lower() == ".pcm"
 
 

@@ -9,7 +9,7 @@ from asrbatch.errors import DamagedStore
 from asrbatch.pipeline.wanted import MISSING, Wanted
 from asrbatch.store import layout
 from asrbatch.store.part import Destination
-from asrbatch.store.records import Member, Record, place_rows, read_record, recorded_parts
+from asrbatch.store.records import Record, place_rows, read_record, recorded_parts
 
 NO_PART = -1
 _FACTS = {
@@ -59,7 +59,7 @@ class Ledger:
         """Note that a part holds these rows, in this order."""
         self.part_numbers[rows] = len(self.parts)
         self.parts.append(record.part)
-        for name in Member._fields[2:]:
+        for name in _FACTS:
             self.columns[name][rows] = record.members[name]
         frames = self.columns["frames"][rows]
         for name, places in place_rows(frames, self.destination.recipe).items():

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from asrbatch import files
-from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.errors import AsrbatchError, UsageError, redact
 from asrbatch.pipeline.driver import Run
 from asrbatch.pipeline.handle import JobHandle
 from asrbatch.pipeline.job import Job, make_job
@@ -42,7 +42,7 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
             try:
                 workers.detach(partial(_drive, there, lease.token), job.out)
             except Exception as error:
-                lease.abandon(str(AsrbatchError(f"it could not be sent to the cluster: {error}")))
+                lease.abandon(redact(f"it could not be sent to the cluster: {error}"))
                 raise
     handle = JobHandle(job.out, lease.token, job.options)
     if not job.options.quiet:

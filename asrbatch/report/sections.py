@@ -1,6 +1,5 @@
 """What the report says, one function for each part of the page."""
 
-import json
 import shlex
 from collections import defaultdict
 from itertools import islice
@@ -22,7 +21,6 @@ from asrbatch.store.summary import counted, summary_rows
 # These bound the page, whatever the corpus.
 _MOST_SUSPECTS, _UNFOLDED_SUSPECTS = 25, 5
 _MOST_SPEAKERS, _MOST_CAUSES, _MOST_EXAMPLES, _MOST_TOKENS, _MOST_FACTS = 10, 20, 5, 30, 40
-_TOKENIZER_INFO = layout.TOKENIZER + "info.json"
 
 
 def _section(id: str, title: str, *children: Any) -> Markup:
@@ -130,7 +128,7 @@ def skipped(generation: Generation) -> Markup:
     if not facts["skipped"]:
         return _section("skipped", "Skips by cause", _note(words))
     examples: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for id, cause in json.loads(generation.read(layout.SKIPPED_CAUSES)).items():
+    for id, cause in generation.skipped_causes().items():
         if len(some := examples[cause.partition(":")[0]]) < _MOST_EXAMPLES:
             some.append((id, cause))
     causes = list(islice(facts["skipped_by_cause"].items(), _MOST_CAUSES))
@@ -163,9 +161,8 @@ def _moments(generation: Generation, name: str) -> tuple[np.ndarray, np.ndarray]
 
 
 def tokens(generation: Generation) -> Markup:
-    if _TOKENIZER_INFO not in generation.checksums:
+    if not (info := generation.tokenizer_info()):
         return _section("tokens", "Commonest tokens", _note("This OUT has no tokenizer."))
-    info = json.loads(generation.read(_TOKENIZER_INFO))
     words = (
         f"{info['options']['algorithm']}, {counted(info['size'], 'token')}: "
         f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown."

@@ -14,9 +14,8 @@ from asrbatch.audio import Span, read_spans
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
 from asrbatch.options import convert, declared
+from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
-from asrbatch.store.arrays import FEATURES, SPLICED
-from asrbatch.store.reader import ArrayReader
 
 if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset
@@ -55,14 +54,12 @@ def gather(
     first_s, last_s = _time_range(row["seconds"], start, end)
     frames = _rows_between(recipe, first_s, last_s, row["frames"], 1)
     kept = _rows_between(recipe, first_s, last_s, row["spliced_frames"], recipe.subsample)
-    array, offset = (SPLICED, "spliced_offset") if recipe.stores_spliced else (FEATURES, "offset")
-    spliced = _read(data, array, row["part"], row[offset], kept)
     stages = Stages(
         row,
         first_s,
         last_s,
-        _strip(recipe, _read(data, FEATURES, row["part"], row["offset"], frames), frames),
-        _strip(recipe, data.transform.after_splice().forward(spliced), kept, recipe.subsample),
+        _strip(recipe, _read(data, row["id"], frames), frames),
+        _strip(recipe, _read(data.normalized, row["id"], kept), kept, recipe.subsample),
     )
     if end is None and last_s < row["seconds"]:
         stages.notes.append(f"Only {DEFAULT_SECONDS:g} s are drawn; give start and end for others.")
@@ -122,14 +119,10 @@ def _strip(recipe: Recipe, values: np.ndarray, rows: range, subsample: int = 1) 
     return Strip(values, _middle_s(recipe) + rows.start * row_s, rows.step * row_s)
 
 
-def _read(data: "Dataset", array: str, part: str, offset: int, rows: range) -> np.ndarray:
-    spec = data.generation.arrays[array]
-    reader = ArrayReader(data.generation.out, spec)
-    at_once = max(1, _BLOCK_VALUES // (spec.dim * rows.step))
+def _read(view: View, id: str, rows: range) -> np.ndarray:
+    at_once = max(1, _BLOCK_VALUES // (view.dim * rows.step))
     blocks = (rows[n : n + at_once] for n in range(0, len(rows), at_once))
-    return np.concatenate(
-        [reader.read(part, offset + b[0], b[-1] - b[0] + 1)[:: b.step].copy() for b in blocks]
-    )
+    return np.concatenate([view.read(id, b[0], b[-1] + 1)[:: b.step].copy() for b in blocks])
 
 
 def _relatives(front_end: FrontEnd, notes: list[str]) -> list[FrontEnd]:

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from asrbatch import files
-from asrbatch.errors import AsrbatchError, StorageError
+from asrbatch.errors import AsrbatchError, StorageError, redact
 from asrbatch.store import layout
 
 HEARTBEAT_S = 1.0
@@ -152,7 +152,7 @@ class Lease:
         if error:
             state = "cancelled" if self._cancelled else "stopped"
         if isinstance(error, Exception) and not self._cancelled:
-            state, cause = "failed", str(AsrbatchError(str(error) or repr(error)))
+            state, cause = "failed", redact(str(error) or repr(error))
         # After Ctrl-C, or a store that has been retried in vain, one attempt will do.
         hurried = state == "stopped" or isinstance(error, StorageError)
         try:

@@ -40,4 +40,5 @@ def enlarge(data, out, count, **columns):
     contents[layout.INDEX] = index.encode_index(table.cast(index.SCHEMA))
     seconds = float(table["seconds"].to_numpy().sum())
     summary = generation.summary | {"listed": count, "written": count, "seconds": seconds}
-    commit_generation(str(out), data.recipe, contents, {"summary": summary}, None, lambda: None)
+    facts = generation.manifest | {"summary": summary, "parts": []}
+    commit_generation(str(out), data.recipe, contents, facts, None, lambda: None)

@@ -20,10 +20,13 @@ def unchanged(item: Any) -> Any:
     return item
 
 
+def _in_memory(out: str | None, inputs: Sequence[str]) -> str | None:
+    return next((place for place in [out or "", *inputs] if "memory://" in place), None)
+
+
 def refuse_memory(out: str | None, inputs: Sequence[str]) -> None:
-    for location in filter(None, [out, *inputs]):
-        if "memory://" in location:
-            raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
+    if location := _in_memory(out, inputs):
+        raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
 
 
 class Workers(ABC):
@@ -60,6 +63,5 @@ class Workers(ABC):
 
     def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Name a worker that differs from this process, or cannot see `out` or `inputs`."""
-        in_memory = any("memory://" in location for location in [out or "", *inputs])
-        if in_memory and self.call(os.getpid) != os.getpid():
+        if _in_memory(out, inputs) and self.call(os.getpid) != os.getpid():
             refuse_memory(out, inputs)
