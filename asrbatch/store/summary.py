@@ -56,7 +56,7 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         limits = {"min": recipe.min_duration, "max": recipe.max_duration}
         named = " ".join(f"--{end}-duration={spell(n)}" for end, n in limits.items() if n)
         rows.append(("filtered", f"by {named}"))
-    if rules := generation.manifest["text_rule"]:
+    if rules := generation.manifest.get("text_rule"):
         rows.append(("text", f"changed by --text-rule={spell(rules)}"))
     if facts["skipped"]:
         causes = "; ".join(f"{n:,} {cause}" for cause, n in facts["skipped_by_cause"].items())
