@@ -17,6 +17,7 @@ from asrbatch.export.ark import ArkWriter
 from asrbatch.export.job import ROWS_AT_ONCE, Job, Task
 from asrbatch.export.kaldi_names import Names, kaldi_names
 from asrbatch.options import flag, spell
+from asrbatch.pipeline.wanted import speed_prefix
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SUMS
@@ -60,7 +61,7 @@ def write(job: Job) -> None:
             f"--n={recipe.subsample}"
         )
     if len(recipe.speed) > 1:  # keeps an utterance's copies on one side of a validation split
-        prefixes = "|".join(re.escape(recordings.speed_prefix(x)) for x in recipe.speed if x != 1)
+        prefixes = "|".join(re.escape(speed_prefix(x)) for x in recipe.speed if x != 1)
         originals = pc.replace_substring_regex(keys, f"^(?:{prefixes})", "", max_replacements=1)
         _add(job, "utt2uniq", order, keys, originals)
     _add_transcripts(job, names)

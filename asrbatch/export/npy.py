@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 from asrbatch import files
+from asrbatch.files.local import sync
 
 _START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
 _BUFFER_BYTES = 1 << 16  # a short clip takes one write
@@ -45,8 +46,4 @@ def _open_in_place(path: str) -> AbstractContextManager[IO[bytes]]:
 
 def _sync(paths: list[str]) -> None:
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(path)

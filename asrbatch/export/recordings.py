@@ -3,16 +3,15 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.export.kaldi_names import made_distinct, without_spaces
+from asrbatch.files.local import read_ahead, with_descriptor
 from asrbatch.options import spell
+from asrbatch.pipeline.wanted import speed_prefix
 
 COLUMNS = ("audio", "start", "end", "channel", "speed", "source_rate", "source_channels")
 
@@ -41,10 +40,6 @@ def recording_ids(table: pa.Table) -> pa.Array:
     return without_spaces(made_distinct(names)).take(numbers)
 
 
-def speed_prefix(speed: float) -> str:
-    return "" if speed == 1 else f"sp{spell(speed)}-"
-
-
 def plain_wavs(table: pa.Table, rate: int) -> np.ndarray:
     """For each row, whether Kaldi hears in the file itself what we heard."""
     audio = table["audio"]
@@ -54,25 +49,16 @@ def plain_wavs(table: pa.Table, rate: int) -> np.ndarray:
     codes = pc.if_else(fits, audio, None).combine_chunks().dictionary_encode("encode")
     paths = codes.dictionary.to_pylist()
     for path in filter(None, paths):  # so that a disk fetches many headers at a time
-        with suppress(AttributeError, OSError):
-            _with_open(path, os.posix_fadvise, 0, _HEADER_BYTES, os.POSIX_FADV_WILLNEED)
+        read_ahead(path, _HEADER_BYTES)
     return np.array([bool(path) and _is_pcm_16(path) for path in paths])[codes.indices.to_numpy()]
 
 
 def _is_pcm_16(path: str) -> bool:
     """Kaldi reads no other WAV, and TIMIT's .WAV files are not WAV at all."""
     try:
-        return _PCM_16_WAV.match(_with_open(path, os.read, _HEADER_BYTES)) is not None
+        return _PCM_16_WAV.match(with_descriptor(path, os.read, _HEADER_BYTES)) is not None
     except OSError:  # the audio is elsewhere now, and no command would find it either
         return True
-
-
-def _with_open(path: str, action: Callable[..., Any], *arguments: int) -> Any:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return action(descriptor, *arguments)
-    finally:
-        os.close(descriptor)
 
 
 def wav_scp_values(table: pa.Table, rate: int) -> pa.Array:

@@ -27,8 +27,9 @@ from asrbatch.files.patience import pause
 from asrbatch.files.patience import retrying_until as retrying_until
 from asrbatch.files.urls import PathLike as PathLike
 from asrbatch.files.urls import filesystem as filesystem
-from asrbatch.files.urls import is_read_only, is_s3, is_web
+from asrbatch.files.urls import is_read_only, is_s3
 from asrbatch.files.urls import is_url as is_url
+from asrbatch.files.urls import is_web as is_web
 from asrbatch.files.urls import join as join
 from asrbatch.files.urls import resolve as resolve
 from asrbatch.files.urls import without_secrets as without_secrets

@@ -3,9 +3,11 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import IO
+from typing import IO, TypeVar
+
+T = TypeVar("T")
 
 PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 # How exFAT, SMB and FUSE mounts say that they have no hard links, or cannot sync a folder.
@@ -29,7 +31,7 @@ def open_whole(path: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(file.fileno())
         (_claim if exclusive else os.replace)(partial, path)
-        _sync_folder(folder)
+        sync(folder)
     finally:
         with suppress(FileNotFoundError):
             os.unlink(partial)
@@ -50,19 +52,31 @@ def _make_folders(folder: str) -> None:
         parent = os.path.dirname(folder)
         _make_folders(parent)
         os.makedirs(folder, exist_ok=True)
-        _sync_folder(parent)
+        sync(parent)
 
 
-def _sync_folder(folder: str) -> None:
+def with_descriptor(path: str, action: Callable[..., T], *arguments: int) -> T:
+    """`action(descriptor, *arguments)`, without the cost of a file object."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # else a named pipe would hang
     try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        return action(descriptor, *arguments)
+    finally:
+        os.close(descriptor)
+
+
+def sync(path: str) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    try:
+        with_descriptor(path, os.fsync)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
+
+
+def read_ahead(path: str, count: int) -> None:
+    """Ask the system to fetch a file's first bytes meanwhile. Not every system takes the hint."""
+    with suppress(AttributeError, OSError):
+        with_descriptor(path, os.posix_fadvise, 0, count, os.POSIX_FADV_WILLNEED)
 
 
 def paths_below(folder: str) -> list[str]:

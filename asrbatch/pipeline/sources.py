@@ -1,10 +1,9 @@
 """A partition's utterances as base features: computed from audio, or read from Kaldi archives."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -14,11 +13,12 @@ from asrbatch import files
 from asrbatch.audio import Piece, Span, read_spans
 from asrbatch.errors import BadAudio
 from asrbatch.features.options import FrontEnd
+from asrbatch.files.local import read_ahead
 from asrbatch.pipeline.spool import Spool
 from asrbatch.recipe import Recipe
 from asrbatch.store.records import Member
 
-_FULL_SCALE = 32700
+_CLIPPING_LEVEL = 32700
 # A remote request mostly waits, so short files are fetched and decoded ahead.
 _FILES_AHEAD = 16
 _SHORT_FILE_BYTES = 1 << 20
@@ -79,17 +79,8 @@ def _announced(recordings: list[Recording]) -> Iterator[Recording]:
             first = number + _FILES_AHEAD if number else 1
             for later in recordings[first : number + 2 * _FILES_AHEAD]:
                 if later.size > 0 and not later.command and not files.is_url(later.location):
-                    _will_need(later.location)
+                    read_ahead(later.location, _SHORT_FILE_BYTES)
         yield recording
-
-
-def _will_need(path: str) -> None:
-    with suppress(AttributeError, OSError):  # only a hint, which not every system takes
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            os.posix_fadvise(descriptor, 0, _SHORT_FILE_BYTES, os.POSIX_FADV_WILLNEED)
-        finally:
-            os.close(descriptor)
 
 
 def _arrived(recording: Recording, pieces: Future) -> tuple[Recording, Iterable[Piece]]:
@@ -111,8 +102,8 @@ class _Utterance:
             self.samples += len(samples)
             peak = max(int(np.maximum.reduce(samples)), -int(np.minimum.reduce(samples)))
             self.peak = max(self.peak, min(peak, 2**31 - 1))
-            if peak >= _FULL_SCALE:
-                extremes = (samples >= _FULL_SCALE) | (samples <= -_FULL_SCALE)
+            if peak >= _CLIPPING_LEVEL:
+                extremes = (samples >= _CLIPPING_LEVEL) | (samples <= -_CLIPPING_LEVEL)
                 self.clipped += int(np.count_nonzero(extremes))
 
 

@@ -42,14 +42,19 @@ def want(corpus: pa.Table, speeds: tuple[float, ...], directory: str) -> Wanted:
     return Wanted(table, recordings, sizes[recordings], fingerprints, directory)
 
 
+def speed_prefix(speed: float) -> str:
+    """Kaldi's mark for a perturbed copy, as in `sp0.9-`."""
+    return "" if speed == 1 else f"sp{spell(speed)}-"
+
+
 def _at_speeds(corpus: pa.Table, speeds: tuple[float, ...]) -> pa.Table:
-    """Copies get Kaldi's names, `sp0.9-` before the id and the speaker."""
+    """Copies get their prefix before the id and the speaker."""
     corpus = corpus.append_column("corpus_row", pa.array(np.arange(len(corpus), dtype=np.int32)))
     copies = []
     for speed in speeds:
         copy = corpus.append_column("speed", pa.repeat(speed, len(corpus)))
         for name in ("id", "speaker") if speed != 1 else ():
-            renamed = pc.binary_join_element_wise(f"sp{spell(speed)}", copy[name], "-")
+            renamed = pc.binary_join_element_wise(speed_prefix(speed), copy[name], "")
             copy = copy.set_column(copy.schema.get_field_index(name), name, renamed)
         copies.append(copy)
     if speeds == (1,):

@@ -13,6 +13,7 @@ import numpy as np
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore
+from asrbatch.files.local import with_descriptor
 from asrbatch.store import layout
 from asrbatch.store.arrays import CHECKSUM_BYTES, ArraySpec
 from asrbatch.store.shards import ABSENT, decompress, is_intact
@@ -32,11 +33,7 @@ def damaged(location: str, how: str) -> DamagedStore:
 
 def _fetch_local(location: str, start: int, end: int) -> bytes:
     try:
-        descriptor = os.open(location, os.O_RDONLY)
-        try:
-            return os.pread(descriptor, end - start, start)
-        finally:
-            os.close(descriptor)
+        return with_descriptor(location, os.pread, end - start, start)
     except OSError:
         return files.read(location, start, end)  # which retries, and words the fault
 
