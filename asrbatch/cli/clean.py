@@ -13,8 +13,8 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    from asrbatch.phrases import counted, size
     from asrbatch.store.clean import clean
-    from asrbatch.store.summary import counted, size
 
     parts, generations, freed = clean(arguments.out)
     print(

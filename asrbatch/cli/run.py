@@ -45,9 +45,9 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
+    from asrbatch.phrases import table
     from asrbatch.pipeline.api import excess_skips, run_job
     from asrbatch.pipeline.job import make_job
-    from asrbatch.store.summary import table
 
     _refuse_misplaced(arguments.corpus, arguments.out)
     corpus = arguments.corpus[0] if len(arguments.corpus) == 1 else arguments.corpus

@@ -11,6 +11,7 @@ import numpy as np
 from asrbatch.audio import probe_seconds
 from asrbatch.corpus.read import read_corpus
 from asrbatch.errors import BadAudio
+from asrbatch.phrases import counted, duration, size, table
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.partition import describe, guess_seconds, is_imported
@@ -19,7 +20,6 @@ from asrbatch.pipeline.sources import Recording
 from asrbatch.pipeline.task import compute_part
 from asrbatch.pipeline.wanted import Wanted
 from asrbatch.pipeline.workers import WorkerOptions, start_workers, usable_cores
-from asrbatch.store.summary import counted, duration, size, table
 
 _FILES_PROBED = 200
 _TRIAL_S = 1200

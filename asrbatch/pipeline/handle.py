@@ -10,11 +10,12 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from asrbatch.errors import AsrbatchError, SkippedWarning, redact
+from asrbatch.phrases import table
 from asrbatch.pipeline.api import excess_skips
 from asrbatch.pipeline.options import RunOptions
 from asrbatch.store.generation import open_generation
 from asrbatch.store.lease import ACTIVE, latest_run, request_cancel
-from asrbatch.store.summary import describe_progress, summary_rows, table
+from asrbatch.store.summary import describe_progress, summary_rows
 
 if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset

@@ -15,7 +15,7 @@ from asrbatch.options import declared, flag, refuse_unknown, take
 from asrbatch.pipeline.options import Choices, RunOptions
 from asrbatch.pipeline.workers.options import WorkerOptions
 from asrbatch.recipe import PRESETS, Recipe
-from asrbatch.store.generation import Generation, open_generation
+from asrbatch.store.generation import Generation, locate_out, open_generation
 from asrbatch.tokenizer.options import TokenizerOptions
 
 FUNCTION = "function"  # stands in the store for a text rule that was one
@@ -42,7 +42,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         raise UsageError("OUT is empty; give a new or empty folder")
     given = _flatten(given)
     choices = Choices(**take(Choices, given))
-    like = open_generation(files.resolve(choices.like)) if choices.like else None
+    like = open_generation(choices.like) if choices.like else None
     if like and like.out == files.resolve(out):
         raise UsageError("--like names the training set's OUT; give this corpus an OUT of its own")
 
@@ -91,8 +91,8 @@ def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
     if isinstance(front_end := given.get("features"), FrontEnd):
         given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
-    if generation := getattr(given.get("like"), "generation", None):
-        given["like"] = generation.out
+    if given.get("like") not in (None, ""):
+        given["like"] = locate_out(given["like"])
     if given.get("tokenizer", "") is None:
         given["tokenizer"] = "none"
     return {name: value for name, value in given.items() if value is not None}

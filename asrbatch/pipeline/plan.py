@@ -49,10 +49,7 @@ def inspect_out(job: Job) -> Generation | None:
 def settle_recipe(job: Job, corpus: pa.Table) -> Job:
     """Features that come from Kaldi archives have the width that they have."""
     usable = corpus.select(["audio", "features"]).filter(corpus["problem"].is_null())
-    imported = len(usable) - usable["features"].null_count
-    if 0 < imported < len(usable):
-        raise UsageError("some corpora are audio and others features; give each kind its own OUT")
-    if imported:
+    if usable["features"].null_count < len(usable):
         if job.recipe.speed != (1,):
             raise UsageError("--speed needs audio, and this corpus is features; drop it")
         if not job.like:

@@ -6,7 +6,7 @@ from asrbatch import files
 from asrbatch.errors import DamagedStore, redact
 from asrbatch.options import declared, refuse_unknown
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
-from asrbatch.store.generation import open_generation
+from asrbatch.store.generation import locate_out, open_generation
 from asrbatch.store.lease import Lease
 from asrbatch.store.records import record_location
 from asrbatch.store.verify import find_problems
@@ -22,7 +22,7 @@ def verify(
 
     With `forget_damaged`, the next run into the OUT computes the damaged parts again.
     """
-    out = files.resolve(out)
+    out = locate_out(out)
     known = declared(WorkerOptions)
     refuse_unknown([name for name in placement if name not in known], list(known))
     try:

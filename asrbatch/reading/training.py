@@ -32,6 +32,13 @@ class Batch(NamedTuple):
     tokens: Any  # (utterances, most tokens) int64, padded with -1; or None
     token_lengths: Any
 
+    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+        """A DataLoader's batch, with its tensors on `device`."""
+        tensors = {name: field for name, field in self._asdict().items() if hasattr(field, "to")}
+        return self._replace(
+            **{name: one.to(device, non_blocking=non_blocking) for name, one in tensors.items()}
+        )
+
 
 def _stack(arrays: Sequence[Any], padding: int) -> tuple[np.ndarray, np.ndarray]:
     arrays = [np.asarray(array) for array in arrays]

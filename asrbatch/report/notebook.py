@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from asrbatch.errors import redact
+from asrbatch.phrases import counted
 from asrbatch.report.markup import length, quoted, table, tag
-from asrbatch.store.summary import counted
 
 if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset

@@ -16,10 +16,10 @@ from matplotlib.ticker import MaxNLocator
 from asrbatch import files
 from asrbatch.errors import UsageError, redact
 from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
+from asrbatch.phrases import counted
 from asrbatch.recipe import Recipe
 from asrbatch.report.fonts import choose_fonts, spell_out
 from asrbatch.report.stages import Stages, Strip, gather
-from asrbatch.store.summary import counted
 
 if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset

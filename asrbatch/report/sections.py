@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from asrbatch import cmvn
 from asrbatch.errors import redact
+from asrbatch.phrases import counted
 from asrbatch.report import charts
 from asrbatch.report.markup import Markup, join, length, quoted, table, tag
 from asrbatch.report.suspects import Sign
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
-from asrbatch.store.summary import counted, summary_rows
+from asrbatch.store.summary import summary_rows
 
 # These bound the page, whatever the corpus.
 _MOST_SUSPECTS, _UNFOLDED_SUSPECTS = 25, 5

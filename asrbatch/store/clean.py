@@ -8,7 +8,7 @@ from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
-from asrbatch.store.generation import current_generation
+from asrbatch.store.generation import current_generation, locate_out
 from asrbatch.store.lease import Lease, refuse_busy
 from asrbatch.store.records import read_record, record_location, recorded_parts
 from asrbatch.tokenizer.codec import FILE_NAMES
@@ -36,7 +36,7 @@ def clean(out: files.PathLike) -> Cleaned:
 
     A reader that opened an earlier generation must open the OUT again.
     """
-    out = files.resolve(out)
+    out = locate_out(out)
     if not current_generation(out):
         layout.require_out(out)
     # A full disk has no room for a lease. What an ended run left unnamed can go without one.

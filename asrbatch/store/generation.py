@@ -86,6 +86,11 @@ def _read_checked(location: str, checksum: int) -> bytes:
     return data
 
 
+def locate_out(out: Any) -> str:
+    """The OUT that a path, a URL or an open dataset stands for."""
+    return out.generation.out if hasattr(out, "generation") else files.resolve(out)
+
+
 def current_generation(out: str) -> Generation | None:
     location = files.join(out, layout.POINTER)
     try:

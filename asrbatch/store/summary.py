@@ -1,32 +1,15 @@
 """An OUT in words: for the end of a run, and for `asrbatch info`."""
 
-import json
 from typing import Any
 
 from asrbatch import files
 from asrbatch.options import spell
+from asrbatch.phrases import counted, duration, table
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.lease import ACTIVE, latest_run
 
 _COLUMNS_NAMED = 20
-_TOKENIZER_INFO = layout.TOKENIZER + "info.json"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def duration(seconds: float) -> str:
-    hours = f"{seconds / 3600:,.2f} hours"
-    return hours if seconds >= 360 else f"{hours} ({seconds:.1f} s)"
-
-
-def size(count: float) -> str:
-    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
-        if count >= scale:
-            return f"{count / scale:,.1f} {unit}"
-    return f"{count / 1e3:.0f} kB"
 
 
 def describe_progress(progress: dict[str, Any]) -> str:
@@ -34,10 +17,6 @@ def describe_progress(progress: dict[str, Any]) -> str:
         return progress["stage"]
     done, total, hours = progress["done"], progress["total"], progress["seconds"] / 3600
     return f"computing: {done:,} of {total:,} utterances, {hours:,.2f} hours"
-
-
-def table(rows: list[tuple[str, str]]) -> str:
-    return "\n".join(f"{label:<12}{text}" for label, text in rows)
 
 
 def summary_rows(generation: Generation) -> list[tuple[str, str]]:
@@ -66,8 +45,7 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
     if spare := facts["transcripts_without_audio"]:
         rows.append(("text", f"{counted(spare, 'transcript')} with no audio"))
     notes = [*facts["notes"], *_constant_columns(generation)]
-    if _TOKENIZER_INFO in generation.checksums:
-        info = json.loads(generation.read(_TOKENIZER_INFO))
+    if info := generation.tokenizer_info():
         rates = f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown"
         kind = info["options"]["algorithm"] + (" from --like" if recipe.like else "")
         rows.append(("tokenizer", f"{kind}, {counted(info['size'], 'token')}; {rates}"))

@@ -22,6 +22,13 @@ def check_batch(batch, data, wanted):
         assert batch.speakers[row] == id[:-7]
 
 
+def test_a_batch_moves_to_a_device(data):
+    torch, data = need_module("torch"), data.subset(transcribed=True)
+    batch = next(iter(torch.utils.data.DataLoader(data.examples(), batch_size=2))).to("meta")
+    assert [field.device.type for field in batch[3:]] == ["meta"] * 4
+    assert batch.ids == list(data)[:2]
+
+
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_dataloader_with_two_workers_reads_everything_once(anywhere, expected, start):
     torch = need_module("torch")

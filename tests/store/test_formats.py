@@ -26,7 +26,7 @@ def checksum(view):
 
 def test_format_1_opens_whole(out):
     data = asrbatch.open(out)
-    assert asrbatch.verify(out) == []
+    assert asrbatch.verify(data) == []
     assert list(data) == ["en1-1-0000", "en1-1-0001", "ko1-1-0000", "ko1-1-0001"]
     assert data.lengths.tolist() == [199, 166, 250, 195]
     assert (checksum(data), checksum(data.spliced)) == (1268107645, 432671748)

@@ -346,3 +346,9 @@ def test_the_command_line(text_path, tmp_path):
     done = subprocess.run(command, input=b"a\n\xff\n", capture_output=True)
     assert done.returncode == 1 and b"line 2" in done.stderr
     assert json.loads((folder / "info.json").read_bytes())["options"]["merges"] == 50
+
+
+def test_an_out_is_not_taken_for_text(tmp_path):
+    (tmp_path / "out" / "features.zarr").mkdir(parents=True)
+    with pytest.raises(UsageError, match="is an OUT, not text"):
+        asrbatch.train_tokenizer(tmp_path / "out", tmp_path / "tokenizer")

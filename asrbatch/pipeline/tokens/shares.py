@@ -7,6 +7,7 @@ from asrbatch import files
 from asrbatch.corpus.options import standard_encoding
 from asrbatch.errors import UsageError
 from asrbatch.pipeline.tokens.text_files import Stretch, compression_of
+from asrbatch.store import layout
 
 _COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
 
@@ -19,6 +20,11 @@ def find_texts(
     sizes = {}
     for location in map(files.resolve, paths):
         if not files.is_web(location) and files.is_folder(location):
+            if files.exists(files.join(location, layout.ZARR)):
+                raise UsageError(
+                    f"{location} is an OUT, not text; for another tokenizer, repeat its "
+                    "'asrbatch run' with --tokenizer or --vocab-size, which decodes no audio"
+                )
             for name, member in sorted(files.walk(location).items()):
                 if "/." not in f"/{name}" and files.join(location, name) not in ignored:
                     sizes[files.join(location, name)] = member.size
