@@ -2,6 +2,7 @@
 
 import difflib
 import gc
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -77,6 +78,7 @@ def main(argv: Sequence[str]) -> int:
 def console() -> int:
     """`main`, for a process that does nothing else."""
     trim_start_up()
+    logging.disable()  # a fault is told in one line; libraries would add tracebacks, even at exit
     status = main(sys.argv[1:])
     gc.freeze()  # or Python walks every object once more on its way out
     return status

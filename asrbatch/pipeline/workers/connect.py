@@ -46,6 +46,7 @@ def own_client(address: str, security: Security, timeout: float) -> Iterator[Cli
     finally:
         with suppress(OSError):  # a scheduler that is gone says no goodbye
             client.close(timeout=_CLOSE_S)
+        client.status = "closed"  # or Dask waits for that goodbye again, when it is collected
 
 
 @contextmanager

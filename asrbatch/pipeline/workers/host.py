@@ -11,12 +11,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 import cloudpickle
 
 from asrbatch.pipeline.workers.base import WorkerDied
-from asrbatch.pipeline.workers.processes import ProcessPool
+from asrbatch.pipeline.workers.processes import ProcessPool, on_pickles
 
 # The pickled result or, in a tuple, the pickled exception. The client learns a result's type
 # without fetching it, and Dask logs no traceback with a task's data.
@@ -88,5 +87,4 @@ def run(call: bytes, inputs: tuple[Answer, ...]) -> Answer:
 
 
 def _execute(call: bytes, *inputs: bytes) -> bytes:
-    function: Callable[..., Any] = pickle.loads(call)
-    return cloudpickle.dumps(function(*map(pickle.loads, inputs)))
+    return on_pickles(pickle.loads(call), *inputs)

@@ -1,5 +1,6 @@
 """Dask's local scheduler, over this machine's processes or this process. It opens no port."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -8,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from asrbatch.pipeline.workers.base import Graph, WorkerDied, Workers, unchanged
-from asrbatch.pipeline.workers.processes import ProcessPool
+from asrbatch.pipeline.workers.processes import ProcessPool, on_pickles
 
 _DEATHS_FORGIVEN = 3
 
@@ -36,8 +37,10 @@ class LocalWorkers(Workers):
         self._threads.shutdown()
 
     def compute(self, graph: Graph, name: str) -> Any:
-        sent = {key: (partial(self._persist, task[0]), *task[1:]) for key, task in graph.items()}
-        return self._schedule(sent, name)
+        run = partial(self._persist, on_pickles) if self._pool else self._persist
+        sent = {key: (partial(run, task[0]), *task[1:]) for key, task in graph.items()}
+        result = self._schedule(sent, name)
+        return pickle.loads(result) if self._pool else result
 
     def attempt(
         self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged

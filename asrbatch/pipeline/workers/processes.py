@@ -117,6 +117,11 @@ class ProcessPool:
             process.child.wait()
 
 
+def on_pickles(function: Callable, *inputs: bytes) -> bytes:
+    """For results on their way between tasks: the caller need not load them, nor their modules."""
+    return cloudpickle.dumps(function(*map(cloudpickle.loads, inputs)))
+
+
 def _prepare(modules: Sequence[str], storage_settings: dict | None) -> None:
     if storage_settings:
         import_module("fsspec.config").conf.update(storage_settings)
