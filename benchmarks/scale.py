@@ -13,7 +13,7 @@ from benchmarks.runs import last_out, run_command
 
 _CLIP_S = 0.5
 _PER_FOLDER = 1000
-_PLAN = """
+PLAN = """
 import sys
 from asrbatch.corpus.read import read_corpus
 from asrbatch.pipeline.job import make_job
@@ -37,7 +37,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield _row(f"One recording of {seconds / 3600:g} h", run_command(bench, long, repeats=1))
     for count in (round(100_000 * bench.scale), round(1_000_000 * bench.scale)):
         corpus, name = _clips(bench, count), f"{count:,} clips"
-        planning = [sys.executable, "-c", _PLAN, corpus, bench.scratch()]
+        planning = [sys.executable, "-c", PLAN, corpus, bench.scratch()]
         yield _row(f"{name}, listing and planning", time_command(planning))
         yield _row(f"{name}, the whole command", run_command(bench, corpus, repeats=1))
         yield _row(f"{name}, again", time_command([ASRBATCH, "run", corpus, last_out(bench)]))
