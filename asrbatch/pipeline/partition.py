@@ -15,6 +15,7 @@ from asrbatch.pipeline.wanted import Wanted
 SMALLEST_PART_S = 600
 LARGEST_PART_S = 4 * 3600
 _PARTS_PER_WORKER = 6
+_PARTS_WORTH_A_PROCESS = 3  # one worker finishes fewer before a second has started
 _COST_OF_A_ROW_S = 1.0
 _UNKNOWN_LENGTH_S = 10.0
 _BYTES_PER_SECOND = {r"\.flac$": 18_000, r"\.(mp3|ogg|oga|opus|m4a|mp4|aac|webm)$": 5_000}
@@ -52,6 +53,8 @@ def partition(wanted: Wanted, rows: np.ndarray, workers: int, spread: bool) -> l
     rows = rows[np.argsort(_groups(wanted, rows), kind="stable")]
     costs = guess_seconds(wanted, rows) + _COST_OF_A_ROW_S
     total = costs.sum()
+    if not spread and total < _PARTS_WORTH_A_PROCESS * SMALLEST_PART_S:
+        return [rows]
     count = max(total / LARGEST_PART_S, min(total / SMALLEST_PART_S, _PARTS_PER_WORKER * workers))
     count = math.ceil(count / workers) * workers if spread or count > workers else math.ceil(count)
     return divide(wanted, rows, costs, count)
