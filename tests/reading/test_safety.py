@@ -140,12 +140,12 @@ def test_remote_reads_overlap(remote):
 
 def test_threads_share_a_view_and_leave_no_file_open(data, expected):
     fresh, work = asrbatch.open(data.generation.out), [(n, id) for id in data for n in VIEWS] * 3
-    before = psutil.Process().open_files()
+    before = {(file.path, file.fd) for file in psutil.Process().open_files()}
     with mock.patch.object(reader, "_KEPT_INDEX_BYTES", 200), ThreadPoolExecutor(8) as threads:
         found = list(threads.map(lambda item: VIEWS[item[0]](fresh)[item[1]], work))
     for (name, id), rows in zip(work, found, strict=True):
         assert_rows(rows, expected[name][id])
-    assert set(psutil.Process().open_files()) <= set(before)
+    assert {(file.path, file.fd) for file in psutil.Process().open_files()} <= before
     assert len(fresh._rows.reader._shards) < 12
 
 
