@@ -37,8 +37,10 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
         ) from None
 
     file: Any = Excerpt(source, start, source.size)
+    # Before 19, which has no such option, PyAV raises on tags that are not UTF-8.
+    lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        container = av.open(file, "r", format=demuxer, metadata_errors="ignore")
+        container = av.open(file, "r", format=demuxer, **lenient)
         if not container.streams.audio:
             raise BadAudio("not audio: the file has no audio track")
         stream = container.streams.audio[0]

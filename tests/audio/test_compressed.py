@@ -57,7 +57,7 @@ def test_every_real_m4a_equals_ffmpeg():
     paths = list(real_data("formats/audio").rglob("*.m4a"))
     assert paths
     for path in paths:
-        with av.open(path, metadata_errors="ignore") as container:
+        with av.open(path) as container:
             frames = list(container.decode(audio=0))
         left = np.concatenate([frame.to_ndarray()[0] for frame in frames])
         expected = left * 32768 if left.dtype.kind == "f" else left
@@ -171,6 +171,14 @@ def test_the_mp3_decoder_does_not_print(save, capfd):
     assert not capfd.readouterr().err
     decode(data)
     assert capfd.readouterr().err
+
+
+def test_a_tag_in_cp949_changes_nothing(save, tmp_path):
+    need_module("av")
+    path, title = tmp_path / "a.m4a", "제목제목".encode("cp949")
+    ffmpeg(wav(speech(1)), "-c:a", "alac", "-metadata", "title=12345678", output=path)
+    assert b"12345678" in path.read_bytes()
+    assert_same(read(save(path.read_bytes().replace(b"12345678", title))), speech(1))
 
 
 def test_m4a(save, tmp_path):
