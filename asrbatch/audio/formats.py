@@ -53,7 +53,7 @@ def _is_named_pcm(location: str) -> bool:
 def probe_seconds(location: str) -> float:
     """About how long a file is. It is decoded only if nothing else tells."""
     with closing(open_file(location)) as source:
-        rate, channels, frames, blocks, _ = open_recording(source, location)
+        rate, channels, frames, blocks, *_ = open_recording(source, location)
         if frames is None:
             frames = sum(len(samples) for samples, _ in blocks) // channels
         return frames / rate

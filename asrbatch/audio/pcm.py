@@ -38,7 +38,9 @@ def make_layout(rate: int, channels: int, coding: str, order: str) -> Layout:
 HEADERLESS = make_layout(16000, 1, "PCM_16", "<")
 
 
-def open_pcm(source: Source, layout: Layout, start: int, declared_bytes: int | None) -> Recording:
+def open_pcm(
+    source: Source, layout: Layout, start: int, declared_bytes: int | None, plain_wav: bool = False
+) -> Recording:
     """The samples from `start`. Without `declared_bytes`, they run to the end or to its tags."""
     present = source.size - start
     blocks: Blocks
@@ -47,8 +49,8 @@ def open_pcm(source: Source, layout: Layout, start: int, declared_bytes: int | N
     else:
         blocks = _blocks(source, layout, start, declared_bytes)
         present = max(0, min(present, declared_bytes or present))
-    frames = present // layout.frame_bytes
-    return Recording(layout.rate, layout.channels, frames, blocks, layout.coding != "PCM_16")
+    frames, converted = present // layout.frame_bytes, layout.coding != "PCM_16"
+    return Recording(layout.rate, layout.channels, frames, blocks, converted, plain_wav)
 
 
 def _blocks(source: Source, layout: Layout, start: int, declared: int | None) -> Blocks:

@@ -27,6 +27,7 @@ class Recording(NamedTuple):
     estimated_frames: int | None
     blocks: Blocks
     converted: bool  # from anything but lossless 16-bit samples
+    plain_wav: bool = False  # 16-bit RIFF, the only audio that Kaldi reads without a command
 
 
 def block_frames(rate: int, channels: int) -> int:

@@ -38,7 +38,8 @@ class Piece(NamedTuple):
     source_rate: int
     source_channels: int
     error: str | None = None  # why the span, its earlier pieces included, is unusable
-    converted: bool = False  # from anything but lossless 16-bit samples
+    converted: bool = False  # these two are the Recording's
+    plain_wav: bool = False
 
 
 def read_spans(
@@ -59,12 +60,12 @@ def read_spans(
     source = Command(location, directory) if command else open_file(location)
     try:
         recording = open_recording(source, "" if command else location)
-        rate, channels, _, blocks, converted = recording
+        rate, channels, _, blocks, converted, plain_wav = recording
         if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
             # The commonest case. For a short clip, setting up a cut costs as much as reading.
             for samples, last in blocks:
                 error = _invalid(samples)
-                yield Piece(0, samples, last or bool(error), rate, 1, error, converted)
+                yield Piece(0, samples, last or bool(error), rate, 1, error, converted, plain_wav)
                 if error:
                     break
             return
@@ -96,7 +97,7 @@ class _Cut:
     def __init__(self, index: int, span: Span, recording: Recording, sample_rate: int) -> None:
         self.index, self._span, self._sample_rate = index, span, sample_rate
         self._rate, self._channels = recording.rate, recording.channels
-        self._converted = recording.converted
+        self._format = recording.converted, recording.plain_wav
         self._resampler: Any = None
         self._error = None
         self.first, self._stop = 0, _NEVER
@@ -124,7 +125,7 @@ class _Cut:
         last = is_end or self._stop <= after
         if self._rate * self._span.speed != self._sample_rate:
             samples = self._resample(samples, last)
-        return Piece(self.index, samples, last, self._rate, channels, None, self._converted)
+        return Piece(self.index, samples, last, self._rate, channels, None, *self._format)
 
     def _overshoot(self, seconds: float) -> str | None:
         start, end, _, _ = self._span

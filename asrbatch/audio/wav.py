@@ -33,7 +33,8 @@ def open_wav(source: Source, start: int, magic: bytes) -> Recording:
         declared = None if is_placeholder(total) else declared  # as Kaldi reads it
     tag, bytes_per_second, layout = _read_format(fmt, order)
     if layout:
-        return pcm.open_pcm(source, layout, data_start, declared)
+        plain = start == 0 and magic == b"RIFF" and layout.coding == "PCM_16"
+        return pcm.open_pcm(source, layout, data_start, declared, plain)
 
     whole = source.seekable()
     present, fault = whole.size - data_start, None

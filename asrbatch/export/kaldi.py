@@ -65,6 +65,7 @@ def write(job: Job) -> None:
         originals = pc.replace_substring_regex(keys, f"^(?:{prefixes})", "", max_replacements=1)
         _add(job, "utt2uniq", order, keys, originals)
     _add_transcripts(job, names)
+    _add_audio(job, names)
     _add_conf(job, recipe)
     _add_features(job, names, speakers.values, edges)
 
@@ -109,7 +110,7 @@ def _seconds(values: np.ndarray) -> pa.Array:
 def _add_features(job: Job, names: Names, speakers: pa.Array, edges: np.ndarray) -> None:
     """The archives, then the lists that need their results. `edges` bound each speaker's rows."""
     folder, recipe, counts = job.features_folder(), job.data.recipe, np.diff(edges)
-    table = job.columns("part", "offset", "frames", "sums_row", *recordings.COLUMNS)
+    table = job.columns("part", "offset", "frames", "sums_row")
     table = table.append_column("key", names.utterances)
     shares = batches.feature_batches(table, recipe.dim, _UTTERANCES_PER_ARK)
     cuts = batches.cut_by_weight(counts / _UTTERANCES_PER_ARK)
@@ -117,8 +118,7 @@ def _add_features(job: Job, names: Names, speakers: pa.Array, edges: np.ndarray)
     stats_arks = [f"{folder}/cmvn.{number + 1}.ark" for number in range(len(cuts))]
 
     def features_task(rows: np.ndarray, ark: str) -> Task:
-        rate = recipe.front_end.sample_rate
-        return partial(_write_features, job.reader(FEATURES), table.take(rows), rate, ark)
+        return partial(_write_features, job.reader(FEATURES), table.take(rows), ark)
 
     def stats_task(cut: slice, ark: str) -> Task:
         rows = names.order[edges[cut.start] : edges[cut.stop]]
@@ -131,11 +131,9 @@ def _add_features(job: Job, names: Names, speakers: pa.Array, edges: np.ndarray)
         [partial(features_task, *pair) for pair in zip(shares, arks, strict=True)]
         + [partial(stats_task, *pair) for pair in zip(cuts, stats_arks, strict=True)]
     )
-    offsets, plain = zip(*results[: len(shares)], strict=True)
     by_row = np.argsort(np.concatenate(shares))
-    _add_audio(job, names, table.append_column("plain", pa.array(np.concatenate(plain)[by_row])))
     _add(job, "cmvn.scp", None, speakers, _places(stats_arks, results[len(shares) :]))
-    places = _places(arks, offsets)
+    places = _places(arks, results[: len(shares)])
     _add(job, "feats.scp", names.order, names.utterances, lambda rows: places(by_row[rows]))
 
 
@@ -146,14 +144,12 @@ def _places(arks: list[str], offsets: Any) -> Callable[[np.ndarray], pa.Array]:
     return lambda rows: _joined(paths.take(numbers[rows]), pa.array(flat[rows]), separator=":")
 
 
-def _write_features(
-    reader: ArrayReader, table: pa.Table, rate: int, location: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each utterance's offset, and whether Kaldi can read its audio as it is."""
+def _write_features(reader: ArrayReader, table: pa.Table, location: str) -> np.ndarray:
+    """Each utterance's offset in the archive."""
     with files.open_write(location) as file, ArkWriter(file) as ark:
         keys, frames = table["key"].to_pylist(), table["frames"].to_pylist()
         offsets = list(map(ark.add_blocks, keys, frames, batches.read_in_order(reader, table)))
-    return np.array(offsets), recordings.plain_wavs(table, rate)
+    return np.array(offsets)
 
 
 def _write_stats(
@@ -199,7 +195,8 @@ def _add_transcripts(job: Job, names: Names) -> None:
     _add(job, "text", names.order, names.utterances, allowed)
 
 
-def _add_audio(job: Job, names: Names, table: pa.Table) -> None:
+def _add_audio(job: Job, names: Names) -> None:
+    table = job.columns(*recordings.COLUMNS, "plain_wav")
     local = pc.match_substring_regex(table["audio"], r"^/\P{Cc}*$")
     if job.data.recipe.imported_dim or not pc.all(local, skip_nulls=False).as_py():
         job.notes.append(

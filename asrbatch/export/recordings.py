@@ -1,7 +1,5 @@
 """The audio that utterances came from, as other toolkits list it."""
 
-import os
-import re
 import shlex
 
 import numpy as np
@@ -9,14 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.export.kaldi_names import made_distinct, without_spaces
-from asrbatch.files.local import read_ahead, with_descriptor
 from asrbatch.options import spell
 from asrbatch.pipeline.wanted import speed_prefix
 
 COLUMNS = ("audio", "start", "end", "channel", "speed", "source_rate", "source_channels")
 
-_PCM_16_WAV = re.compile(rb"RIFF.{4}WAVE.*?fmt .{4}(\x01\x00|\xfe\xff).{12}\x10\x00", re.DOTALL)
-_HEADER_BYTES = 1024
 _SOX_SUFFIXES = (".wav", ".flac", ".aif", ".aiff")
 _RAW_PCM = "-t raw -r 16000 -c 1 -e signed -b 16 -L"
 
@@ -40,30 +35,14 @@ def recording_ids(table: pa.Table) -> pa.Array:
     return without_spaces(made_distinct(names)).take(numbers)
 
 
-def plain_wavs(table: pa.Table, rate: int) -> np.ndarray:
-    """For each row, whether Kaldi hears in the file itself what we heard."""
-    audio = table["audio"]
-    fits = pc.and_(pc.starts_with(audio, "/"), pc.ends_with(audio, ".wav", ignore_case=True))
-    for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
-        fits = pc.and_(fits, pc.equal(table[name], value))
-    codes = pc.if_else(fits, audio, None).combine_chunks().dictionary_encode("encode")
-    paths = codes.dictionary.to_pylist()
-    for path in filter(None, paths):  # so that a disk fetches many headers at a time
-        read_ahead(path, _HEADER_BYTES)
-    return np.array([bool(path) and _is_pcm_16(path) for path in paths])[codes.indices.to_numpy()]
-
-
-def _is_pcm_16(path: str) -> bool:
-    """Kaldi reads no other WAV, and TIMIT's .WAV files are not WAV at all."""
-    try:
-        return _PCM_16_WAV.match(with_descriptor(path, os.read, _HEADER_BYTES)) is not None
-    except OSError:  # the audio is elsewhere now, and no command would find it either
-        return True
-
-
 def wav_scp_values(table: pa.Table, rate: int) -> pa.Array:
-    """For each row, its path if it is `plain`, or else a command that gives what we heard."""
-    audio, others = table["audio"].combine_chunks(), pc.invert(table["plain"].combine_chunks())
+    """For each row, its path if Kaldi hears there what we heard, or else a command."""
+    audio = table["audio"].combine_chunks()
+    # Kaldi takes some other endings for a pipe or an offset.
+    direct = pc.and_(table["plain_wav"], pc.ends_with(audio, ".wav", ignore_case=True))
+    for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
+        direct = pc.and_(direct, pc.equal(table[name], value))
+    others = pc.invert(direct.combine_chunks())
     rows = table.select(["audio", "channel", "speed"]).filter(others).to_pydict().values()
     commands = [_command(*row, rate) for row in zip(*rows, strict=True)]  # type: ignore[call-arg]
     return pc.replace_with_mask(audio, others, pa.array(commands, audio.type))

@@ -18,6 +18,7 @@ _FACTS = {
     "source_rate": np.int32,
     "source_channels": np.int16,
     "converted": np.bool_,
+    "plain_wav": np.bool_,
     "peak": np.int32,
     "clipped": np.int64,
 }

@@ -130,6 +130,7 @@ def _from_audio(
                     piece.source_rate,
                     piece.source_channels,
                     piece.converted,
+                    piece.plain_wav,
                     utterance.peak,
                     utterance.clipped,
                 )
@@ -157,4 +158,4 @@ def _from_archives(archives: list[Recording], recipe: Recipe) -> Iterator[Outcom
                 spool = Spool()
                 spool.append(matrix)
                 seconds = frames * recipe.frame_seconds
-                yield id, (Member(id, fingerprint, frames, seconds, 0, 0, False, 0, 0), spool)
+                yield id, (Member(id, fingerprint, frames, seconds), spool)

@@ -33,6 +33,7 @@ SCHEMA = pa.schema(
         "speed": pa.float64(),
         "source_rate": pa.int32(),
         "source_channels": pa.int16(),
+        "plain_wav": pa.bool_(),
         # Signs of a wrong utterance.
         "peak": pa.int32(),
         "clipped": pa.int64(),

@@ -23,11 +23,13 @@ class Member(NamedTuple):
     fingerprint: int  # of its id, path, size, modification time or ETag, span, channel and speed
     frames: int
     seconds: float
-    source_rate: int  # 0 for imported features, as are the next ones
-    source_channels: int
-    converted: bool  # from another sample format than 16 bits
-    peak: int  # the largest sample, on the int16 scale
-    clipped: int  # samples at full scale
+    # Imported features have no audio, and keep these defaults.
+    source_rate: int = 0
+    source_channels: int = 0
+    converted: bool = False  # from another sample format than 16 bits
+    plain_wav: bool = False  # 16-bit RIFF
+    peak: int = 0  # the largest sample, on the int16 scale
+    clipped: int = 0  # samples at full scale
 
 
 @dataclass(frozen=True)

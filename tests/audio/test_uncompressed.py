@@ -235,7 +235,8 @@ def test_paths_that_are_no_files(tmp_path):
 def test_a_short_file_is_one_piece_even_without_samples(save):
     for seconds in (0, 1, 59):
         (piece,) = read_spans(str(save(wav(speech(seconds), after=LIST))), [Span()], RATE)
-        assert (len(piece.samples), *piece[2:]) == (seconds * RATE, True, RATE, 1, None, False)
+        assert len(piece.samples) == seconds * RATE
+        assert piece[2:] == (True, RATE, 1, None, False, True)
 
 
 def test_plain_wav_loads_no_decoder(save):

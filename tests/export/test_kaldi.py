@@ -111,10 +111,15 @@ def test_only_16_bit_riff_files_are_listed_without_a_command(tmp_path):
     samples = soundfile.read(write_audio(tmp_path / "plain.wav", 0.3), dtype="int16")
     soundfile.write(tmp_path / "deep.wav", *samples, "PCM_24")
     soundfile.write(tmp_path / "timit.WAV", *samples, format="NIST")
-    data = asrbatch.run(sorted(tmp_path.iterdir()), tmp_path / "out")
+    soundfile.write(tmp_path / "rifx.wav", *samples, endian="BIG")
+    paths = sorted(tmp_path.iterdir())
+    data = asrbatch.run(paths, tmp_path / "out")
+    for path in paths:  # the export may run where the audio is not mounted
+        path.unlink()
     asrbatch.export(data, "kaldi", tmp_path / "data")
     sources = {key: x.split()[0] for key, x in read_list(tmp_path / "data/wav.scp").items()}
-    assert sources == {"deep": "sox", "plain": str(tmp_path / "plain.wav"), "timit": "sox"}
+    assert sources.pop("plain") == str(tmp_path / "plain.wav")
+    assert sources == {"deep": "sox", "rifx": "sox", "timit": "sox"}
 
 
 def test_segments_at_two_speeds(tmp_path):

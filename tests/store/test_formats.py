@@ -49,3 +49,10 @@ def test_format_1_serves_as_a_training_set_and_takes_an_update(out, tmp_path):
     )
     assert len(asrbatch.run(DEMO_CORPUS, out, dither=0)) == 28
     assert checksum(old) == 1268107645
+
+
+def test_format_1_exports(out, tmp_path):
+    asrbatch.export(out, "kaldi", tmp_path / "data")
+    assert (tmp_path / "data/wav.scp").read_text().count(".flac -D") == 4
+    again = asrbatch.run(tmp_path / "data/feats.scp", tmp_path / "again")
+    assert checksum(again) == 1268107645
