@@ -11,13 +11,18 @@ import numpy as np
 from asrbatch import kaldi_io
 
 _BATCH_BYTES = 1 << 20  # small enough for the cache, and for the allocator to reuse
+_BATCH_PIECES = 1024  # the most that one writev takes
 
 
 class ArkWriter:
-    """Use in a `with` block. A thread writes one batch while the caller makes the next."""
+    """Use in a `with` block.
 
-    def __init__(self, file: IO[bytes], binary: bool = True) -> None:
-        self._file, self._binary = file, binary
+    With `overlap`, a thread writes one batch while the caller makes the next. That pays only when
+    a core is free.
+    """
+
+    def __init__(self, file: IO[bytes], binary: bool = True, overlap: bool = False) -> None:
+        self._file, self._binary, self._overlap = file, binary, overlap
         self._batch: list[Any] = []
         self._position = self._batch_start = 0
         self._thread = ThreadPoolExecutor(1)
@@ -29,7 +34,8 @@ class ArkWriter:
     def __exit__(self, failure: type | None, *_: object) -> None:
         with self._thread:
             if failure is None:
-                self._hand_over().result()
+                self._hand_over()
+                self._wait()
 
     def add(self, key: str, matrix: np.ndarray) -> int:
         """Append `matrix`, which must not change afterwards. Returns its offset, for an scp."""
@@ -51,19 +57,28 @@ class ArkWriter:
     def _append(self, data: Any, size: int = 0) -> int:
         self._batch.append(data)
         self._position += size or len(data)
-        if self._position - self._batch_start >= _BATCH_BYTES:
+        if self._position - self._batch_start >= _BATCH_BYTES or len(self._batch) == _BATCH_PIECES:
             self._hand_over()
         return self._position
 
-    def _hand_over(self) -> Future:
+    def _wait(self) -> None:
         if self._writing:
             self._writing.result()
-        self._writing = self._thread.submit(self._write, self._batch)
-        self._batch, self._batch_start = [], self._position
-        return self._writing
 
-    def _write(self, batch: list[Any]) -> None:
-        self._file.write(b"".join(batch))
+    def _hand_over(self) -> None:
+        batch = self._batch, self._position - self._batch_start
+        self._batch, self._batch_start = [], self._position
+        if self._overlap:
+            self._wait()
+            self._writing = self._thread.submit(self._write, *batch)
+        else:
+            self._write(*batch)
+
+    def _write(self, batch: list[Any], size: int) -> None:
+        written = os.writev(self._file.fileno(), batch)
+        if written < size:  # a signal, or a full disk
+            self._file.write(b"".join(batch)[written:])
+            self._file.flush()
         # Linux starts writing back what is new, so the closing sync has little left, and frees
         # what is on the disk already. Reusing those pages is much quicker than taking fresh ones.
         with suppress(AttributeError, OSError):

@@ -128,7 +128,7 @@ def write_table(specifier: str, table: Table, binary: bool = True) -> int:
     with ExitStack() as stack:
         scp = stack.enter_context(open_output(scp_name)) if scp_name else None
         file = stack.enter_context(open_output(ark_name))
-        ark = stack.enter_context(ArkWriter(file, binary))
+        ark = stack.enter_context(ArkWriter(file, binary, overlap=True))
         for key, matrix in table:
             offset = ark.add(key, matrix)
             if scp:
