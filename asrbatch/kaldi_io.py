@@ -179,9 +179,9 @@ def _read_by_quantiles(
             columns.append(_read(stream, count))
         data = b"".join(columns)
     tables = np.dot(quantiles.reshape(-1, 4), _QUANTILE_WEIGHTS)
-    places = np.frombuffer(data, np.uint8).reshape(header.columns, count).astype(np.intp)
-    places += np.arange(0, tables.size, 256)[:, None]
-    return tables.take(places, mode="wrap").T.copy()  # none wraps, but that mode is the quickest
+    codes = np.ndarray((count, header.columns), np.uint8, data, order="F")
+    places = np.add(codes, np.arange(0, tables.size, 256), order="C")
+    return tables.take(places, mode="wrap")  # none wraps, but that mode is the quickest
 
 
 def _read_text(stream: io.BufferedReader) -> bytes:
