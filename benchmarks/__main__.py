@@ -1,12 +1,13 @@
 """Times asrbatch beside its peers, and prints a Markdown table for each area."""
 
 import argparse
+import compileall
 import shutil
 import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import ROOT, Bench, Row
 
 AREAS = [
     "job",
@@ -49,6 +50,7 @@ def main() -> None:
     arguments = parser.parse_args()
     bench = Bench(arguments.folder.resolve(), arguments.scale)
     bench.folder.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(ROOT / "asrbatch", quiet=1)  # as pip did for the peers
     for area in arguments.areas:
         print(f"\n## {area}\n\n| Case | asrbatch | Peer | Ratio | Note |\n|---|---|---|---|---|")
         for row in import_module(f"benchmarks.{area}").measure(bench):

@@ -212,5 +212,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         yield _compactness(bench, language, label)
         yield from _commands(bench, case, text, times["bpe"].peer_name)
         names = [name for name in _PEERS["bpe"] if name in installed]
-        text, case = text_of(bench, language, large), f"bpe, {large:g} MB of {label}"
-        yield from _compare(bench, case, text, "bpe", names)
+        text, case = text_of(bench, language, large), f"{large:g} MB of {label}"
+        seconds, memory = _compare(bench, f"bpe, {case}", text, "bpe", names)
+        yield from (seconds, memory)
+        yield from _commands(bench, case, text, seconds.peer_name)
