@@ -171,10 +171,8 @@ class MatrixReader:
             self._close()
             self._stream, self._ark = open_archive(ark), ark
         self._stream.seek(int(match[1]))
-        rows, columns = (
-            slice(int(first), int(last) + 1) if first else None
-            for first, last in (match.group(2, 3), match.group(4, 5))
-        )
+        rows = slice(int(match[2]), int(match[3]) + 1) if match[2] else None
+        columns = slice(int(match[4]), int(match[5]) + 1) if match[4] else None
         matrix = kaldi_io.read_matrix(self._stream, rows)
         if rows and not max(rows.stop - rows.start - _ROW_OVERSHOOT, 1) <= len(matrix):
             raise FormatError("the range of rows lies outside the matrix")

@@ -1,6 +1,7 @@
 """Divides the rows still to do into partitions, keeping each recording's segments together."""
 
 import math
+from functools import cache
 from itertools import groupby
 
 import numpy as np
@@ -78,7 +79,8 @@ def describe(wanted: Wanted, rows: np.ndarray) -> list[Recording]:
         nearby[name].take(rows - first).to_pylist()
         for name in ("id", "audio", "command", "features", "start", "end", "channel", "speed")
     )
-    spans = list(map(Span._make, zip(*span_fields, strict=True)))
+    # Equal spans become one object, which is pickled once.
+    spans = list(map(cache(Span._make), zip(*span_fields, strict=True)))
     fingerprints, sizes = wanted.fingerprints[rows].tolist(), wanted.sizes[rows].tolist()
     recordings, start = [], 0
     for _, members in groupby(wanted.recordings[rows].tolist()):

@@ -59,7 +59,7 @@ class PartWriter:
         self._members.append(member)
         if not member.frames:
             return
-        stats = np.zeros_like(self._feature_stats)
+        stats = np.zeros(self._feature_stats.shape)
         for features, spliced in blocks:
             cmvn.accumulate(stats, features)
             self._arrays[FEATURES].append(features)
