@@ -7,15 +7,17 @@ as in "20" or "20[0:99,0:12]".
 import io
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from asrbatch import files, kaldi_io
-from asrbatch.errors import AsrbatchError, BadAudio
+from asrbatch.errors import AsrbatchError
 from asrbatch.kaldi_io import FormatError
+from asrbatch.kaldi_io.compression import Quantized, expand, expanding
 
 _REMOTE_BLOCK_BYTES = 1 << 20
 _ROW_OVERSHOOT = 3  # Kaldi forgives a range this far past the end, for rounding in segment times
@@ -137,43 +139,52 @@ class _RemoteFile(io.RawIOBase):
         return len(data)
 
 
-class MatrixReader:
-    """Reads matrix after matrix, keeping the latest ark open. Use it in a `with` block."""
+def read_entries(entries: Iterable[Entry]) -> Generator[tuple[str, np.ndarray | str], None, None]:
+    """Each id with its float32 features, perhaps read-only, or the cause of its having none."""
+    with closing(_Reader()) as reader:
+        yield from expanding(map(reader.read, entries))
+
+
+def read_ark(stream: io.BufferedReader) -> Iterator[tuple[str, np.ndarray]]:
+    """Each key with its float32 features. The stream may be a pipe."""
+    keys = iter(partial(kaldi_io.read_key, stream), None)
+    return expanding((key, _as_features(kaldi_io.read_stored(stream))) for key in keys)
+
+
+class _Reader:
+    """Keeps the latest ark open."""
 
     def __init__(self) -> None:
         self._ark = ""
         self._stream: io.BufferedReader | None = None
 
-    def __enter__(self) -> "MatrixReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._close()
-
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._stream:
             self._stream.close()
         self._stream = None
 
-    def read(self, ark: str, place: str) -> np.ndarray:
-        """A (frames, dim) float32 array, perhaps read-only. Raises BadAudio for a bad entry."""
+    def read(self, entry: Entry) -> tuple[str, np.ndarray | Quantized | str]:
+        id, ark, place, problem = entry
         try:
-            return as_features(files.retrying(ark, lambda: self._read(ark, place)))
+            return id, problem or _as_features(files.retrying(ark, lambda: self._read(ark, place)))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise BadAudio(f"missing file: {ark}") from None
+            return id, f"missing file: {ark}"
         except FormatError as error:
-            raise BadAudio(f"bad matrix: {ark}:{place}: {error}") from None
+            return id, f"bad matrix: {ark}:{place}: {error}"
 
-    def _read(self, ark: str, place: str) -> np.ndarray:
+    def _read(self, ark: str, place: str) -> np.ndarray | Quantized:
         if not (match := _PLACE.fullmatch(place)):
             raise FormatError("a range is [first:last] or [first:last,first:last], from 0")
         if self._stream is None or ark != self._ark:
-            self._close()
+            self.close()
             self._stream, self._ark = open_archive(ark), ark
         self._stream.seek(int(match[1]))
+        if match.lastindex == 1:
+            return kaldi_io.read_stored(self._stream)
         rows = slice(int(match[2]), int(match[3]) + 1) if match[2] else None
         columns = slice(int(match[4]), int(match[5]) + 1) if match[4] else None
-        matrix = kaldi_io.read_matrix(self._stream, rows)
+        stored = kaldi_io.read_stored(self._stream, rows)
+        matrix = expand([stored])[0] if isinstance(stored, Quantized) else stored
         if rows and not max(rows.stop - rows.start - _ROW_OVERSHOOT, 1) <= len(matrix):
             raise FormatError("the range of rows lies outside the matrix")
         if columns and not columns.start < columns.stop <= matrix.shape[1]:
@@ -181,8 +192,10 @@ class MatrixReader:
         return matrix[:, columns] if columns else matrix
 
 
-def as_features(matrix: np.ndarray) -> np.ndarray:
+def _as_features(matrix: np.ndarray | Quantized) -> np.ndarray | Quantized:
     """`matrix` as contiguous float32. One NaN would spoil a whole corpus's statistics."""
+    if isinstance(matrix, Quantized):  # whose header has shown that it is finite
+        return matrix
     if matrix.dtype != np.float32 or not matrix.flags.c_contiguous:
         with np.errstate(over="ignore"):
             matrix = np.ascontiguousarray(matrix, np.float32)

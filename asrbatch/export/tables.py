@@ -12,7 +12,7 @@ import numpy as np
 
 from asrbatch import files, kaldi_io
 from asrbatch.corpus import archive
-from asrbatch.errors import AsrbatchError, BadAudio, UsageError
+from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.export.ark import ArkWriter
 from asrbatch.files.specifiers import split_specifier
 
@@ -68,8 +68,7 @@ def read_table(specifier: str, output: str) -> Table:
     with open_input(name, "feats.scp") as stream:
         try:
             if "ark" in flags or ("scp" not in flags and archive.is_ark(stream)):
-                while (key := kaldi_io.read_key(stream)) is not None:
-                    yield key, archive.as_features(kaldi_io.read_matrix(stream))
+                yield from archive.read_ark(stream)
             else:
                 lines = io.TextIOWrapper(stream, "utf-8")
                 entries = archive.list_scp(lines, files.resolve(name))
@@ -92,17 +91,13 @@ def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.
 
 
 def _read_entries(entries: Iterable[archive.Entry], permissive: bool) -> Table:
-    with archive.MatrixReader() as reader:
-        for entry in entries:
-            try:
-                if entry.problem:
-                    raise BadAudio(entry.problem)
-                yield entry.id, reader.read(entry.ark, entry.place)
-            except BadAudio as error:
-                if not permissive:
-                    advice = "mend it, or skip such entries with scp,p:"
-                    raise AsrbatchError(f"{entry.id}: {error}; {advice}") from None
-                print(f"asrbatch: skipped {entry.id}: {error}", file=sys.stderr)
+    for id, matrix in archive.read_entries(entries):
+        if not isinstance(matrix, str):
+            yield id, matrix
+        elif permissive:
+            print(f"asrbatch: skipped {id}: {matrix}", file=sys.stderr)
+        else:
+            raise AsrbatchError(f"{id}: {matrix}; mend it, or skip such entries with scp,p:")
 
 
 def _output_names(specifier: str) -> tuple[str, str | None]:

@@ -8,7 +8,7 @@ from hashlib import blake2b
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.errors import AsrbatchError, BadAudio, DamagedStore, UsageError
+from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
 from asrbatch.features.options import Mfcc
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import Ledger
@@ -77,19 +77,17 @@ def _refuse_front_end(recipe: Recipe) -> None:
 
 
 def _commonest_width(entries: pa.Table) -> int:
-    from asrbatch.corpus.archive import MatrixReader
+    from asrbatch.corpus.archive import Entry, read_entries
 
     widths: Counter[int] = Counter()
     cause = "they have no rows"
-    with MatrixReader() as reader:
-        for row in range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED)):
-            try:
-                matrix = reader.read(
-                    entries["audio"][row].as_py(), entries["features"][row].as_py()
-                )
-                widths[matrix.shape[1]] += len(matrix) > 0
-            except BadAudio as error:
-                cause = str(error)
+    rows = range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED))
+    sample = (Entry("", *(column[row].as_py() for column in entries.columns)) for row in rows)
+    for _, matrix in read_entries(sample):
+        if isinstance(matrix, str):
+            cause = matrix
+        else:
+            widths[matrix.shape[1]] += len(matrix) > 0
     with suppress(IndexError):
         return (+widths).most_common(1)[0][0]
     raise AsrbatchError(f"the corpus's matrices cannot be read ({cause}); check its archives")

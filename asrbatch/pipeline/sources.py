@@ -141,21 +141,24 @@ def _from_audio(
 
 
 def _from_archives(archives: list[Recording], recipe: Recipe) -> Iterator[Outcome]:
-    from asrbatch.corpus.archive import MatrixReader
+    from asrbatch.corpus.archive import Entry, read_entries
 
-    with MatrixReader() as reader:
-        for ark in archives:
-            for id, fingerprint, place in zip(ark.ids, ark.fingerprints, ark.places, strict=True):
-                try:
-                    matrix = reader.read(ark.location, place)
-                except BadAudio as cause:
-                    yield id, str(cause)
-                    continue
-                frames, dim = matrix.shape
-                if frames and dim != recipe.imported_dim:
-                    yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
-                    continue
-                spool = Spool()
-                spool.append(matrix)
-                seconds = frames * recipe.frame_seconds
-                yield id, (Member(id, fingerprint, frames, seconds), spool)
+    entries = (
+        Entry(id, ark.location, place)
+        for ark in archives
+        for id, place in zip(ark.ids, ark.places, strict=True)
+    )
+    fingerprints = (fingerprint for ark in archives for fingerprint in ark.fingerprints)
+    frame_seconds = recipe.frame_seconds
+    with closing(read_entries(entries)) as matrices:
+        for (id, matrix), fingerprint in zip(matrices, fingerprints, strict=True):
+            if isinstance(matrix, str):
+                yield id, matrix
+                continue
+            frames, dim = matrix.shape
+            if frames and dim != recipe.imported_dim:
+                yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
+                continue
+            spool = Spool()
+            spool.append(matrix)
+            yield id, (Member(id, fingerprint, frames, frames * frame_seconds), spool)

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.corpus.archive import MatrixReader, list_archive
-from asrbatch.errors import AsrbatchError, BadAudio
+from asrbatch.corpus.archive import Entry, list_archive, read_ark, read_entries
+from asrbatch.errors import AsrbatchError
 from asrbatch.export.tables import write_table
 from tests.kaldi.common import assert_same_table, load_ark
 from tests.kaldi.regenerate import STORED
@@ -18,13 +18,12 @@ from tests.support import kaldi, real_data
 FEATURES = load_ark(STORED / "feats.ark")
 
 
-def read_matrix(ark, place):
-    with MatrixReader() as reader:
-        return reader.read(ark, place)
+def read_one(ark, place):
+    return dict(read_entries([Entry("", ark, place)]))[""]
 
 
 def read_all(location):
-    table = {entry.id: read_matrix(entry.ark, entry.place) for entry in list_archive(str(location))}
+    table = dict(read_entries(list_archive(str(location))))
     assert all(x.dtype == np.float32 and x.flags.c_contiguous for x in table.values())
     return table
 
@@ -42,6 +41,26 @@ def test_doubles():
 def test_each_compression(method):
     expected = load_ark(STORED / f"expanded{method}.ark")
     assert_same_table(read_all(STORED / f"compressed{method}.ark"), expected, atol=1e-5)
+
+
+def test_a_compressed_matrix_is_the_same_alone_and_among_others(tmp_path):
+    random = np.random.default_rng(0)
+    shapes = zip(random.integers(1, 200, 300), random.choice([13] * 30 + [1, 40], 300), strict=True)
+    table = {f"u{n}": random.normal(n, 1 + n, shape).astype("f4") for n, shape in enumerate(shapes)}
+    write_table(f"ark:{tmp_path}/plain.ark", table.items())
+    kaldi("copy-feats --compress=true ark:plain.ark ark:a.ark", cwd=tmp_path)
+    kaldi("copy-feats ark:a.ark ark:expanded.ark", cwd=tmp_path)
+    entries = list(list_archive(str(tmp_path / "a.ark")))
+    entries.insert(7, Entry("gone", str(tmp_path / "gone.ark"), "0"))
+    together = dict(read_entries(entries))
+    assert list(together) == [entry.id for entry in entries]
+    assert "missing file" in together.pop("gone")
+    for id, ark, place, _ in entries[:7] + entries[8:]:
+        np.testing.assert_array_equal(together[id], read_one(ark, place))
+    for id, expected in load_ark(tmp_path / "expanded.ark").items():
+        np.testing.assert_allclose(together[id], expected, atol=1e-6 * abs(expected).max())
+    with open(tmp_path / "a.ark", "rb") as stream:
+        assert_same_table(dict(read_ark(stream)), together, 0, 0)
 
 
 @pytest.mark.parametrize("how", ["ark", "ark,t", "2", "3", "5"])
@@ -94,8 +113,7 @@ def test_nothing_is_executed(tmp_path):
     (tmp_path / "a.scp").write_text(f"c touch {tmp_path}/ran |\nu {tmp_path}/a.ark:2\nlone\n")
     piped, pickled, lone = list_archive(str(tmp_path / "a.scp"))
     assert "command" in piped.problem and "names no archive" in lone.problem
-    with pytest.raises(BadAudio, match="no Kaldi matrix"):
-        read_matrix(pickled.ark, pickled.place)
+    assert "no Kaldi matrix" in read_one(pickled.ark, pickled.place)
     assert not (tmp_path / "ran").exists()
 
 
@@ -120,8 +138,7 @@ def test_nothing_is_executed(tmp_path):
 )
 def test_a_bad_entry_is_one_bad_utterance(tmp_path, content, place, message):
     (tmp_path / "a").write_bytes(content)
-    with pytest.raises(BadAudio, match=message):
-        read_matrix(str(tmp_path / "a"), place)
+    assert message in read_one(str(tmp_path / "a"), place)
 
 
 def test_a_cut_archive_is_not_taken_for_a_shorter_one(tmp_path):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.errors import AsrbatchError
+from asrbatch.kaldi_io.compression import Quantized, expand, expand_evenly
 
 BINARY = b"\0B"
 MAX_COLUMNS = 1 << 20
@@ -86,23 +87,31 @@ def read_key(stream: io.BufferedReader) -> str | None:
         raise FormatError("a key is not UTF-8 text") from None
 
 
-def read_matrix(stream: io.BufferedReader, rows: slice | None = None) -> np.ndarray:
-    """The matrix at the stream's position: float64 if stored so or as text, otherwise float32.
+def read_matrix(stream: io.BufferedReader) -> np.ndarray:
+    """The matrix at the stream's position: float64 if stored so or as text, otherwise float32."""
+    matrix = read_stored(stream)
+    return expand([matrix])[0] if isinstance(matrix, Quantized) else matrix
+
+
+def read_stored(stream: io.BufferedReader, rows: slice | None = None) -> np.ndarray | Quantized:
+    """The same, but a Quantized is left for the caller to expand among others.
 
     With `rows`, only those are read, cut to the matrix's length, and the stream must be seekable.
     """
     header = _read_header(stream)
     if header is None:
         return _parse_text(_read_text(stream))[rows or slice(None)]
-    first, end, _ = (rows or slice(None)).indices(header.rows)
-    count = max(end - first, 0)
+    first, count = 0, header.rows
+    if rows:
+        first, end, _ = rows.indices(count)
+        count = max(end - first, 0)
     if header.token == b"CM ":
-        return _read_by_quantiles(stream, header, first, count)
+        return _read_quantized(stream, header, first, count)
     if first:
         stream.seek(first * header.row_bytes, io.SEEK_CUR)
     values = np.frombuffer(_read(stream, count * header.row_bytes), header.dtype)
     if header.token in _COMPRESSED:
-        values = _expand(values, header)
+        values = expand_evenly(values, header.low, header.span)
     return values.reshape(count, header.columns)
 
 
@@ -115,7 +124,7 @@ def skip_matrix(stream: io.BufferedReader) -> None:
 
 
 def _read(stream: io.BufferedReader, size: int) -> bytes:
-    data = stream.read(min(size, _READ_BYTES))
+    data = stream.read(size if size < _READ_BYTES else _READ_BYTES)
     if len(data) == size:
         return data
     # In steps, so that a damaged size cannot claim more memory than the file holds.
@@ -150,26 +159,10 @@ def _read_header(stream: io.BufferedReader) -> _Header | None:
     return header
 
 
-def _expand(codes: np.ndarray, header: _Header) -> np.ndarray:
-    values = codes.astype(np.float32)
-    values *= header.span / (256**codes.itemsize - 1)
-    values += header.low
-    return values
-
-
-def _quantile_weights() -> np.ndarray:
-    """(4, 256): how much of each of a column's four quantiles a byte stands for."""
-    knots = (0, 64, 192, 255)
-    return np.array([np.interp(np.arange(256), knots, unit) for unit in np.eye(4)], np.float32)
-
-
-_QUANTILE_WEIGHTS = _quantile_weights()
-
-
-def _read_by_quantiles(
+def _read_quantized(
     stream: io.BufferedReader, header: _Header, first: int, count: int
-) -> np.ndarray:
-    quantiles = _expand(np.frombuffer(_read(stream, header.quantile_bytes), "<u2"), header)
+) -> Quantized:
+    quantiles = _read(stream, header.quantile_bytes)
     if count == header.rows:
         data = _read(stream, count * header.columns)
     else:
@@ -178,10 +171,8 @@ def _read_by_quantiles(
             stream.seek(start + column * header.rows)
             columns.append(_read(stream, count))
         data = b"".join(columns)
-    tables = np.dot(quantiles.reshape(-1, 4), _QUANTILE_WEIGHTS)
-    codes = np.ndarray((count, header.columns), np.uint8, data, order="F")
-    places = np.add(codes, np.arange(0, tables.size, 256), order="C")
-    return tables.take(places, mode="wrap")  # none wraps, but that mode is the quickest
+    codes = np.ndarray((header.columns, count), _BYTE, data).T
+    return Quantized(header.low, header.span, quantiles, codes)
 
 
 def _read_text(stream: io.BufferedReader) -> bytes:
