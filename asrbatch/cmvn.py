@@ -19,6 +19,7 @@ SINGLE_RESOLUTION = 2e-6  # for statistics that went through float32 or text
 
 NNET_VAR_FLOOR = 1e-10
 _APPLY_VAR_FLOOR = 1e-20
+_ALL_FRAMES = np.array([2**62])
 _GLOBAL_ADVICE = (
     "use OUT/cmvn.stats, or have Kaldi sum them into a plain file: "
     "compute-cmvn-stats scp:feats.scp global.stats"
@@ -31,37 +32,46 @@ def empty(dim: int) -> np.ndarray:
 
 def accumulate(stats: np.ndarray, frames: np.ndarray) -> None:
     """Add (frames, dim) float32 `frames` to `stats`, in place."""
-    if frames.ndim != 2 or stats.shape != (2, frames.shape[1] + 1) or stats.dtype != np.float64:
-        raise ValueError(f"statistics of shape {stats.shape} cannot take frames of {frames.shape}")
+    accumulate_runs(stats[None], frames, _ALL_FRAMES)
+
+
+def accumulate_runs(stats: np.ndarray, frames: np.ndarray, ends: np.ndarray) -> None:
+    """Add the run of `frames` before each of `ends` to the statistics with its number."""
+    if frames.ndim != 2 or stats.shape != (len(ends), 2, frames.shape[1] + 1) or stats.dtype != "d":
+        shape = stats.shape[1:]
+        raise ValueError(f"statistics of shape {shape} cannot take frames of {frames.shape}")
     # Always read-only, since Numba would compile once more for a writable array.
     frames = np.ascontiguousarray(frames, np.float32).view()
     frames.setflags(write=False)
-    _kernel()(stats, frames)
+    _kernel()(stats, frames, ends)
 
 
 @cache
-def _kernel() -> Callable[[np.ndarray, np.ndarray], None]:
+def _kernel() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
     from asrbatch.compiled import compiled
 
-    return compiled(_add_frames)
+    return compiled(_add_runs)
 
 
-def _add_frames(stats: np.ndarray, frames: np.ndarray) -> None:
-    count, dim = frames.shape
-    whole = count - count % 4
-    # Four rows a step: the totals are loaded and stored a quarter as often.
-    for row in range(0, whole, 4):
-        for column in range(dim):
-            a, b = np.float64(frames[row, column]), np.float64(frames[row + 1, column])
-            c, d = np.float64(frames[row + 2, column]), np.float64(frames[row + 3, column])
-            stats[0, column] += (a + b) + (c + d)
-            stats[1, column] += (a * a + b * b) + (c * c + d * d)
-    for row in range(whole, count):
-        for column in range(dim):
-            a = np.float64(frames[row, column])
-            stats[0, column] += a
-            stats[1, column] += a * a
-    stats[0, dim] += count
+def _add_runs(each_stats: np.ndarray, all_frames: np.ndarray, ends: np.ndarray) -> None:
+    start = 0
+    for run in range(len(ends)):
+        stats, frames, start = each_stats[run], all_frames[start : ends[run]], ends[run]
+        count, dim = frames.shape
+        whole = count - count % 4
+        # Four rows a step: the totals are loaded and stored a quarter as often.
+        for row in range(0, whole, 4):
+            for column in range(dim):
+                a, b = np.float64(frames[row, column]), np.float64(frames[row + 1, column])
+                c, d = np.float64(frames[row + 2, column]), np.float64(frames[row + 3, column])
+                stats[0, column] += (a + b) + (c + d)
+                stats[1, column] += (a * a + b * b) + (c * c + d * d)
+        for row in range(whole, count):
+            for column in range(dim):
+                a = np.float64(frames[row, column])
+                stats[0, column] += a
+                stats[1, column] += a * a
+        stats[0, dim] += count
 
 
 def mean_and_variance(stats: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Splicing: each frame beside its neighbours, with the edge frames repeated."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,8 +14,25 @@ def splice_view(features: np.ndarray, left: int, right: int) -> np.ndarray:
         padded[:left] = features[0]
         padded[left : left + frames] = features
         padded[left + frames :] = features[-1]
-    shape = (frames, (left + 1 + right) * dim)
-    return np.ndarray(shape, features.dtype, padded, 0, padded.strides)
+    return _windows(padded, left + 1 + right, frames)
+
+
+def splice_joined(
+    features: np.ndarray, lengths: Sequence[int], left: int, right: int, step: int
+) -> np.ndarray:
+    """Every `step`th spliced row of each of the utterances that stand end to end in `features`."""
+    ends, repeats = np.cumsum(lengths), np.ones(len(features), np.intp)
+    repeats[ends - lengths] += left
+    repeats[ends - 1] += right
+    padded = features.repeat(repeats, axis=0)
+    windows = _windows(padded, left + 1 + right, len(padded) - left - right)
+    starts = accumulate((left + length + right for length in lengths), initial=0)
+    runs = zip(starts, lengths, strict=False)
+    return np.concatenate([windows[start : start + length : step] for start, length in runs])
+
+
+def _windows(padded: np.ndarray, width: int, count: int) -> np.ndarray:
+    return np.ndarray((count, width * padded.shape[1]), padded.dtype, padded, 0, padded.strides)
 
 
 def splice(features: np.ndarray, offsets: Sequence[int]) -> np.ndarray:

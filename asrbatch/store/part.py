@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from asrbatch.store.records import Member, Record, write_record
 from asrbatch.store.shards import ArrayWriter
 
 _WRITES_IN_FLIGHT = 8
+
+# Some rows of features and, if the recipe stores them, their spliced rows.
+Block = tuple[np.ndarray, np.ndarray | None]
 
 
 class Destination(NamedTuple):
@@ -54,19 +58,19 @@ class PartWriter:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def add(self, member: Member, blocks: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> None:
-        """Append an utterance, given as consecutive blocks of (features, spliced features)."""
-        self._members.append(member)
-        if not member.frames:
-            return
-        stats = np.zeros(self._feature_stats.shape)
+    def add(self, members: list[Member], blocks: Iterable[Block]) -> None:
+        """Append utterances, whose rows stand end to end in `blocks`. Filtered ones have none."""
+        self._members += members
+        ends = np.array(list(accumulate(m.frames for m in members if m.frames)), np.int64)
+        stats = np.zeros((len(ends), *self._feature_stats.shape))
         for features, spliced in blocks:
-            cmvn.accumulate(stats, features)
+            cmvn.accumulate_runs(stats, features, ends)
+            ends = np.maximum(ends - len(features), 0)
             self._arrays[FEATURES].append(features)
             if spliced is not None:
                 self._arrays[SPLICED].append(spliced)
-        self._arrays[SUMS].append(stats.reshape(1, -1))
-        self._feature_stats += stats
+        self._arrays[SUMS].append(stats.reshape(-1, self._feature_stats.size))
+        self._feature_stats += np.add.reduce(stats)
 
     def commit(self) -> Record | None:
         """Make the part count. A part without members leaves nothing."""

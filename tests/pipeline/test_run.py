@@ -13,6 +13,7 @@ import asrbatch
 from asrbatch.features.context import splice
 from asrbatch.features.deltas import add_deltas
 from asrbatch.pipeline import spool, task
+from asrbatch.store.reader import ArrayReader
 from tests.pipeline.common import assert_same_data, kaldi_dir, noise, run, workers_of
 from tests.support import DEMO_CORPUS
 
@@ -89,6 +90,37 @@ def test_a_long_recording_is_the_same_in_blocks_as_whole(tmp_path, monkeypatch, 
     expected = add_deltas(asrbatch.Mfcc(subtract_mean=True).compute(samples, key="long"), 2, 2)
     assert np.array_equal(data["long"], expected)
     assert np.array_equal(data.spliced["long"], splice(expected, range(-7, 3))[::subsample])
+    assert asrbatch.verify(tmp_path / "out") == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"splice": (5, 5)},
+        {"splice": (0, 0)},
+        {"splice": (0, 0), "subsample": 2},
+        {"splice": (7, 2), "subsample": 3, "delta_order": 2, "subtract_mean": True},
+    ],
+)
+def test_short_clips_take_nothing_from_their_neighbours(tmp_path, options):
+    lengths = np.random.default_rng(0).choice([0.01, 0.025, 0.04, 0.1, 0.7, 2, 9, 19, 21], 80)
+    clips = {f"u{n:02}": noise(tmp_path / f"in/u{n:02}.wav", x, n) for n, x in enumerate(lengths)}
+    data = run(tmp_path / "in", tmp_path / "out", max_duration=20, max_skipped="50%", **options)
+    assert list(data) == [id for id, x in zip(clips, lengths, strict=True) if 0.01 < x < 20]
+    left, right = options["splice"]
+    for id in data:
+        front_end = asrbatch.Mfcc(subtract_mean="subtract_mean" in options)
+        expected = front_end.compute(clips[id], key=id)
+        expected = add_deltas(expected, 2, 2) if "delta_order" in options else expected
+        assert np.array_equal(data[id], expected)
+        spliced = splice(expected, range(-left, right + 1))[:: options.get("subsample")]
+        assert np.array_equal(data.spliced[id], spliced)
+    sums = data.generation.arrays["sums"]
+    for row in data.utterances.to_pylist():
+        own = data[row["id"]].astype(np.float64)
+        stored = ArrayReader(data.generation.out, sums).read(row["part"], row["sums_row"], 1)
+        expected = [*own.sum(0), len(own), *(own**2).sum(0), 0]
+        np.testing.assert_allclose(stored[0], expected, rtol=1e-12, atol=1e-9)
     assert asrbatch.verify(tmp_path / "out") == []
 
 
