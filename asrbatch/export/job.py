@@ -21,7 +21,6 @@ from asrbatch.store.reader import ArrayReader
 
 ROWS_AT_ONCE = 1 << 15
 # Up to here threads keep the disk busy, and are done before processes would have started.
-_SMALL_UTTERANCES = 20_000
 _SMALL_VALUES = 1 << 30
 
 Task = Callable[[], Any]
@@ -80,10 +79,13 @@ class Job:
         contents = [__version__, self.data.generation.name, sha256(rows).hexdigest()]
         return self.destination.features_folder(" ".join(contents))
 
-    def run(self, makers: Sequence[Callable[[], Task]]) -> list[Any]:
-        """Each task's result, in order. A task is made only when a worker is ready for it."""
+    def run(self, makers: Sequence[Callable[[], Task]], few_utterances: int) -> list[Any]:
+        """Each task's result, in order. A task is made only when a worker is ready for it.
+
+        Beyond `few_utterances`, the writer's Python for each one is worth processes.
+        """
         values = int(self.data.lengths.sum()) * self.data.dim
-        small = len(self.data) <= _SMALL_UTTERANCES and values <= _SMALL_VALUES
+        small = len(self.data) <= few_utterances and values <= _SMALL_VALUES
         pointer = files.join(self.data.generation.out, layout.POINTER)
         results: dict[int, Any] = {}
         with self._start_workers(small=small) as workers, showing_progress(small) as watch:

@@ -129,7 +129,8 @@ def _add_features(job: Job, names: Names, speakers: pa.Array, edges: np.ndarray)
 
     results = job.run(
         [partial(features_task, *pair) for pair in zip(shares, arks, strict=True)]
-        + [partial(stats_task, *pair) for pair in zip(cuts, stats_arks, strict=True)]
+        + [partial(stats_task, *pair) for pair in zip(cuts, stats_arks, strict=True)],
+        few_utterances=100_000,
     )
     by_row = np.argsort(np.concatenate(shares))
     _add(job, "cmvn.scp", None, speakers, _places(stats_arks, results[len(shares) :]))

@@ -38,7 +38,7 @@ def write(job: Job) -> None:
         return partial(_write_batch, reader, recipe, table.take(rows), f"{folder}/{number}")
 
     shares = enumerate(batches.feature_batches(table, recipe.dim, _FILES_PER_FOLDER))
-    results = job.run([partial(task, *share) for share in shares])
+    results = job.run([partial(task, *share) for share in shares], few_utterances=20_000)
     members, without_audio = zip(*results, strict=True)
     if sum(without_audio):
         job.notes.append(

@@ -45,6 +45,8 @@ class LocalWorkers(Workers):
     def attempt(
         self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
     ) -> Iterator[tuple[Any, Any]]:
+        if self._pool:  # they load while this process imports Dask
+            self._pool.grow(min(self._count, len(items)))
         finished: SimpleQueue = SimpleQueue()
 
         def run(item: Any) -> None:

@@ -72,6 +72,13 @@ class ProcessPool:
         self._started = [_Process(self._preload)]
         self._idle = list(self._started)
 
+    def grow(self, count: int) -> None:
+        """Have `count` processes loading or ready."""
+        with self._lock:
+            while len(self._started) < count and not self._closed:
+                self._started.append(_Process(self._preload))
+                self._idle.insert(0, self._started[-1])
+
     def call(self, function: Callable, *arguments: Any) -> Any:
         request = cloudpickle.dumps((function, arguments))
         process = self._ready_process()
