@@ -92,7 +92,7 @@ Request = tuple[np.ndarray, str, int]
 
 
 class _Fetch(NamedTuple):
-    """Rows `start` to `end` of one shard, and where among them each target's rows begin."""
+    """Rows `start` to `end` of one shard, and the row of the shard at which each target begins."""
 
     shard: tuple[str, int]
     start: int
@@ -131,7 +131,7 @@ class ArrayReader:
     def read_into(self, rows: np.ndarray, part: str, start: int) -> None:
         number, within = divmod(start, self.spec.shard_rows)
         if 0 < len(rows) <= self._fetch_rows and within + len(rows) <= self.spec.shard_rows:
-            self._fill(rows, (part, number), within)
+            self._fill((part, number), within, within + len(rows), [(rows, within)])
         else:
             self.read_all([(rows, part, start)])
 
@@ -149,10 +149,10 @@ class ArrayReader:
         fetches = list(self._plan(requests))
         if self.is_remote:
             self._concurrently(self._load, list({f.shard for f in fetches} - set(self._shards)))
-            self._concurrently(self._serve, fetches)
+            self._concurrently(lambda fetch: self._fill(*fetch), fetches)
         else:
             for fetch in fetches:
-                self._serve(fetch)
+                self._fill(*fetch)
 
     def _concurrently(self, action: Callable[[Any], object], items: list) -> None:
         if len(items) < 2:
@@ -185,17 +185,8 @@ class ArrayReader:
                 yield _Fetch(shard, start, end, targets)
                 shard, start, end, targets = own_shard, first, first, []
             end = max(end, first + len(rows))
-            targets.append((rows, first - start))
+            targets.append((rows, first))
         yield _Fetch(shard, start, end, targets)
-
-    def _serve(self, fetch: _Fetch) -> None:
-        if len(fetch.targets) == 1:
-            self._fill(fetch.targets[0][0], fetch.shard, fetch.start)
-            return
-        shared = self.empty(fetch.end - fetch.start)
-        self._fill(shared, fetch.shard, fetch.start)
-        for rows, first in fetch.targets:
-            rows[:] = shared[first : first + len(rows)]
 
     def _fetch(self, location: str, start: int, end: int) -> memoryview:
         try:
@@ -218,26 +209,30 @@ class ArrayReader:
         loaded = self._shards[shard] = location, index[:-CHECKSUM_BYTES].cast("Q")
         return loaded
 
-    def _fill(self, rows: np.ndarray, shard: tuple[str, int], start: int) -> None:
+    def _fill(
+        self, shard: tuple[str, int], start: int, end: int, targets: list[tuple[np.ndarray, int]]
+    ) -> None:
         location, places = self._shards.get(shard) or self._load(shard)
-        spec, compressed = self.spec, self.spec.compressed
-        first, skip = divmod(start, spec.chunk_rows)
-        last = (start + len(rows) - 1) // spec.chunk_rows
+        spec, chunk_rows, compressed = self.spec, self.spec.chunk_rows, self.spec.compressed
+        first, last = start // chunk_rows, (end - 1) // chunk_rows
         if places[2 * last] == ABSENT:
             raise damaged(location, "lacks a chunk")
         data = self._fetch(location, places[2 * first], places[2 * last] + places[2 * last + 1])
-        target = rows.data.cast("B")
-        skip *= self.row_bytes
-        taken, filled, wanted = 0, 0, len(target)
+        chunks, taken, chunk_bytes = [], 0, chunk_rows * self.row_bytes
         for size in places[2 * first + 1 : 2 * last + 2 : 2]:
-            chunk = data[taken : taken + size]
+            chunk = data[taken : (taken := taken + size)]
             if not is_intact(chunk):
                 raise damaged(location, "fails its checksum")
             chunk = chunk[:-CHECKSUM_BYTES]
             if compressed:
                 chunk = memoryview(decompress(chunk, spec))
-            chunk = chunk[skip : skip + wanted - filled]
-            target[filled : (filled := filled + len(chunk))] = chunk
-            taken, skip = taken + size, 0
-        if filled != wanted:
-            raise damaged(location, "holds another array's chunks")
+            if len(chunk) != chunk_bytes:
+                raise damaged(location, "holds another array's chunks")
+            chunks.append(chunk)
+        for rows, row in targets:
+            target, number = rows.data.cast("B"), row // chunk_rows - first
+            skip, filled, wanted = row % chunk_rows * self.row_bytes, 0, len(target)
+            while filled < wanted:
+                chunk = chunks[number][skip : skip + wanted - filled]
+                target[filled : (filled := filled + len(chunk))] = chunk
+                number, skip = number + 1, 0
