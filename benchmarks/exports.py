@@ -20,6 +20,15 @@ import sys, lhotse
 with lhotse.NumpyFilesWriter(sys.argv[2]) as writer:
     lhotse.load_manifest_lazy(sys.argv[1]).copy_feats(writer, sys.argv[2] + ".jsonl.gz")
 """
+# The least that any export does: so many bytes go from memory to the disk, and none is read.
+WRITE_ONLY = """
+import os, sys
+block = os.urandom(1 << 20)
+with open(sys.argv[2], "wb", 0) as file:
+    for _ in range(int(sys.argv[1]) // len(block)):
+        file.write(block)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+"""
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -61,13 +70,15 @@ def _fbank_exports(bench: Bench, corpus: Path, size: str) -> Iterator[Row]:
     copy = "copy-feats --write-num-frames=ark,t:nJOB scp:../data/feats.JOB ark,scp:aJOB,sJOB"
     stats = "compute-cmvn-stats --spk2utt=ark:../data/spk2utt scp:feats.scp ark,scp:c.ark,cmvn.scp"
     lists = "cat s1 s2 > feats.scp; cat n1 n2 > utt2num_frames; cp ../data/{*spk*,text,wav.scp} ."
-    bare_copy = f"ls ../data/features-*/* | xargs -P2 -n1 cp --reflink=never -t .; {SYNC}"
+    stored = sum(ark.stat().st_size for ark in bench.folder.glob("scratch/data/features-*/*"))
+    write = shlex.join([sys.executable, "-S", "-c", WRITE_ONLY, str(stored // 2), "JOB"])
+    floor = _timed(bench, f"{_two_jobs(write)}; {SYNC}")
     yield Row(
         f"export to Kaldi, fbank-80, {size}",
         _timed(bench, f"{asrbatch} export ../source kaldi ."),
         _timed(bench, f"{_two_jobs(copy)}; {lists}; {stats}; {SYNC}"),
         KALDI_JOBS,
-        note=f"copy-feats and compute-cmvn-stats; cp alone takes {_timed(bench, bare_copy):.2f} s",
+        note=f"copy-feats and compute-cmvn-stats; writing alone takes {floor:.2f} s",
     )
     ours = _timed(bench, f"{asrbatch} export ../source lhotse .")
     cuts = bench.scratch("out")

@@ -1,11 +1,14 @@
 """Random reads, full scans and batches, beside kaldiio, Lhotse and zarr-python; and opening."""
 
+import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from google_crc32c import value as crc32c
 
 import asrbatch
 from asrbatch.store import index, layout
@@ -22,7 +25,7 @@ def _in_turns(*actions: Callable[[], object], rounds: int = 5) -> list[float]:
     return np.min(times, axis=0).tolist()
 
 
-def _random_reads(bench: Bench, data, label: str) -> Iterator[Row]:
+def _reads(bench: Bench, data, label: str) -> Iterator[Row]:
     import kaldiio
     from lhotse import Features
     from lhotse.features.io import default_features_storage_backend
@@ -49,11 +52,27 @@ def _random_reads(bench: Bench, data, label: str) -> Iterator[Row]:
 
         return action
 
-    readers = data.__getitem__, table.__getitem__, lambda id: cuts[id].load()
-    ours, kaldi, lhotse = (1e6 * seconds / READS for seconds in _in_turns(*map(each, readers)))
+    scp = (line.split() for line in (folder / "feats.scp").read_text().splitlines())
+    places = {id: (data[id].nbytes, int(place.rpartition(":")[2])) for id, place in scp}
+
+    def floor(id: str) -> None:
+        """The least that any checked read does: the system's copy, and a checksum."""
+        crc32c(os.pread(archive.fileno(), *places[id]))
+
+    with open(folder / "feats.ark", "rb") as archive:
+        readers = data.__getitem__, table.__getitem__, lambda id: cuts[id].load(), floor
+        times = _in_turns(*map(each, readers))
+        scans = _in_turns(
+            lambda: deque(data.items(), 0),
+            lambda: deque(kaldiio.load_scp_sequential(f"{folder}/feats.scp"), 0),
+            lambda: deque(map(floor, places), 0),
+        )
+    ours, kaldi, lhotse, least = (1e6 * seconds / READS for seconds in times)
     name = f"A random utterance, {label}"
-    yield Row(name, ours, kaldi, "kaldiio", "µs", "ours checks checksums; kaldiio has none")
+    yield Row(name, ours, kaldi, "kaldiio", "µs", f"pread and a checksum alone: {least:.0f} µs")
     yield Row(name, ours, lhotse, f"Lhotse ({writer.name})", "µs")
+    note = f"pread and a checksum alone: {scans[2]:.3f} s"
+    yield Row(f"Every utterance in turn, {label}", *scans[:2], "kaldiio", note=note)
 
 
 def _scan(data, view, array: str, label: str) -> Row:
@@ -120,17 +139,17 @@ def measure(bench: Bench) -> Iterator[Row]:
     long, short = inputs.corpus(bench, 20), inputs.corpus(bench, 2, seconds=1.5)
     hours = f"{20 * bench.scale:g} h"
     data = asrbatch.run(long, bench.scratch(), quiet=True)
-    yield from _random_reads(bench, data, f"12 s of MFCC-13, from {hours}")
+    yield from _reads(bench, data, f"12 s of MFCC-13, from {hours}")
     yield _scan(data, data, "features", f"{hours} of MFCC-13")
     yield _scan(data, data.spliced, "spliced", f"{hours} spliced to 143")
     yield from _epochs(data, hours)
 
     data = asrbatch.run(long, bench.scratch(), preset="wenet", tokenizer="none", quiet=True)
-    yield from _random_reads(bench, data, f"12 s of fbank-80, from {hours}")
+    yield from _reads(bench, data, f"12 s of fbank-80, from {hours}")
     yield _scan(data, data, "features", f"{hours} of fbank-80")
 
     data = asrbatch.run(short, out := bench.scratch(), quiet=True)
-    yield from _random_reads(bench, data, "1.5 s of MFCC-13")
+    yield from _reads(bench, data, "1.5 s of MFCC-13")
     count = round(1_000_000 * bench.scale)
     with_long_index(data, count)
     yield from _opening(out, count)
