@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 from asrbatch import kaldi_io
+from asrbatch.files.local import start_writeback
 
 _BATCH_BYTES = 1 << 20  # small enough for the cache, and for the allocator to reuse
 _BATCH_PIECES = 1024  # the most that one writev takes
@@ -78,8 +78,4 @@ class ArkWriter:
         written = os.writev(self._file.fileno(), batch)
         if written < size:  # a signal, or a full disk
             self._file.write(b"".join(batch)[written:])
-            self._file.flush()
-        # Linux starts writing back what is new, so the closing sync has little left, and frees
-        # what is on the disk already. Reusing those pages is much quicker than taking fresh ones.
-        with suppress(AttributeError, OSError):
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        start_writeback(self._file)

@@ -9,11 +9,14 @@ from typing import IO
 import numpy as np
 
 from asrbatch import files
-from asrbatch.files.local import sync
+from asrbatch.files.local import start_writeback, sync
 
 _START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
 _BUFFER_BYTES = 1 << 16  # a short clip takes one write
 _SYNCS_AT_ONCE = 32  # a file system serves waiting syncs together
+# Large files go to the disk while the next are written. Small ones are quicker all at the end.
+_LARGE_BYTES = 1 << 17
+_LARGE_FILES_A_SYNC = 8
 
 
 def write_folder(
@@ -24,15 +27,25 @@ def write_folder(
     paths = [f"{folder}/{name}" for name in names]
     if local:
         os.makedirs(folder, exist_ok=True)
-    for path, shape, blocks in zip(paths, shapes, matrices, strict=True):
-        text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}"
-        with (_open_in_place if local else files.open_write)(path) as file:
-            file.write(_START + text.ljust(0x75).encode() + b"\n")
-            file.writelines(block.data for block in blocks)
-    if local:
-        paths += [folder, os.path.dirname(folder)]
-        with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
-            list(threads.map(_sync, (paths[n::_SYNCS_AT_ONCE] for n in range(_SYNCS_AT_ONCE))))
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
+        syncs, small, large = [], [folder, os.path.dirname(folder)], []
+        for path, shape, blocks in zip(paths, shapes, matrices, strict=True):
+            text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}"
+            with (_open_in_place if local else files.open_write)(path) as file:
+                file.write(_START + text.ljust(0x75).encode() + b"\n")
+                file.writelines(block.data for block in blocks)
+                if local and 4 * shape[0] * shape[1] > _LARGE_BYTES:
+                    start_writeback(file)
+                    large.append(path)
+                else:
+                    small.append(path)
+            if len(large) == _LARGE_FILES_A_SYNC:
+                syncs.append(threads.submit(_sync, large))
+                large = []
+        rest = small + large if local else []
+        syncs += [threads.submit(_sync, rest[n::_SYNCS_AT_ONCE]) for n in range(_SYNCS_AT_ONCE)]
+    for done in syncs:
+        done.result()
     return names
 
 

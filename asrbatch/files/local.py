@@ -73,6 +73,16 @@ def sync(path: str) -> None:
             raise
 
 
+def start_writeback(file: IO[bytes]) -> None:
+    """Linux starts writing what is new, so a later sync has little left.
+
+    It also frees what is on the disk already. Reusing those pages is quicker than taking fresh.
+    """
+    file.flush()
+    with suppress(AttributeError, OSError):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def read_ahead(path: str, count: int) -> None:
     """Ask the system to fetch a file's first bytes meanwhile. Not every system takes the hint."""
     with suppress(AttributeError, OSError):

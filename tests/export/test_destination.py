@@ -7,6 +7,7 @@ import pytest
 
 import asrbatch
 from asrbatch import files
+from asrbatch.export import npy
 from tests.export.common import write_audio
 from tests.kaldi.common import assert_same_table, command
 from tests.kaldi.test_archive import read_all
@@ -92,6 +93,7 @@ def test_features_reach_the_disk_before_the_list_that_names_them(
             synced.add(os.fstat(descriptor).st_ino)
 
     monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(npy, "_LARGE_BYTES", np.median(outs[0].lengths) * 4 * outs[0].dim)
     asrbatch.export(outs[0], target, tmp_path, any_front_end=True)
     written = {path.stat().st_ino for path in tmp_path.glob("features-*/**/*")}
     assert len(written) > 1 and written <= synced
@@ -133,8 +135,8 @@ def test_s3(outs, s3_server):  # noqa: F811
     [ark] = s3_server.fs.glob(f"{dest}/features-*/1.ark")
     assert_same_table(read_all(f"s3://{ark}"), outs[1])
     asrbatch.export(outs[1], "lhotse", dest, any_front_end=True)
-    [npy] = s3_server.fs.glob(f"{dest}/features-*/0/0.npy")
-    assert np.array_equal(np.load(s3_server.fs.open(npy)), outs[1]["lone"])
+    [stored] = s3_server.fs.glob(f"{dest}/features-*/0/0.npy")
+    assert np.array_equal(np.load(s3_server.fs.open(stored)), outs[1]["lone"])
 
 
 def test_a_real_scheduler(outs, tmp_path):
