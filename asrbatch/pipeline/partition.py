@@ -49,6 +49,11 @@ def _groups(wanted: Wanted, rows: np.ndarray) -> np.ndarray:
     return rows if is_imported(wanted) else wanted.recordings[rows]
 
 
+def fewest_parts(rows: int) -> int:
+    """What a number of rows is worth before their lengths are known."""
+    return int(rows * _COST_OF_A_ROW_S / SMALLEST_PART_S / _PARTS_WORTH_A_PROCESS)
+
+
 def partition(wanted: Wanted, rows: np.ndarray, workers: int, spread: bool) -> list[np.ndarray]:
     """Parts of even cost. With `spread`, even a small job gives every worker some."""
     rows = rows[np.argsort(_groups(wanted, rows), kind="stable")]

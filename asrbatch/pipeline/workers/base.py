@@ -53,6 +53,9 @@ class Workers(ABC):
     def stop(self) -> None:
         """From any thread: drop what is pending, so that every call now or later raises."""
 
+    def expect(self, tasks: int) -> None:  # noqa: B027
+        """A hint that at least so many tasks are coming, for workers that start on demand."""
+
     def map(self, function: Callable, items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         """Yield (item, function(item)) as tasks finish."""
         for item, result in self.attempt(function, list(items)):

@@ -36,6 +36,10 @@ class LocalWorkers(Workers):
         self.stop()
         self._threads.shutdown()
 
+    def expect(self, tasks: int) -> None:
+        if self._pool:
+            self._pool.grow(min(self._count, tasks))
+
     def compute(self, graph: Graph, name: str) -> Any:
         run = partial(self._persist, on_pickles) if self._pool else self._persist
         sent = {key: (partial(run, task[0]), *task[1:]) for key, task in graph.items()}
@@ -45,8 +49,7 @@ class LocalWorkers(Workers):
     def attempt(
         self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
     ) -> Iterator[tuple[Any, Any]]:
-        if self._pool:  # they load while this process imports Dask
-            self._pool.grow(min(self._count, len(items)))
+        self.expect(len(items))  # they load while this process imports Dask
         finished: SimpleQueue = SimpleQueue()
 
         def run(item: Any) -> None:
