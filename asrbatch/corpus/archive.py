@@ -145,10 +145,25 @@ def read_entries(entries: Iterable[Entry]) -> Generator[tuple[str, np.ndarray | 
         yield from expanding(map(reader.read, entries))
 
 
-def read_ark(stream: io.BufferedReader) -> Iterator[tuple[str, np.ndarray]]:
-    """Each key with its float32 features. The stream may be a pipe."""
-    keys = iter(partial(kaldi_io.read_key, stream), None)
-    return expanding((key, _as_features(kaldi_io.read_stored(stream))) for key in keys)
+def read_ark(stream: io.BufferedReader) -> Iterator[tuple[str, np.ndarray | str]]:
+    """The same for an ark, which may be a pipe. Nothing can be found after a broken matrix."""
+
+    def stored() -> Iterator[tuple[str, np.ndarray | Quantized | str]]:
+        key = ""
+        try:
+            while (following := kaldi_io.read_key(stream)) is not None:
+                key = following
+                matrix = kaldi_io.read_stored(stream)
+                try:
+                    yield key, _as_features(matrix)
+                except FormatError as error:
+                    yield key, str(error)
+        except FormatError as error:
+            if not key:
+                raise
+            yield f"the archive from {key!r} on", str(error)
+
+    return expanding(stored())
 
 
 class _Reader:

@@ -68,13 +68,15 @@ def read_table(specifier: str, output: str) -> Table:
     with open_input(name, "feats.scp") as stream:
         try:
             if "ark" in flags or ("scp" not in flags and archive.is_ark(stream)):
-                yield from archive.read_ark(stream)
+                yield from _whole(archive.read_ark(stream), "ark", "p" in flags)
             else:
                 lines = io.TextIOWrapper(stream, "utf-8")
-                entries = archive.list_scp(lines, files.resolve(name))
-                yield from _read_entries(_sparing(entries, output), "p" in flags)
+                entries = _sparing(archive.list_scp(lines, files.resolve(name)), output)
+                yield from _whole(archive.read_entries(entries), "scp", "p" in flags)
         except kaldi_io.FormatError as error:
-            raise AsrbatchError(f"{name} cannot be read as Kaldi features: {error}") from None
+            raise AsrbatchError(
+                f"{name} cannot be read as Kaldi features: {error}; name a feats.scp or an ark"
+            ) from None
         except UnicodeDecodeError:
             raise AsrbatchError(
                 f"{name} is neither a Kaldi archive nor a UTF-8 scp; if it is compressed, "
@@ -90,14 +92,14 @@ def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.
         yield entry
 
 
-def _read_entries(entries: Iterable[archive.Entry], permissive: bool) -> Table:
-    for id, matrix in archive.read_entries(entries):
+def _whole(entries: Iterable[tuple[str, np.ndarray | str]], kind: str, permissive: bool) -> Table:
+    for id, matrix in entries:
         if not isinstance(matrix, str):
             yield id, matrix
         elif permissive:
             print(f"asrbatch: skipped {id}: {matrix}", file=sys.stderr)
         else:
-            raise AsrbatchError(f"{id}: {matrix}; mend it, or skip such entries with scp,p:")
+            raise AsrbatchError(f"{id}: {matrix}; mend it, or use what is whole with {kind},p:")
 
 
 def _output_names(specifier: str) -> tuple[str, str | None]:

@@ -187,6 +187,17 @@ def test_a_failed_forward_leaves_the_old_output(here, capsys, source, message):
     assert (here / "out.ark").read_text() == "old" and set(here.iterdir()) == before
 
 
+def test_a_permissive_ark_gives_all_that_is_whole(here, capsys):
+    compressed = (STORED / "compressed2.ark").read_bytes()
+    (here / "cut.ark").write_bytes(b"bad [ 1 nan 3 ]\n" + compressed[:-1])
+    *whole, (last, _) = load_ark(STORED / "expanded2.ark").items()
+    assert command("nnet", "forward", "final.nnet", "ark,p:cut.ark", "out.ark") == 0
+    expected = {key: FINAL.forward(matrix) for key, matrix in whole}
+    assert_same_table(load_ark(here / "out.ark"), expected, atol=1e-5)
+    told = capsys.readouterr().err
+    assert "skipped bad: the matrix holds NaN" in told and f"from {last!r} on" in told
+
+
 @pytest.mark.parametrize("output", ["o.scp", "scp:o.scp", "scp,ark:o.scp,o.ark", "ark,scp:o,o"])
 def test_an_scp_is_written_only_after_its_ark(here, capsys, output):
     assert command("nnet", "forward", "final.nnet", "feats.ark", output) == 2
