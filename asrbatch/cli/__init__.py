@@ -68,7 +68,8 @@ def main(argv: Sequence[str]) -> int:
         return error.exit_status
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path and its permissions"
-        print(f"asrbatch: {redact(cause if error.filename else str(error))}", file=sys.stderr)
+        unnamed = f"{error.strerror or error}; mend that, then run the same command again"
+        print(f"asrbatch: {redact(cause if error.filename else unnamed)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("asrbatch: interrupted; the same command takes it up again", file=sys.stderr)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.options import convert_fields, option
+from asrbatch.phrases import counted
 
 if TYPE_CHECKING:
     from asrbatch.nnet import Nnet
@@ -182,4 +183,4 @@ def _forward(arguments: argparse.Namespace, options: ForwardOptions) -> None:
             raise AsrbatchError(f"{arguments.input} holds no features; check the path")
 
     count = write_table(arguments.output, transformed(), options.binary)
-    print(f"asrbatch: transformed {count:,} utterances", file=sys.stderr)
+    print(f"asrbatch: transformed {counted(count, 'utterance')}", file=sys.stderr)

@@ -17,6 +17,7 @@ from asrbatch.export.ark import ArkWriter
 from asrbatch.export.job import ROWS_AT_ONCE, Job, Task
 from asrbatch.export.kaldi_names import Names, kaldi_names
 from asrbatch.options import flag, spell
+from asrbatch.phrases import counted
 from asrbatch.pipeline.wanted import speed_prefix
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
@@ -76,8 +77,8 @@ def _names(job: Job) -> Names:
     if renamed := pc.sum(pc.not_equal(ids, names.utterances)).as_py():
         _add(job, "utt2id", names.order, names.utterances, ids)
         job.notes.append(
-            f"{renamed:,} ids were changed, since Kaldi's must hold no white space and sort by "
-            "speaker; utt2id gives each one's id in the OUT"
+            f"changed {counted(renamed, 'id')}, since Kaldi's must hold no white space and sort "
+            "by speaker; utt2id gives each one's id in the OUT"
         )
     return names
 
@@ -178,12 +179,13 @@ def _add_transcripts(job: Job, names: Names) -> None:
         transcribed = text.is_valid().to_numpy(zero_copy_only=False)[names.order]
         _add(job, "transcribed.list", names.order[transcribed], names.utterances)
         job.notes.append(
-            f"{text.null_count:,} utterances have no transcript; to train on the others: "
+            f"no transcript for {counted(text.null_count, 'utterance')}; to train on the others: "
             "utils/subset_data_dir.sh --utt-list DEST/transcribed.list DEST NEW"
         )
     if changed := pc.sum(pc.match_substring_regex(text, _FORBIDDEN)).as_py():
         job.notes.append(
-            f"{changed:,} transcripts lost <s>, </s>, #0 or control characters, which Kaldi forbids"
+            f"{counted(changed, 'transcript')} lost <s>, </s>, #0 or control characters, "
+            "which Kaldi forbids"
         )
 
     def allowed(rows: np.ndarray) -> pa.Array:
@@ -206,6 +208,8 @@ def _add_audio(job: Job, names: Names) -> None:
         )
         return
 
+    _note_rounding(job)
+
     def sources(rows: np.ndarray) -> pa.Array:
         return recordings.wav_scp_values(table.take(rows), job.data.recipe.front_end.sample_rate)
 
@@ -216,6 +220,17 @@ def _add_audio(job: Job, names: Names) -> None:
     ends = starts + job.column("seconds").to_numpy()
     _add(job, "wav.scp", pc.index_in(pc.unique(ids).sort(), ids).to_numpy(), ids, sources)
     _add(job, "segments", names.order, names.utterances, ids, _seconds(starts), _seconds(ends))
+
+
+def _note_rounding(job: Job) -> None:
+    recipe, summary = job.data.recipe, job.data.generation.summary
+    front_end = recipe.front_end
+    resampled = set(summary["source_rates"]) != {str(front_end.sample_rate)} or recipe.speed != (1,)
+    if (resampled or summary["converted"]) and not front_end.dither and front_end.sample_scale == 1:
+        job.notes.append(
+            "wav.scp rounds converted audio to 16 bits, so Kaldi finds noise in bands that are "
+            "empty in these features; to decode with Kaldi's own features, run with --dither=1"
+        )
 
 
 def _add_conf(job: Job, recipe: Recipe) -> None:

@@ -13,6 +13,7 @@ from asrbatch import audio, files
 from asrbatch.errors import BadAudio
 from asrbatch.export import batches, npy, recordings
 from asrbatch.export.job import Job, Task
+from asrbatch.phrases import counted
 from asrbatch.recipe import Recipe
 from asrbatch.store.arrays import FEATURES
 from asrbatch.store.reader import ArrayReader
@@ -42,8 +43,8 @@ def write(job: Job) -> None:
     members, without_audio = zip(*results, strict=True)
     if sum(without_audio):
         job.notes.append(
-            f"{sum(without_audio):,} cuts have features but no recording, since Lhotse could not "
-            "load the same samples"
+            f"features but no recording for {counted(sum(without_audio), 'cut')}, since Lhotse "
+            "could not load the same samples"
         )
     job.destination.add("cuts.jsonl.gz", members)
 

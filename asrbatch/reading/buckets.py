@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from asrbatch.errors import UsageError
+from asrbatch.phrases import counted
 from asrbatch.reading.arguments import require_count
 from asrbatch.reading.epochs import Epochs
 
@@ -36,8 +37,8 @@ class BucketSampler(Epochs):
         most = require_count("max_utterances", most)
         if too_long := int((lengths > max_frames).sum()):
             raise UsageError(
-                f"{too_long:,} utterances have over max_frames={max_frames:,} frames; raise it to "
-                f"{lengths.max():,}, or leave them out with subset(max_duration=SECONDS)"
+                f"max_frames={max_frames:,} is too few for {counted(too_long, 'utterance')}; "
+                f"raise it to {lengths.max():,}, or use subset(max_duration=SECONDS)"
             )
         members = np.argsort(-lengths, kind="stable")
         buckets, sizes = _fill_buckets(lengths[members], max_frames, most)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asrbatch.errors import UsageError
+from asrbatch.phrases import counted
 from asrbatch.reading.buckets import BucketSampler
 from asrbatch.reading.rows import Rows
 
@@ -85,8 +86,9 @@ class Examples:
             missing = selection.positions[~index.texts.present[selection.positions]]
             if len(missing):
                 raise UsageError(
-                    f"{len(missing):,} utterances, such as {index.ids[missing[0]]!r}, have no "
-                    "transcript; use subset(transcribed=True), or examples(tokens=False)"
+                    f"no transcript for {counted(len(missing), 'utterance')}, such as "
+                    f"{index.ids[missing[0]]!r}; use subset(transcribed=True), "
+                    "or examples(tokens=False)"
                 )
 
     def __len__(self) -> int:

@@ -97,7 +97,7 @@ def test_awkward_ids_speakers_transcripts_and_audio(tmp_path):
     dest = tmp_path / "data"
     notes = "\n".join(asrbatch.export(data, "kaldi", dest).notes)
     features = check_with_kaldi(data, dest)
-    assert "utt2id" in notes and "2 utterances have no transcript" in notes
+    assert "utt2id" in notes and "no transcript for 2 utterances" in notes
     text = read_list(dest / "text")
     assert text["zoe_k-clip_1_2"] == text["sp0.9-zoe_k-clip_1_2"] == "hello there"
     originals = read_list(dest / "utt2uniq")
@@ -141,6 +141,14 @@ def test_segments_at_two_speeds(tmp_path):
     assert read_list(dest / "spk2utt")["sp1.25-a"] == "sp1.25-a-1 sp1.25-a-2"
     inner = [{key: x[2:-2] for key, x in each.items()} for each in (features, recomputed(dest))]
     assert_same_table(*inner, atol=0.5)  # Kaldi changes the speed first, and then cuts
+
+
+@pytest.mark.parametrize(
+    "rate, dither, told", [(8000, 0, True), (8000, 1, False), (16000, 0, False)]
+)
+def test_a_note_when_kaldi_would_hear_rounding_noise(tmp_path, rate, dither, told):
+    data = asrbatch.run([write_audio(tmp_path / "a.wav", 1, rate)], tmp_path / "out", dither=dither)
+    assert ("16 bits" in "".join(asrbatch.export(data, "kaldi", tmp_path / "data").notes)) == told
 
 
 def test_an_export_is_a_corpus_again(demo, tmp_path):

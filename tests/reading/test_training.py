@@ -73,11 +73,13 @@ def test_plain_dataloaders_and_numpy_batches(data, expected):
 
 
 def test_missing_transcripts_and_long_utterances_are_refused_not_dropped(data):
-    with pytest.raises(asrbatch.UsageError, match="6 utterances, such as 'alone', have no"):
+    with pytest.raises(
+        asrbatch.UsageError, match="no transcript for 6 utterances, such as 'alone'"
+    ):
         data.examples()
     examples = data.examples(tokens=False)
     assert asrbatch.pad([examples[0], examples[-1]]).tokens is None
-    with pytest.raises(asrbatch.UsageError, match="2 utterances have over max_frames=1,000"):
+    with pytest.raises(asrbatch.UsageError, match="max_frames=1,000 is too few for 2 utterances"):
         examples.sampler(1000)
 
 
