@@ -156,10 +156,7 @@ def _from_archives(archives: list[Recording], recipe: Recipe) -> Iterator[Outcom
                 yield id, matrix
                 continue
             frames, dim = matrix.shape
-            if not frames:
-                yield id, "too short: its matrix is empty"
-                continue
-            if dim != recipe.imported_dim:
+            if frames and dim != recipe.imported_dim:
                 yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
                 continue
             spool = Spool()

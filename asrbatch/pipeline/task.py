@@ -49,6 +49,8 @@ def _usable(
             yield member._replace(frames=0), spool
         elif member.frames:
             yield outcome
+        elif recipe.imported_dim:
+            causes[id] = "too short: its matrix is empty"
         else:
             causes[id] = f"too short: {member.seconds * 1000:g} ms holds no frame"
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import asrbatch
 from asrbatch.corpus.archive import Entry, list_archive, read_ark, read_entries
 from asrbatch.errors import AsrbatchError
 from asrbatch.export.tables import write_table
@@ -158,3 +159,11 @@ def test_what_is_written_is_read_across_buffers(tmp_path_factory, lengths, binar
     assert list(list_archive(f"{base}.ark")) == list(list_archive(f"{base}.scp"))
     ours = read_all(f"{base}.ark")
     assert all(np.array_equal(ours[key], matrix) for key, matrix in table.items())
+
+
+def test_an_empty_matrix_is_skipped_unless_its_duration_filters_it(tmp_path):
+    write_table(f"ark:{tmp_path}/a.ark", [*FEATURES.items(), ("empty", np.empty((0, 0), "f4"))])
+    plain = asrbatch.run(tmp_path / "a.ark", tmp_path / "plain", max_skipped="1")
+    assert plain.skipped == {"empty": "too short: its matrix is empty"}
+    filtered = asrbatch.run(tmp_path / "a.ark", tmp_path / "filtered", min_duration=0.005)
+    assert not filtered.skipped and list(filtered) == list(plain)
