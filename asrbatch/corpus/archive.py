@@ -17,7 +17,7 @@ import numpy as np
 from asrbatch import files, kaldi_io
 from asrbatch.errors import AsrbatchError
 from asrbatch.kaldi_io import FormatError
-from asrbatch.kaldi_io.compression import Quantized, expand, expanding
+from asrbatch.kaldi_io.compression import Quantized, expanding
 
 _REMOTE_BLOCK_BYTES = 1 << 20
 _ROW_OVERSHOOT = 3  # Kaldi forgives a range this far past the end, for rounding in segment times
@@ -198,8 +198,7 @@ class _Reader:
             return kaldi_io.read_stored(self._stream)
         rows = slice(int(match[2]), int(match[3]) + 1) if match[2] else None
         columns = slice(int(match[4]), int(match[5]) + 1) if match[4] else None
-        stored = kaldi_io.read_stored(self._stream, rows)
-        matrix = expand([stored])[0] if isinstance(stored, Quantized) else stored
+        matrix = kaldi_io.read_matrix(self._stream, rows)
         if rows and not max(rows.stop - rows.start - _ROW_OVERSHOOT, 1) <= len(matrix):
             raise FormatError("the range of rows lies outside the matrix")
         if columns and not columns.start < columns.stop <= matrix.shape[1]:

@@ -42,8 +42,10 @@ def write_folder(
             if len(large) == _LARGE_FILES_A_SYNC:
                 syncs.append(threads.submit(_sync, large))
                 large = []
-        rest = small + large if local else []
-        syncs += [threads.submit(_sync, rest[n::_SYNCS_AT_ONCE]) for n in range(_SYNCS_AT_ONCE)]
+        if local:
+            rest = small + large
+            shares = (rest[n::_SYNCS_AT_ONCE] for n in range(_SYNCS_AT_ONCE))
+            syncs += [threads.submit(_sync, share) for share in shares]
     for done in syncs:
         done.result()
     return names

@@ -87,17 +87,17 @@ def read_key(stream: io.BufferedReader) -> str | None:
         raise FormatError("a key is not UTF-8 text") from None
 
 
-def read_matrix(stream: io.BufferedReader) -> np.ndarray:
-    """The matrix at the stream's position: float64 if stored so or as text, otherwise float32."""
-    matrix = read_stored(stream)
+def read_matrix(stream: io.BufferedReader, rows: slice | None = None) -> np.ndarray:
+    """The matrix at the stream's position: float64 if stored so or as text, otherwise float32.
+
+    With `rows`, only those are read, cut to the matrix's length, and the stream must be seekable.
+    """
+    matrix = read_stored(stream, rows)
     return expand([matrix])[0] if isinstance(matrix, Quantized) else matrix
 
 
 def read_stored(stream: io.BufferedReader, rows: slice | None = None) -> np.ndarray | Quantized:
-    """The same, but a Quantized is left for the caller to expand among others.
-
-    With `rows`, only those are read, cut to the matrix's length, and the stream must be seekable.
-    """
+    """The same, but a Quantized is left for the caller to expand among others."""
     header = _read_header(stream)
     if header is None:
         return _parse_text(_read_text(stream))[rows or slice(None)]
@@ -124,7 +124,7 @@ def skip_matrix(stream: io.BufferedReader) -> None:
 
 
 def _read(stream: io.BufferedReader, size: int) -> bytes:
-    data = stream.read(size if size < _READ_BYTES else _READ_BYTES)
+    data = stream.read(min(size, _READ_BYTES))
     if len(data) == size:
         return data
     # In steps, so that a damaged size cannot claim more memory than the file holds.

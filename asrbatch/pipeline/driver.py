@@ -67,7 +67,7 @@ class Run:
         if self._eager and fresh and job.placement.local:
             self._start_workers()
         from asrbatch.corpus.read import read_corpus
-        from asrbatch.pipeline.partition import fewest_parts
+        from asrbatch.pipeline.partition import processes_worth
         from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
 
         # Before the corpus is read, to refuse quickly; again once nobody else can change the OUT.
@@ -76,7 +76,7 @@ class Run:
         self._report(stage="planning")
         corpus = read_corpus(job.corpus, job.reading)
         if self._workers:  # the others load while every file is looked at
-            self._workers.expect(fewest_parts(len(corpus.table)))
+            self._workers.expect(processes_worth(len(corpus.table)))
         job = self._job = settle_recipe(job, corpus.table)
         with self._holding, ExitStack() as stop_workers_first:
             stop_workers_first.callback(self._stack.close)

@@ -49,8 +49,8 @@ def _groups(wanted: Wanted, rows: np.ndarray) -> np.ndarray:
     return rows if is_imported(wanted) else wanted.recordings[rows]
 
 
-def fewest_parts(rows: int) -> int:
-    """What a number of rows is worth before their lengths are known."""
+def processes_worth(rows: int) -> int:
+    """How many processes so many rows will keep busy, however short they are."""
     return int(rows * _COST_OF_A_ROW_S / SMALLEST_PART_S / _PARTS_WORTH_A_PROCESS)
 
 

@@ -82,7 +82,8 @@ def _commonest_width(entries: pa.Table) -> int:
     widths: Counter[int] = Counter()
     cause = "they have no rows"
     rows = range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED))
-    sample = (Entry("", *(column[row].as_py() for column in entries.columns)) for row in rows)
+    arks, places = entries["audio"], entries["features"]
+    sample = (Entry("", arks[row].as_py(), places[row].as_py()) for row in rows)
     for _, matrix in read_entries(sample):
         if isinstance(matrix, str):
             cause = matrix

@@ -76,8 +76,11 @@ class ProcessPool:
         """Have `count` processes loading or ready."""
         with self._lock:
             while len(self._started) < count and not self._closed:
-                self._started.append(_Process(self._preload))
-                self._idle.insert(0, self._started[-1])
+                self._start_one()
+
+    def _start_one(self) -> None:
+        self._started.append(_Process(self._preload))
+        self._idle.insert(0, self._started[-1])  # so that ready ones are taken first
 
     def call(self, function: Callable, *arguments: Any) -> Any:
         request = cloudpickle.dumps((function, arguments))
@@ -96,8 +99,7 @@ class ProcessPool:
                 if self._closed:
                     raise InterruptedError("the workers were stopped")
                 if not self._idle:
-                    self._started.append(_Process(self._preload))
-                    self._idle.append(self._started[-1])
+                    self._start_one()
                 process = self._idle.pop()
             try:
                 if not process.ready:
