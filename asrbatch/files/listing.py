@@ -20,6 +20,8 @@ _WORTH_LISTING = 16
 # Reading this many unwanted keys of a listing costs about as much as one more request.
 _KEYS_PER_REQUEST = 8
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created", "CRC")
+# What stores call a checksum of the bytes, or a number that every write changes.
+_CHANGE_KEYS = ("blob_id", "crc32c", "md5Hash", "generation", "Content-MD5", "Digest", "ctime")
 
 
 class Stamp(NamedTuple):
@@ -27,13 +29,15 @@ class Stamp(NamedTuple):
 
     size: int
     version: str  # modification time or ETag
+    changed: str = ""  # change time or checksum, which `touch` and `tar` cannot set
 
 
 def stamp_of(info: dict[str, Any]) -> Stamp:
     version = next((info[key] for key in (*_VERSION_KEYS, "Last-Modified") if key in info), "")
     if isinstance(version, datetime):  # one store gives a date for a file and a number in a listing
         version = version.timestamp()
-    return Stamp(info.get("size") or 0, str(version))
+    changed = next((info[key] for key in _CHANGE_KEYS if info.get(key)), "")
+    return Stamp(info.get("size") or 0, str(version), str(changed))
 
 
 def remote_stamps(urls: list[str], ask: Ask) -> dict[str, Stamp]:

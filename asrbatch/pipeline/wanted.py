@@ -85,7 +85,7 @@ def _stamp(
         locations, again = tee(_strings(audio if chosen.all() else audio.filter(chosen)))
         found, digests = [], bytearray()
         for location, stamp in zip(locations, stamper(again), strict=True):
-            size, version = stamp or (MISSING, "")
+            size, version = stamp[:2] if stamp else (MISSING, "")
             found.append(size)
             digests += _digest(f"{location}\n{size}\n{version}".encode())
         sizes[chosen], versions[chosen] = found, np.frombuffer(digests, "<i8")
@@ -99,7 +99,7 @@ def _command_stamps(directory: str, commands: Iterator[str]) -> Iterator[files.S
         local = (w for w in words if not files.is_url(w) and not w.startswith("/dev/"))
         paths = [os.path.join(directory, word) for word in local]
         found = list(filter(None, files.stamps(p for p in paths if not files.is_folder(p))))
-        yield files.Stamp(sum(stamp.size for stamp in found), repr(list(map(tuple, found))))
+        yield files.Stamp(sum(stamp.size for stamp in found), repr([stamp[:2] for stamp in found]))
 
 
 def _fingerprint(table: pa.Table, versions: np.ndarray) -> np.ndarray:
