@@ -234,7 +234,7 @@ def _local_stamp(path: str) -> Stamp | None:
         if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
             return None
         status = retrying(path, lambda: os.stat(path))
-    return Stamp(status.st_size, str(status.st_mtime_ns))
+    return Stamp(status.st_size, str(status.st_mtime_ns), str(status.st_ctime_ns))
 
 
 def remove(locations: Sequence[str]) -> None:
