@@ -22,6 +22,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, Place
 from asrbatch.corpus.paths import bases, ids_from_paths, locate
 from asrbatch.corpus.records import read_records
+from asrbatch.corpus.speeds import refuse_false_copies
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, UsageError
 
@@ -62,6 +63,8 @@ def read_json(location: str, options: CorpusOptions, first: dict[str, Any]) -> L
         for name in names
         if name in _PLAIN_FIELDS or not isinstance(first.get(name), dict | list)
     }
+    if fields.is_index(first):
+        shape = {name: kind for name, kind in shape.items() if name != "offset"} | {"speed": float}
     if isinstance(first.get("audio"), dict):
         shape["audio"] = {"path": str}
     parts, numbers = [], []
@@ -177,6 +180,8 @@ def _take_roles(table: pa.Table, place: Place) -> dict[str, Column]:
                 break
         if filled:
             columns[role] = pc.coalesce(*filled) if len(filled) > 1 else filled[0]
+    if "speed" in table.column_names:  # only an OUT's index has it read
+        columns["speed"] = to_numbers(table["speed"], "speed", place)
     return columns or {"audio": pa.nulls(len(table), pa.string())}
 
 
@@ -188,6 +193,7 @@ def _list_rows(
     names: Sequence[str],
 ) -> Listing:
     source, nothing = manifest or "the table", pa.nulls(len(next(iter(columns.values()))), "string")
+    refuse_false_copies(columns, place)
     listing = Listing({"id": nothing}, place)
     folders = (
         bases(manifest, options.working_directory, "clips")

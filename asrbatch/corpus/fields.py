@@ -55,8 +55,11 @@ def roles(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 def with_roles(names: Iterable[str], source: str) -> list[str]:
-    """The names that fill any role. None may stand twice."""
+    """The names to read: those that fill any role. None may stand twice."""
+    names = list(names)
     wanted = [name for some in roles(names).values() for name in some]
+    if is_index(names):  # its `offset` is a row of the store, and no time
+        wanted = [*(name for name in wanted if name != "offset"), "speed"]
     for name, following in pairwise(wanted):
         if name == following:
             raise AsrbatchError(f"{source} has two columns named {name!r}; rename one")
@@ -66,6 +69,12 @@ def with_roles(names: Iterable[str], source: str) -> list[str]:
 def units_per_second(name: str) -> int:
     timed = _TIMED.fullmatch(_fold(name))
     return 1000 if timed and timed[2] else 1
+
+
+def is_index(names: Iterable[str]) -> bool:
+    """Whether these are the columns of an OUT's utterances.parquet, in whatever form."""
+    names = set(names)
+    return "speed" in names and bool(names & {"sums_row", "spliced_frames", "source_rate"})
 
 
 def is_common_voice(names: Iterable[str]) -> bool:
