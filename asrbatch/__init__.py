@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from asrbatch.errors import refuse_windows
+
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that reading features never loads Numba or a scheduler.
@@ -34,6 +36,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'asrbatch' has no attribute {name!r}")
+    if _HOMES[name] != "errors":
+        refuse_windows()
     return getattr(import_module(f"asrbatch.{_HOMES[name]}"), name)
 
 

@@ -1,15 +1,38 @@
 """What users can be told. Each message is one line: what failed, why, and what to do."""
 
 import re
+import sys
 
 # The second form is a password that holds a slash, as AWS keys do.
-_URL_USER = re.compile(r"(?<=://)(?:[^/\s?]+@|[^/\s:@]+:(?!:|\d+[/?])[^\s@]+@)")
+_URL_USER = re.compile(r"(?<![\w+-])([\w+-]*)://([^/\s?]+@|[^/\s:@]+:(?!:|\d+[/?])[^\s@]+@)")
+# Here a lone name before @ is part of the place. In other schemes, HTTP too, it may be a token.
+_NAMED_PLACES = {
+    *("abfs", "abfss", "wasb", "wasbs", "az", "adl", "oci", "ocilake"),  # a container or bucket
+    *("ssh", "sftp", "ftp", "smb", "hdfs", "arrow_hdfs", "webhdfs"),  # a login
+    *("hf", "gist", "git", "dvc"),  # a repository or revision
+    *("zip", "tar", "libarchive", "memory", "file", "local"),  # a file's name
+}
 _URL_QUERY = re.compile(r"(://[^\n?]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?]*)\?[^\s'\"]+")
 
 
 def redact(text: str) -> str:
     """Drop the credentials and signed queries of any URL in `text`."""
-    return _URL_QUERY.sub(r"\1\2", _URL_USER.sub("", text)) if "://" in text else text
+    return _URL_QUERY.sub(r"\1\2", _URL_USER.sub(_drop_secret, text)) if "://" in text else text
+
+
+def _drop_secret(found: re.Match[str]) -> str:
+    scheme, user = found[1].lower(), found[2]
+    # github://owner:repository@revision has a colon, and no password.
+    public = scheme == "github" or (scheme in _NAMED_PLACES and ":" not in user)
+    return found[0] if public else f"{found[1]}://"
+
+
+def refuse_windows() -> None:
+    """Call it before importing anything that needs POSIX."""
+    if sys.platform == "win32":
+        raise AsrbatchError(
+            "Windows is not supported; run 'wsl --install', and use asrbatch in WSL"
+        )
 
 
 class AsrbatchError(Exception):

@@ -358,3 +358,39 @@ def test_a_job_in_memory(clean):
     assert_same_data(run(f"{folder}/corpus", f"{folder}/out"), clean)
     with pytest.raises(UsageError, match="worker processes cannot see"):
         run(f"{folder}/corpus", f"{folder}/other", workers=1)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "abfss://container@account.dfs.core.windows.net/a.wav",
+        "WASBS://container@account.blob.core.windows.net/a.wav",
+        "simplecache::abfs://container@account/a.wav",
+        "zip://::abfss://container@account/all.zip/a.wav",
+        "oci://bucket@namespace/a.wav",
+        "sftp://login@host/a.wav",
+        "hf://repository@revision/a.wav",
+        "github://owner:repository@revision/a.wav",
+    ],
+)
+def test_a_name_before_the_at_sign_that_is_no_secret_stays(place):
+    assert files.without_secrets(f"{place}?sig=hunter2") == place
+    assert str(UsageError(f"no {place} here")) == f"no {place} here"
+
+
+@pytest.mark.parametrize(
+    "start", ["https://hunter2@", "dav://hunter2@", "sftp://me:hunter2@", "abfss://c:hunter/2@"]
+)
+def test_a_token_or_password_before_the_at_sign_goes(start):
+    assert redact(f"{start}host/a.wav") == f"{start.partition(':')[0]}://host/a.wav"
+
+
+def test_the_index_keeps_a_container(tmp_path):
+    folder = f"memory://{os.urandom(4).hex()}@account"
+    files.write(f"{folder}/a.flac", next(DEMO_CORPUS.rglob("*.flac")).read_bytes())
+    assert run(folder, tmp_path).utterances["audio"].to_pylist() == [f"{folder}/a.flac"]
+
+
+@pytest.mark.parametrize("url", ["wasbs://container@account/out", "sftp://host/out"])
+def test_a_url_that_went_through_pathlib_is_no_local_folder(url):
+    assert files.resolve(Path(url)) == url

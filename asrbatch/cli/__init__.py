@@ -9,7 +9,7 @@ from importlib import import_module
 
 from asrbatch import __version__
 from asrbatch.cli.arguments import Parser
-from asrbatch.errors import AsrbatchError, UsageError, redact
+from asrbatch.errors import AsrbatchError, UsageError, redact, refuse_windows
 from asrbatch.startup import trim_start_up
 
 # Each is a module here with `add_arguments(parser)` and `execute(arguments) -> exit status`.
@@ -46,6 +46,7 @@ def _choose_command(word: str) -> str:
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    refuse_windows()
     if argv and argv[0] == "help":
         argv = [*argv[1:], "--help"]
     if not argv:

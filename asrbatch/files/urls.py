@@ -15,7 +15,9 @@ _URL = re.compile(r"[A-Za-z][\w+.-]*(://|::[\w:+.-]+://)")
 _ZIP = re.compile(r"zip://(?P<before>.*?)::(?P<archive>.*?\.(?i:zip))(?P<after>/.*)?")
 _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
 # pathlib makes s3:/bucket of s3://bucket, which would pass for a local folder.
-_URL_AS_PATH = re.compile(r"^(s3a?|gc?s|az|abfss?|hdfs|https?):/(?!/)")
+_URL_AS_PATH = re.compile(
+    r"^(s3a?|gc?s|az|abfss?|wasbs?|adl|oci|hf|(?:web)?hdfs|https?|s?ftp|ssh|smb):/(?!/)"
+)
 _REOPEN_ARCHIVE_S = 60
 _URL_ENDS, _STAND_INS = " '\"", "\0\1\2"
 
