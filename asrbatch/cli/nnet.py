@@ -114,7 +114,13 @@ def _parse(name: str, parse: Callable[[bytes], T], usual_name: str) -> T:
 
 def _save(nnet: "Nnet", name: str, options: WriteOptions) -> None:
     from asrbatch.export.tables import open_output
+    from asrbatch.files import resolve
+    from asrbatch.store.owned import owning_out
 
+    if name != "-" and (out := owning_out(resolve(name))):
+        raise UsageError(
+            f"{name} belongs to the OUT {out}, whose own transform must stay; write to another file"
+        )
     with open_output(name) as file:
         file.write(nnet.to_bytes(options.binary))
 

@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import IO, Any, TypeVar
@@ -20,7 +20,7 @@ from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import Stamp as Stamp
 from asrbatch.files.listing import remote_stamps, stamp_of, walk_keys
 from asrbatch.files.local import PARTIAL as PARTIAL
-from asrbatch.files.local import open_whole, paths_below
+from asrbatch.files.local import open_whole, paths_below, remove_abandoned
 from asrbatch.files.local import partial_name as partial_name
 from asrbatch.files.patience import at_once as at_once
 from asrbatch.files.patience import pause
@@ -111,8 +111,12 @@ def open_read(location: str) -> IO[bytes]:
 
 
 @contextmanager
-def open_write(location: str) -> Iterator[IO[bytes]]:
-    """A file that appears whole, with its folders, when the block ends, or not at all."""
+def open_write(location: str, tidy: bool = False) -> Iterator[IO[bytes]]:
+    """A file that appears whole, with its folders, when the block ends, or not at all.
+
+    `tidy` first removes what killed writes of this file left. It lists the folder, so it is for
+    single files that the user names, and that no `clean` looks after.
+    """
     if is_url(location):
         # Through a local file, so that the upload can be repeated after a passing fault.
         _refuse_read_only(location)
@@ -122,15 +126,15 @@ def open_write(location: str) -> Iterator[IO[bytes]]:
                 yield file
             _store(location, lambda fs, path: fs.put_file(spool.name, path, **bounded))
     else:
-        with open_whole(location) as file:
+        with open_whole(location, tidy=tidy) as file:
             yield file
 
 
-def write(location: str, *pieces: Any, exclusive: bool = False) -> None:
+def write(location: str, *pieces: Any, exclusive: bool = False, tidy: bool = False) -> None:
     """Store `pieces` as one file. With `exclusive`, raise FileExistsError if there is one."""
 
     def write_local() -> None:
-        with open_whole(location, exclusive) as file:
+        with open_whole(location, exclusive, tidy) as file:
             file.writelines(pieces)
 
     def write_remote(fs: Any, path: str) -> None:
@@ -260,9 +264,12 @@ def _remove_remote(url: str) -> None:
         _remote(url, remove_each)
 
 
-def remove_partial(folder: str) -> None:
-    """Delete what writes into `folder` left behind when they were killed."""
-    remove([join(folder, name) for name in names(folder) if PARTIAL.fullmatch(name)])
+def remove_partial(folder: str, targets: Container[str] | None = None) -> None:
+    """Delete what killed writes left in `folder`: all, or those of the files named `targets`."""
+    if not is_url(folder):
+        return retrying(folder, lambda: remove_abandoned(folder, targets))
+    found = filter(None, map(PARTIAL.fullmatch, names(folder)))
+    remove([join(folder, one[0]) for one in found if targets is None or one[1] in targets])
 
 
 def discard(location: str) -> None:

@@ -1,15 +1,16 @@
 """Atomic, durable files on a local or mounted file system. fsspec's own are neither."""
 
 import errno
+import fcntl
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TypeVar
 
 T = TypeVar("T")
 
-PARTIAL = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 # How exFAT, SMB and FUSE mounts say that they have no hard links, or cannot sync a folder.
 _UNSUPPORTED = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP}
 
@@ -21,20 +22,58 @@ def partial_name(location: str) -> str:
 
 
 @contextmanager
-def open_whole(path: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
-    folder = os.path.dirname(path)
+def open_whole(path: str, exclusive: bool = False, tidy: bool = False) -> Iterator[IO[bytes]]:
+    """With `tidy`, killed writes of `path` are cleared, and a lock shows that this one lives."""
+    folder, name = os.path.split(path)
     _make_folders(folder)
-    partial = partial_name(path)
-    try:
-        with open(partial, "wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    if tidy:
+        remove_abandoned(folder, [name])
+    with ExitStack() as ending:
+        while True:
+            partial = partial_name(path)
+            ending.callback(_unlink, partial)
+            with open(partial, "wb") as file:
+                if tidy and not _lock(file, ending):
+                    continue
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            break
         (_claim if exclusive else os.replace)(partial, path)
         sync(folder)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(partial)
+
+
+def _lock(file: IO[bytes], ending: ExitStack) -> bool:
+    """Lock a new file until `ending` closes. False if it was just taken for abandoned."""
+    descriptor = os.dup(file.fileno())  # the lock must last past the closing, until the rename
+    ending.callback(os.close, descriptor)
+    with suppress(OSError):  # not every mount has locks
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return os.path.exists(file.name)
+
+
+def _unlink(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def remove_abandoned(folder: str, targets: Container[str] | None = None) -> None:
+    """Delete the partial files that no writer holds: all, or those of the files `targets`."""
+
+    def remove_unless_locked(descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        except OSError:
+            pass  # not every mount has locks
+        os.unlink(path)
+
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        for partial in filter(None, map(PARTIAL.fullmatch, os.listdir(folder))):
+            if targets is None or partial[1] in targets:
+                with suppress(OSError):  # renamed meanwhile, or another user's
+                    with_descriptor(path := os.path.join(folder, partial[0]), remove_unless_locked)
 
 
 def _claim(partial: str, path: str) -> None:

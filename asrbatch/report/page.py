@@ -30,7 +30,7 @@ def write_report(out: files.PathLike | Dataset, page: files.PathLike | None = No
         raise UsageError(
             f"{location} exists, and asrbatch did not write it; move it, or name another --page"
         )
-    files.write(location, render(generation).encode(errors="replace"))
+    files.write(location, render(generation).encode(errors="replace"), tidy=True)
     return location
 
 

@@ -71,7 +71,7 @@ def plot_utterance(
     stages = gather(data, str(id), start, end, None if audio is None else files.resolve(audio))
     figure = _draw(stages, data.recipe)
     if target and format:
-        files.write(target, _encode(figure, format))
+        files.write(target, _encode(figure, format), tidy=True)
     return figure
 
 

@@ -13,6 +13,7 @@ from asrbatch.pipeline.tokens import folder as tokenizer_folder
 from asrbatch.pipeline.tokens.shares import find_texts, is_pipe, share_out
 from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.store.owned import owning_out
 from asrbatch.tokenizer import training
 from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
@@ -38,6 +39,11 @@ def train_tokenizer(
     refuse_unknown(settings, [*declared(TokenizerOptions), *declared(WorkerOptions), "encoding"])
     paths = [text_paths] if isinstance(text_paths, str | os.PathLike) else list(text_paths)
     folder = files.resolve(out_dir)
+    if out := owning_out(folder):
+        raise UsageError(
+            f"{folder} belongs to the OUT {out}; train into another FOLDER, then repeat that "
+            "OUT's 'asrbatch run' with --tokenizer FOLDER"
+        )
     tokenizer_folder.replaceable(folder)
     outputs = {files.join(folder, name) for name in FILE_NAMES}  # DIR may be in a TEXT folder
     texts = find_texts(paths, encoding, outputs)

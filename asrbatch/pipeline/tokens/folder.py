@@ -51,11 +51,12 @@ def replaceable(folder: str) -> dict[str, int]:
 def save(folder: str, contents: Mapping[str, bytes]) -> None:
     """At every moment info.json owns each file that is there, so a killed run can be repeated."""
     old = replaceable(folder)
+    files.remove_partial(folder, FILE_NAMES)  # also of files that this algorithm lacks
     info = contents[INFO]
     interim = json.dumps(json.loads(info) | {"replacing": old}).encode() if old else info
-    files.write(files.join(folder, INFO), interim)
+    files.write(files.join(folder, INFO), interim, tidy=True)
     for name in sorted(contents.keys() - {INFO}):
-        files.write(files.join(folder, name), contents[name])
+        files.write(files.join(folder, name), contents[name], tidy=True)
     if old:
         files.remove([files.join(folder, name) for name in old if name not in contents])
-        files.write(files.join(folder, INFO), info)
+        files.write(files.join(folder, INFO), info, tidy=True)
