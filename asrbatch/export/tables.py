@@ -14,6 +14,7 @@ from asrbatch import files, kaldi_io
 from asrbatch.corpus import archive
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.export.ark import ArkWriter
+from asrbatch.export.partials import remove_partials
 from asrbatch.files.specifiers import split_specifier
 
 Table = Iterable[tuple[str, np.ndarray]]
@@ -56,7 +57,10 @@ def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
         os.path.exists(location) and not os.path.isfile(location)
     ):
         return open(location, "wb")  # a device or a pipe, which must not be replaced
-    return files.open_write(location if files.is_url(location) else os.path.realpath(location))
+    location = location if files.is_url(location) else os.path.realpath(location)
+    with suppress(OSError, AsrbatchError):  # a folder may take files without showing them
+        remove_partials([location])
+    return files.open_write(location)
 
 
 def read_table(specifier: str, output: str) -> Table:

@@ -1,6 +1,11 @@
 import errno
 import os
 import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +28,8 @@ def outs(tmp_path_factory):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    paths = set(folder.rglob("*")) - set(folder.glob(".asrbatch-export/**/*"))
+    return {path: path.read_bytes() for path in paths if path.is_file()}
 
 
 def test_a_new_export_replaces_the_old_and_nothing_else(outs, tmp_path):
@@ -57,6 +63,7 @@ def test_the_users_files_are_never_overwritten(outs, tmp_path, name, exported):
     with pytest.raises(asrbatch.AsrbatchError, match=f"{name} .* not overwritten"):
         asrbatch.export(outs[1], "kaldi", tmp_path)
     assert contents(tmp_path) == before
+    assert (tmp_path / ".asrbatch-export").exists() == exported
 
 
 def test_a_failure_at_any_write_leaves_the_old_export_or_none(outs, tmp_path, monkeypatch):
@@ -107,6 +114,68 @@ def test_what_a_killed_export_left_is_cleared(outs, tmp_path):
             shutil.copy(path, files.partial_name(str(path)))
     asrbatch.export(outs[0], "kaldi", tmp_path)
     assert contents(tmp_path) == whole
+
+
+def test_only_its_own_partial_files_are_cleared(outs, tmp_path):
+    asrbatch.export(outs[1], "kaldi", tmp_path)
+    left, anothers = (Path(files.partial_name(f"{tmp_path}/{name}")) for name in ("x.ark", "y.ark"))
+    left.touch(), anothers.touch()
+    asrbatch.export(outs[1], "kaldi", tmp_path)
+    assert left.exists()
+    lists = (tmp_path / "final.feature_transform", tmp_path / "feats.scp")
+    assert command("nnet", "forward", *lists, tmp_path / "x.ark") == 0
+    assert anothers.exists() and not left.exists()
+
+
+FROZEN_EXPORT = """
+import os, signal, sys
+import asrbatch
+from asrbatch.export.destination import Destination
+
+publish = Destination.publish
+Destination.publish = lambda self: os.kill(os.getpid(), signal.SIGSTOP) or publish(self)
+asrbatch.export(sys.argv[1], "kaldi", sys.argv[2])
+"""
+
+
+@contextmanager
+def frozen_export(data, dest):
+    """Another process's export, which has written everything and published nothing."""
+    arguments = [sys.executable, "-c", FROZEN_EXPORT, data.generation.out, str(dest)]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["disk", "s3"])
+def dest(request, tmp_path):
+    return request.getfixturevalue("s3_server").folder() if request.param == "s3" else str(tmp_path)
+
+
+def test_a_second_export_is_refused_until_the_first_is_dead(outs, dest):
+    with frozen_export(outs[0], dest):
+        before = files.walk(dest)
+        with pytest.raises(asrbatch.AsrbatchError, match="is busy"):
+            asrbatch.export(outs[1], "kaldi", dest)
+        assert files.walk(dest) == before
+    asrbatch.export(outs[1], "kaldi", dest)
+    assert_same_table(read_all(f"{dest}/feats.scp"), outs[1])
+    left = [name for name in files.walk(dest) if not name.startswith(".asrbatch-export/")]
+    assert not [name for name in left if name.endswith(".partial")]
+    assert len({name.partition("/")[0] for name in left if name.startswith("features-")}) == 1
+
+
+def test_an_export_that_wakes_after_a_takeover_changes_nothing(outs, dest, monkeypatch):
+    monkeypatch.setattr("asrbatch.store.lease.LAPSE_S", 0)
+    with frozen_export(outs[0], dest) as first:
+        asrbatch.export(outs[1], "kaldi", dest)
+        first.send_signal(signal.SIGCONT)
+        assert "took it over" in first.communicate()[1]
+    assert_same_table(read_all(f"{dest}/feats.scp"), outs[1])
+    assert files.read(f"{dest}/utt2spk") == b"lone lone\n"
 
 
 def test_a_damaged_out_is_never_exported(outs, tmp_path):
