@@ -52,8 +52,11 @@ def export(
     if writer.EXPECTS and not how.any_front_end:
         _require_preset(data.recipe, target, writer.EXPECTS)
     start = partial(start_workers, where, client, preload=[writer.__name__])
-    with Destination(files.resolve(dest), target, writer.NAMES) as destination:
-        job = Job(data, destination, start)
+    destination = Destination(files.resolve(dest), target, writer.NAMES)
+    job = Job(data, destination, start)
+    if hasattr(writer, "check"):
+        writer.check(job)
+    with destination:
         writer.write(job)
         return Exported(destination.location, destination.publish(), job.notes)
 

@@ -175,9 +175,10 @@ def _add_transcripts(job: Job, names: Names) -> None:
     if text.null_count == len(text):
         job.notes.append("there are no transcripts, so validate the directory with --no-text")
         return
+    # An empty line would be trained and scored as silence.
+    transcribed = names.order[text.is_valid().to_numpy(zero_copy_only=False)[names.order]]
     if text.null_count:
-        transcribed = text.is_valid().to_numpy(zero_copy_only=False)[names.order]
-        _add(job, "transcribed.list", names.order[transcribed], names.utterances)
+        _add(job, "transcribed.list", transcribed, names.utterances)
         job.notes.append(
             f"no transcript for {counted(text.null_count, 'utterance')}; to train on the others: "
             "utils/subset_data_dir.sh --utt-list DEST/transcribed.list DEST NEW"
@@ -195,7 +196,7 @@ def _add_transcripts(job: Job, names: Names) -> None:
             some = pc.utf8_trim(pc.replace_substring_regex(some, "  +", " "), " ")
         return pc.if_else(pc.equal(some, ""), None, some)
 
-    _add(job, "text", names.order, names.utterances, allowed)
+    _add(job, "text", transcribed, names.utterances, allowed)
 
 
 def _add_audio(job: Job, names: Names) -> None:
@@ -206,6 +207,9 @@ def _add_audio(job: Job, names: Names) -> None:
             "there is no wav.scp, since not all features came from local audio files; "
             "validate the directory with --no-wav"
         )
+        return
+    if gone := recordings.vanished(table["audio"]):
+        job.notes.append(f"there is no wav.scp, since {recordings.describe_vanished(gone)}")
         return
 
     _note_rounding(job)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shlex
 from functools import cache, partial
 from typing import Any
 
@@ -22,6 +23,8 @@ EXPECTS = ("front_end",)
 NAMES = ("cuts.jsonl.gz",)
 
 _FILES_PER_FOLDER = 2000
+# Lhotse can put such a file's name into a shell command, and does not escape it.
+_NAMED_TO_A_SHELL = r"(?is)^/.*\.(sph|opus)$"
 
 
 def write(job: Job) -> None:
@@ -33,6 +36,7 @@ def write(job: Job) -> None:
     if pc.any(recordings.is_segment(table)).as_py():
         recording_ids = recordings.recording_ids(table)
     table = table.append_column("recording", recording_ids)
+    table = _with_sources(job, table)
     folder, reader = job.features_folder(), job.reader(FEATURES)
 
     def task(number: int, rows: np.ndarray) -> Task:
@@ -47,6 +51,20 @@ def write(job: Job) -> None:
             "could not load the same samples"
         )
     job.destination.add("cuts.jsonl.gz", members)
+
+
+def _with_sources(job: Job, table: pa.Table) -> pa.Table:
+    """Adds whether each row's audio is `gone`, and whether its name is `unsafe` for Lhotse."""
+    audio = table["audio"]
+    gone = [] if job.data.recipe.imported_dim else recordings.vanished(audio)
+    if gone:
+        job.notes.append(recordings.describe_vanished(gone))
+    unsafe = pc.and_not(
+        pc.match_substring_regex(audio, _NAMED_TO_A_SHELL),
+        pc.match_substring_regex(audio, recordings.PLAIN_PATH),
+    )
+    table = table.append_column("gone", pc.is_in(audio, pa.array(gone, audio.type)))
+    return table.append_column("unsafe", unsafe)
 
 
 def _write_batch(
@@ -106,6 +124,8 @@ def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any
     averaged = row["channel"] < 0 and row["source_channels"] > 1
     if recipe.imported_dim or not source or source.lower().endswith(".pcm") or averaged:
         return None
+    if row["gone"]:
+        return None
     seconds = row["start"] / row["speed"] + row["seconds"]
     if row["end"] >= 0:
         try:
@@ -113,6 +133,8 @@ def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any
         except (BadAudio, FileNotFoundError):
             return None
     channels, kind = list(range(row["source_channels"])), "url" if files.is_url(source) else "file"
+    if row["unsafe"]:
+        kind, source = "command", f"cat {shlex.quote(source)}"
     transforms = []
     if row["source_rate"] != rate:
         rates = {"source_sampling_rate": row["source_rate"], "target_sampling_rate": rate}

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from asrbatch.options import convert_fields, option
 
-# Each is a module here with `NAMES`, `EXPECTS` and `write(job)`.
+# Each is a module here with `NAMES`, `EXPECTS` and `write(job)`. Its `check(job)`, if it has one,
+# may refuse the export before DEST is touched.
 TARGETS = {
     "kaldi": "a data directory",
     "lhotse": "cuts with their features",

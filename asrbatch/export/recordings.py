@@ -1,19 +1,42 @@
 """The audio that utterances came from, as other toolkits list it."""
 
+import os
+import re
 import shlex
+from functools import cache
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch import files
+from asrbatch.audio import ogg, wav
 from asrbatch.export.kaldi_names import made_distinct, without_spaces
 from asrbatch.options import spell
+from asrbatch.phrases import counted
 from asrbatch.pipeline.wanted import speed_prefix
 
 COLUMNS = ("audio", "start", "end", "channel", "speed", "source_rate", "source_channels")
 
-_SOX_SUFFIXES = (".wav", ".flac", ".aif", ".aiff")
-_RAW_PCM = "-t raw -r 16000 -c 1 -e signed -b 16 -L"
+# No shell, and no script of Kaldi's, takes any of these for more than a part of a name.
+PLAIN_PATH = r"^[_./@+,=%:\-\pL\pM\pN]*$"
+
+_SOX_MAGICS = (b"RIFF", b"RIFX", b"NIST", b"fLaC", b"FORM")
+_OTHER_MAGICS = (*wav.MAGICS, ogg.MAGIC)  # which count even in a file named .pcm
+
+
+def vanished(audio: pa.Array | pa.ChunkedArray) -> list[str]:
+    """The local files among these that are no longer there."""
+    paths = pc.unique(audio.filter(pc.starts_with(audio, "/")))
+    return list(filterfalse(os.path.isfile, paths.to_pylist()))
+
+
+def describe_vanished(paths: list[str]) -> str:
+    return (
+        f"{counted(len(paths), 'audio file')} cannot be found, such as {paths[0]}; mount the "
+        "corpus, or update the OUT from where it is now, and export again"
+    )
 
 
 def is_segment(table: pa.Table) -> pa.ChunkedArray:
@@ -39,24 +62,39 @@ def wav_scp_values(table: pa.Table, rate: int) -> pa.Array:
     """For each row, its path if Kaldi hears there what we heard, or else a command."""
     audio = table["audio"].combine_chunks()
     # Kaldi takes some other endings for a pipe or an offset.
-    direct = pc.and_(table["plain_wav"], pc.ends_with(audio, ".wav", ignore_case=True))
+    as_it_is = pc.and_(table["plain_wav"], pc.ends_with(audio, ".wav", ignore_case=True))
     for name, value in (("source_rate", rate), ("source_channels", 1), ("speed", 1)):
-        direct = pc.and_(direct, pc.equal(table[name], value))
-    others = pc.invert(direct.combine_chunks())
-    rows = table.select(["audio", "channel", "speed"]).filter(others).to_pydict().values()
-    commands = [_command(*row, rate) for row in zip(*rows, strict=True)]  # type: ignore[call-arg]
-    return pc.replace_with_mask(audio, others, pa.array(commands, audio.type))
+        as_it_is = pc.and_(as_it_is, pc.equal(table[name], value))
+    others = pc.invert(pc.and_(as_it_is, pc.match_substring_regex(audio, PLAIN_PATH)))
+    others, decoder = others.combine_chunks(), cache(_decoder)
+    rows = table.append_column("as_it_is", as_it_is).filter(others).to_pylist()
+
+    def command(row: dict) -> str:
+        if row["as_it_is"]:
+            return f"cat {_quoted(row['audio'])} |"
+        effects = f"remix {row['channel'] + 1 if row['channel'] >= 0 else '-'}"
+        if row["speed"] != 1:
+            effects += f" speed {spell(row['speed'])}"
+        source = decoder(row["audio"], row["source_rate"])
+        return f"{source} -D -t wav -e signed -b 16 -r {rate} - {effects} |"
+
+    return pc.replace_with_mask(audio, others, pa.array(map(command, rows), audio.type))
 
 
-def _command(path: str, channel: int, speed: float, rate: int) -> str:
-    quoted = shlex.quote(path)
-    if path.lower().endswith(_SOX_SUFFIXES):
-        source = f"sox {quoted}"
-    elif path.lower().endswith(".pcm"):
-        source = f"sox {_RAW_PCM} {quoted}"
-    else:
-        source = f"ffmpeg -nostdin -v error -i {quoted} -f wav - | sox -t wav -"
-    effects = f"remix {channel + 1 if channel >= 0 else '-'}" + f" speed {spell(speed)}" * (
-        speed != 1
-    )
-    return f"{source} -D -t wav -e signed -b 16 -r {rate} - {effects} |"
+def _decoder(path: str, source_rate: int) -> str:
+    """A sox command up to its input. As in a run, the first bytes tell the format.
+
+    sox never sees the name, since it expands wildcards, and takes some names for playlists.
+    """
+    magic, quoted = files.read(path, 0, 4), _quoted(path)
+    if magic in _SOX_MAGICS:
+        return f"sox - <{quoted}"
+    if path.lower().endswith(".pcm") and magic not in _OTHER_MAGICS:
+        return f"sox -t raw -r {source_rate} -c 1 -e signed -b 16 -L - <{quoted}"
+    # Left to itself, ffmpeg takes the track with the most channels.
+    return f"ffmpeg -nostdin -v error -i {quoted} -map 0:a:0 -f wav - | sox -t wav -"
+
+
+def _quoted(path: str) -> str:
+    """With no two spaces in a row, since Kaldi's scripts split a line and join it again."""
+    return re.sub(" (?= )", " ''", shlex.quote(path))

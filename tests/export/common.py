@@ -42,7 +42,10 @@ def validate_data_dir(folder):
             keys[name] = [line.decode().split()[0].encode() for line in lines]
             assert last == b"" and lines == sorted(lines), name
             assert keys[name] == sorted(set(keys[name])), name
-    assert all(keys.get(name, keys["utt2spk"]) == keys["utt2spk"] for name in per_utterance)
+    expected = dict.fromkeys(per_utterance, keys["utt2spk"])
+    if (folder / "transcribed.list").exists():  # the directory is valid once it is cut to these
+        expected["text"] = (folder / "transcribed.list").read_bytes().split()
+    assert all(keys.get(name, wanted) == wanted for name, wanted in expected.items())
     assert keys["cmvn.scp"] == keys["spk2utt"]
 
     kaldi("sort -k2 utt2spk | cmp - utt2spk", cwd=folder)

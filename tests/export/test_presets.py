@@ -2,6 +2,10 @@
 
 import json
 import re
+import sys
+from importlib import import_module
+from types import ModuleType
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +14,7 @@ import soundfile
 import asrbatch
 from tests.export.common import read_list, write_audio, write_lists
 from tests.kaldi.common import assert_same_table, command
-from tests.support import DEMO_CORPUS, need_module, need_program, real_data
+from tests.support import DEMO_CORPUS, TOOLS, need, need_module, need_program, real_data
 
 SPEECH = "speech/LibriSpeech"
 
@@ -59,7 +63,8 @@ def test_wenet(tmp_path):
 
 
 def test_wenet_lists_and_a_dev_set(tmp_path):
-    train = asrbatch.run(DEMO_CORPUS, tmp_path / "a", preset="wenet", splice=2, speed=[0.9, 1])
+    options = {"preset": "wenet", "text_rule": "upper", "splice": 2, "speed": [0.9, 1]}
+    train = asrbatch.run(DEMO_CORPUS, tmp_path / "a", **options)
     asrbatch.export(train, "wenet", tmp_path / "train")
     stats = json.loads((tmp_path / "train/global_cmvn").read_text())
     assert len(stats["mean_stat"]) == 80  # although the OUT's own are spliced
@@ -101,6 +106,22 @@ def test_funasr(tmp_path):
     assert_same_fbank(list(data.normalized.values()), normalized)
     assert np.abs(np.concatenate(normalized).mean(0)).max() < 1e-4
     assert np.abs(np.concatenate(normalized).std(0) - 1).max() < 1e-4
+
+
+def test_funasrs_own_front_end_reads_the_statistics(tmp_path):
+    torch = need_module("torch")
+    need_module("kaldi_native_fbank"), need((TOOLS / "funasr").exists(), "FunASR in .tools/")
+    package = ModuleType("funasr")  # its own __init__ imports every model
+    package.__path__ = [str(TOOLS / "funasr/funasr")]
+    with mock.patch.dict(sys.modules, funasr=package, librosa=ModuleType("unused here")):
+        module = import_module("funasr.frontends.wav_frontend")
+    # Every length that leaves another number of frames after the last full stack.
+    clips = [write_audio(tmp_path / f"{n}.wav", n / 100) for n in (*range(3, 18), 200)]
+    data = asrbatch.run(clips, tmp_path / "out", preset="funasr")
+    asrbatch.export(data, "funasr", tmp_path)
+    front_end = module.WavFrontend(str(tmp_path / "am.mvn"), lfr_m=7, lfr_n=6, dither=0)
+    theirs = [front_end(torch.from_numpy(x)[None], [len(x)])[0][0] for _, x in recordings(data)]
+    assert_same_fbank(list(data.normalized.values()), [x.numpy() for x in theirs])
 
 
 @pytest.mark.parametrize(
