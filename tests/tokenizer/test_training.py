@@ -307,10 +307,10 @@ def test_an_interrupted_save_is_never_a_mix_and_can_be_repeated(writes, text_pat
     folder, write, budget = text_path.with_name("t"), files.write, iter(range(writes))
     old = asrbatch.train_tokenizer(text_path, folder, vocab_size=100)
 
-    def write_until_killed(*arguments):
+    def write_until_killed(*arguments, **settings):
         if next(budget, None) is None:
             raise KeyboardInterrupt
-        write(*arguments)
+        write(*arguments, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(files, "write", write_until_killed)

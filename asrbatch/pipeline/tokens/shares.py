@@ -1,6 +1,7 @@
 """Finds the text files that the user named, and shares them out among workers."""
 
 import os
+import re
 from collections.abc import Container, Sequence
 
 from asrbatch import files
@@ -10,6 +11,9 @@ from asrbatch.pipeline.tokens.text_files import Stretch, compression_of
 from asrbatch.store import layout
 
 _COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
+_WITH_IDS = re.compile(r"(?i)\.trans\.txt(\.\w+)?$")
+_MANIFEST = re.compile(r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|trn|scp)(\.(gz|bz2|xz|zst))?(\?|$)")
+_BESIDE_KALDI_TEXT = ("wav.scp", "feats.scp", "utt2spk")
 
 
 def find_texts(
@@ -34,7 +38,25 @@ def find_texts(
             raise UsageError(f"there is no text file {location}; check the path")
     if not sizes:
         raise UsageError("there is no text to train on; name a text file or a folder of them")
+    for location in sizes:
+        _refuse_listing(location)
     return [_whole(location, size, encoding) for location, size in sizes.items()]
+
+
+def _refuse_listing(location: str) -> None:
+    """Ids, paths and field names would silently fill the vocabulary."""
+    folder, _, name = location.rpartition("/")
+    in_kaldi_directory = (files.exists(files.join(folder, other)) for other in _BESIDE_KALDI_TEXT)
+    if _WITH_IDS.search(name) or (name == "text" and any(in_kaldi_directory)):
+        raise UsageError(
+            f"each line of {location} starts with an utterance id; drop the ids with "
+            "cut -s -d' ' -f2- and train on the result, or give the corpus to 'asrbatch run'"
+        )
+    if _MANIFEST.search(name):
+        raise UsageError(
+            f"{location} is named as a manifest, whose other fields would become tokens; save its "
+            "transcripts alone as a .txt file, or give it to 'asrbatch run'"
+        )
 
 
 def _whole(location: str, size: int, encoding: str) -> Stretch:
