@@ -1,6 +1,7 @@
 """The formats that only FFmpeg reads, through the `av` extra."""
 
 import re
+import struct
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -26,6 +27,9 @@ MAGICS = re.compile(
     rb"|(?P<flv>FLV\x01)|(?P<ac3>\x0b\x77)",
     re.DOTALL,
 )
+_HEADER_BYTES = 4096
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_FLV_SIZE = re.compile(rb"\x00\x08filesize\x00(.{8})", re.DOTALL)
 
 
 def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
@@ -37,6 +41,8 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
         ) from None
 
     file: Any = Excerpt(source, start, source.size)
+    header = file.read(_HEADER_BYTES)
+    file.seek(0)
     # Before 19, which has no such option, PyAV raises on tags that are not UTF-8.
     lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
@@ -61,10 +67,25 @@ def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
     elif demuxer in ("webm", "flv"):
         # FLV has one audio track, though a cut can look like a second.
         alone = not container.streams.video if demuxer == "flv" else len(container.streams) == 1
-        declared_s = seconds if alone else 0.0
+        # A whole video's sound may end before its picture does.
+        declared_s = seconds if alone or _declared_bytes(header, demuxer) > file.size else 0.0
     blocks = _blocks(file, chain([first], frames), rate, size, declared_s)
     converted = not first.format.name.startswith("s16")
     return Recording(rate, channels, round(rate * seconds) or None, blocks, converted)
+
+
+def _declared_bytes(header: bytes, demuxer: str) -> float:
+    """The size that a Matroska or FLV file gives for itself, or 0 if it was streamed."""
+    if demuxer == "flv":
+        return struct.unpack(">d", found[1])[0] if (found := _FLV_SIZE.search(header)) else 0
+    before, marker, rest = header.partition(_MATROSKA_SEGMENT)
+    if not rest or not rest[0]:
+        return 0
+    # The first set bit gives the number's width, and all bits set mean that it is unknown.
+    width = 9 - rest[0].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(rest[:width]) & unknown
+    return 0 if size == unknown else len(before + marker) + width + size
 
 
 def _decode(container: Any, stream: Any) -> Iterator[Any]:

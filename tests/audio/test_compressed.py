@@ -222,6 +222,19 @@ def test_truncated_formats_of_the_av_extra(save, tmp_path, name):
     assert_cause(read(save(data[: len(data) // 2])), "truncated")
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "webm", "flv"])
+def test_a_cut_video_is_truncated_and_one_whose_sound_ends_early_is_not(save, tmp_path, suffix):
+    need_module("av")
+    picture = ["-f", "lavfi", "-i", "testsrc=duration=5:size=32x32:rate=5"]
+    rate = "22050" if suffix == "flv" else "48000"
+    ffmpeg(wav(speech(4)), *picture, "-ar", rate, output=tmp_path / f"a.{suffix}")
+    data = (tmp_path / f"a.{suffix}").read_bytes()
+    streamed = ffmpeg(data, "-c", "copy", "-f", "flv" if suffix == "flv" else "matroska")
+    for whole in (data, streamed):
+        assert len(read(save(whole))) == pytest.approx(4 * RATE, abs=2048)
+    assert_cause(read(save(data[: len(data) * 2 // 3])), "truncated")
+
+
 def test_a_cut_that_ffmpeg_takes_for_a_new_track(save, tmp_path):
     need_module("av")
     ffmpeg(wav(speech(10)), "-ar", "22050", output=tmp_path / "a.flv")
