@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lint tools bench
+.PHONY: demo test lowest lint tools bench
 
 demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 	$(VENV)/bin/asrbatch run demo/corpus demo-out
@@ -11,6 +11,9 @@ demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 
 test: $(INSTALLED)  ## tests whose real programs or data are absent are skipped
 	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+lowest: $(INSTALLED)  ## a few tests, at the lowest versions that pyproject.toml allows
+	UV=$(VENV)/bin/uv .ci/lowest $(VENV)/bin/python
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .

@@ -1,13 +1,42 @@
-"""A user's installation: a new environment outside the checkout, with no extras."""
+"""A user's installation: what it requires, and a new environment with no extras."""
 
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support import DEMO_CORPUS, ROOT, need
+
+AS_ON_WINDOWS = """
+import argparse, logging, sys
+sys.platform, sys.modules["fcntl"] = "win32", None
+import asrbatch, asrbatch.cli
+"""
+
+
+def test_the_requirements_allow_what_works_and_nothing_else():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    core = {one.name: one.specifier for one in map(Requirement, project["dependencies"])}
+    assert "1.9.0" not in core["google-crc32c"]
+    assert "0.22.1" in core["tokenizers"]  # transformers 4.57 takes no later series
+    assert not core.keys() & {"protobuf", "sentencepiece"}
+    extras = project["optional-dependencies"]
+    optional = [line for name in extras.keys() - {"all", "dev", "peers"} for line in extras[name]]
+    assert all(">=" in line for line in project["dependencies"] + optional)
+
+
+def test_windows_gets_one_line_that_names_wsl():
+    def on_windows(code):
+        words = [sys.executable, "-c", AS_ON_WINDOWS + code]
+        return subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
+
+    done = on_windows("sys.exit(asrbatch.cli.main(['run', 'corpus', 'out']))")
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and "WSL" in done.stderr
+    assert "WSL" in on_windows("asrbatch.open").stderr.splitlines()[-1]
 
 
 @pytest.mark.timeout(900)

@@ -47,7 +47,8 @@ def read_records(
         first = _load(block[: block.index(b"\n")], origin(0))
         schema = pa.schema(_arrow_type(shape, first))
         table = _parse_alike(block, schema, first) or _parse_uniform(block, schema, "ignore")
-        if table is None or len(table) != len(origin.numbers):
+        # Older Arrows take the line `null` for a record.
+        if table is None or len(table) != len(origin.numbers) or b"\nnull" in block:
             table = _parse_each(block, shape, origin)
         return convert(table, origin), origin
 
