@@ -5,7 +5,7 @@ from typing import Any
 
 from asrbatch.errors import refuse_windows
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that reading features never loads Numba or a scheduler.
 _HOMES = {
