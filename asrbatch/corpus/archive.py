@@ -5,6 +5,7 @@ as in "20" or "20[0:99,0:12]".
 """
 
 import io
+import os
 import posixpath
 import re
 from collections.abc import Generator, Iterable, Iterator
@@ -101,11 +102,20 @@ def _find_ark(name: str, folder: str, working: str) -> str:
     """Kaldi starts from the working directory, which was the scp's folder or one above it."""
     if files.is_url(name) or name.startswith(("/", "~")):
         return files.resolve(name)
-    candidates = [] if files.is_url(folder) else [files.resolve(files.join(working, name))]
+    from_working = files.resolve(files.join(working, name))
+    candidates = [] if files.is_url(folder) else [from_working]
     while not folder.endswith("/"):
         candidates.append(files.join(folder, posixpath.normpath(name)))
         folder = folder.rpartition("/")[0] or "/"
-    return next(filter(files.exists, candidates), candidates[0] if candidates else name)
+    existing = filter(files.exists, candidates)
+    found = next(existing, candidates[0] if candidates else name)
+    nearest = next(existing, None) if found == from_working else None
+    if nearest and not os.path.samefile(found, nearest):
+        raise AsrbatchError(
+            f"{name} in the scp could be {found} or {nearest}; "
+            "make the scp's paths absolute, or run from the folder of the recipe that wrote it"
+        )
+    return found
 
 
 def open_archive(location: str) -> io.BufferedReader:

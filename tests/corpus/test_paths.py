@@ -72,3 +72,14 @@ def test_the_working_directory_is_that_of_the_options(tmp_path):
     for source in ("data", "wav/a.wav", {"path": ["wav/a.wav"]}):
         found = rows(source, "audio", working_directory=str(make(tmp_path, "wav/a.wav")))
         assert found == {"a": f"{tmp_path}/wav/a.wav"}
+
+
+def test_an_ark_of_the_same_name_in_another_recipe_is_not_taken(tmp_path, monkeypatch):
+    for recipe in "ab":
+        write(tmp_path / recipe / "mfcc/raw.ark", "utt [ 1 2 ]\n")
+    scp = write(tmp_path / "b/data/feats.scp", "utt mfcc/raw.ark:4\n")
+    monkeypatch.chdir(tmp_path / "a")
+    assert f"could be {tmp_path}/a/mfcc/raw.ark or {tmp_path}/b/mfcc/raw.ark" in refusal(scp)
+    for folder in (tmp_path, tmp_path / "b"):
+        monkeypatch.chdir(folder)
+        assert rows(scp, "audio") == {"utt": f"{tmp_path}/b/mfcc/raw.ark"}
