@@ -40,7 +40,7 @@ def flag(name: str) -> str:
 def spell(value: Any) -> str:
     """A value as one would type it on the command line."""
     if isinstance(value, tuple | list):
-        return ",".join(map(spell, value))
+        return ",".join(map(spell, value)) or "none"
     if isinstance(value, bool) or value is None:
         return str(value).lower()
     return f"{value:.10g}" if isinstance(value, float) else str(value)

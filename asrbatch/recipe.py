@@ -9,6 +9,10 @@ from asrbatch.features.options import FRONT_ENDS, FrontEnd, Mfcc
 from asrbatch.options import convert_fields, declared, flag, option, spell
 from asrbatch.tokenizer.options import TokenizerOptions
 
+# Raise it with any change that moves stored numbers by more than rounding. An update then computes
+# the older parts again, so that no OUT mixes two versions.
+ARITHMETIC = 1
+
 MAX_SPLICE = 100
 MAX_SUBSAMPLE = 100
 MAX_DELTA_ORDER = 8
@@ -20,7 +24,8 @@ PresetName = Literal["nnet1", "wenet", "funasr", "lhotse"]
 _FBANK_80 = {"features": "fbank", "num_mel_bins": 80, "dither": 0.0, "splice": 0}
 PRESETS: dict[str, dict[str, Any]] = {
     "nnet1": {},
-    "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2"},
+    # WeNet upper-cases text before it looks up the pieces.
+    "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2", "text_rule": "upper"},
     "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
     "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
 }

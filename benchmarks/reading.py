@@ -12,7 +12,8 @@ from google_crc32c import value as crc32c
 
 import asrbatch
 from asrbatch.store import index, layout
-from asrbatch.store.generation import commit_generation
+from asrbatch.store.commit import commit_generation
+from asrbatch.store.lease import Lease
 from benchmarks import inputs
 from benchmarks.harness import Bench, Row, best_of, time_command
 
@@ -121,7 +122,8 @@ def with_long_index(data, count: int) -> None:
     contents = {name: old.read(name) for name in old.checksums}
     contents[layout.INDEX] = index.encode_index(table.cast(index.SCHEMA))
     facts = old.manifest | {"summary": old.summary | {"written": count, "listed": count}}
-    commit_generation(old.out, old.recipe, contents, facts, old, lambda: None)
+    with Lease(old.out) as lease:
+        commit_generation(lease, old.recipe, contents, facts, old)
 
 
 def _opening(out: Path, count: int) -> Iterator[Row]:

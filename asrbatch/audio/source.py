@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
 from asrbatch import files
 from asrbatch.errors import BadAudio
@@ -28,6 +29,8 @@ class Source:
     size: int  # a stream has an absurdly large one until it ends
     _window = _NOTHING
     _window_start = 0
+    _hash: xxh3_64 | None = None
+    _hashed = 0  # bytes from the start
 
     def read(self, start: int, count: int) -> memoryview:
         """`count` bytes from `start`; fewer only at the end."""
@@ -41,7 +44,25 @@ class Source:
                 window[: len(kept)] = kept
             filled = len(kept) + self._fill(window[len(kept) :], start + len(kept))
             self._window, self._window_start, offset = window[:filled], start, 0
+            self._hash_window()
         return self._window[offset : offset + count]
+
+    def _hash_window(self) -> None:
+        if self._hash is None:
+            self._hash = xxh3_64()
+        if self._window_start <= self._hashed:
+            fresh = self._window[self._hashed - self._window_start :]
+            self._hash.update(fresh)
+            self._hashed += len(fresh)
+
+    def digest(self) -> int:
+        """Of all the bytes. Those that were read in order are not read again."""
+        self._hash_window()
+        while self._hashed < self.size:
+            self.read(self._hashed, self.read_ahead)
+            self._hash_window()
+        assert self._hash
+        return int.from_bytes(self._hash.digest(), signed=True)
 
     def _fill(self, buffer: memoryview, start: int) -> int:
         raise NotImplementedError
@@ -60,6 +81,7 @@ class Source:
 class InMemory(Source):
     def __init__(self, data: memoryview) -> None:
         self._window, self.size = data, len(data)
+        self._hash_window()
 
     def read(self, start: int, count: int) -> memoryview:
         return self._window[start : start + count]
@@ -102,6 +124,7 @@ class RemoteFile(Source):
         except (FileNotFoundError, IsADirectoryError):
             raise BadAudio("missing file") from None
         self._window, self.size = memoryview(bytearray(head)), len(head)
+        self._hash_window()
         # A web server that ignores ranges has sent more than was asked for: the whole file.
         if len(head) == self.read_ahead:
             self.size = self._request(lambda: int(filesystem.size(path)))

@@ -1,7 +1,7 @@
 """Cut a recording into spans while it is decoded, once, from its start."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,46 +49,52 @@ def read_spans(
     *,
     command: bool = False,
     directory: str = ".",
+    hashed: Callable[[int], None] | None = None,
 ) -> Generator[Piece, None, None]:
     """Each span's samples at `sample_rate`, in pieces of about a minute at most.
 
     The pieces of spans that overlap may interleave, and may share memory. Decoding stops after
     the last span. A recording that cannot be read raises BadAudio, and spans that have ended by
     then are good. With `command`, `location` is a shell command that prints the recording,
-    and runs in `directory`.
+    and runs in `directory`. At the end, `hashed` is given the digest of a file's bytes.
     """
     source = Command(location, directory) if command else open_file(location)
     try:
-        recording = open_recording(source, "" if command else location)
-        rate, channels, _, blocks, converted, plain_wav = recording
-        if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
-            # The commonest case. For a short clip, setting up a cut costs as much as reading.
-            for samples, last in blocks:
-                error = _invalid(samples)
-                yield Piece(0, samples, last or bool(error), rate, 1, error, converted, plain_wav)
-                if error:
-                    break
-            return
-        waiting = [_Cut(index, span, recording, sample_rate) for index, span in enumerate(spans)]
-        if len(waiting) > 1:
-            waiting.sort(key=lambda cut: (cut.first, cut.index), reverse=True)
-        begun: list[_Cut] = []
-        position = 0
-        for samples, is_end in blocks:
-            after = position + len(samples) // channels
-            while waiting and (is_end or waiting[-1].first < after):
-                begun.append(waiting.pop())
-            due, begun = begun, []
-            for cut in due:
-                piece = cut.take(samples, position, after, is_end)
-                if not piece.last:
-                    begun.append(cut)
-                yield piece
-            if not (is_end or begun or waiting):
-                return
-            position = after
+        yield from _cut(open_recording(source, "" if command else location), spans, sample_rate)
+        if hashed and not command:
+            hashed(source.digest())
     finally:
         source.close()
+
+
+def _cut(recording: Recording, spans: Sequence[Span], sample_rate: int) -> Iterator[Piece]:
+    rate, channels, _, blocks, converted, plain_wav = recording
+    if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
+        # The commonest case. For a short clip, setting up a cut costs as much as reading.
+        for samples, last in blocks:
+            error = _invalid(samples)
+            yield Piece(0, samples, last or bool(error), rate, 1, error, converted, plain_wav)
+            if error:
+                break
+        return
+    waiting = [_Cut(index, span, recording, sample_rate) for index, span in enumerate(spans)]
+    if len(waiting) > 1:
+        waiting.sort(key=lambda cut: (cut.first, cut.index), reverse=True)
+    begun: list[_Cut] = []
+    position = 0
+    for samples, is_end in blocks:
+        after = position + len(samples) // channels
+        while waiting and (is_end or waiting[-1].first < after):
+            begun.append(waiting.pop())
+        due, begun = begun, []
+        for cut in due:
+            piece = cut.take(samples, position, after, is_end)
+            if not piece.last:
+                begun.append(cut)
+            yield piece
+        if not (is_end or begun or waiting):
+            return
+        position = after
 
 
 class _Cut:

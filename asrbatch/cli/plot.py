@@ -22,7 +22,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from asrbatch.report.plot import plot_utterance
 
     settings = {name: getattr(arguments, name) for name in ("start", "end", "audio")}
-    picture = plot_utterance(dataset.open(arguments.out), arguments.id, arguments.image, **settings)
+    data = dataset.open(arguments.out, check_like=False)  # a picture shows no token
+    picture = plot_utterance(data, arguments.id, arguments.image, **settings)
     for note in picture.notes:
         print(note, file=sys.stderr)
     return 0

@@ -7,6 +7,7 @@ from argparse import Namespace
 
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import DamagedStore, redact
+from asrbatch.pipeline.options import LikeOptions
 from asrbatch.pipeline.workers.options import WorkerOptions
 
 
@@ -17,6 +18,7 @@ def add_arguments(parser: Parser) -> None:
         action="store_true",
         help="have the next run compute damaged parts again",
     )
+    parser.add_options("a set made with --like", LikeOptions)
     parser.add_options("workers", WorkerOptions)
 
 

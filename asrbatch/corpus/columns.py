@@ -248,7 +248,7 @@ def _spans(columns: dict[str, Column], audio: Column) -> dict[str, Column]:
 
 def _make_ids(listing: Listing) -> Column:
     """The file's stem; where a file recurs, also the span in milliseconds and the channel."""
-    columns = listing.columns
+    columns, listing.ids_from_paths = listing.columns, True
     ids = ids_from_paths(columns["audio"])
     parts = [name for name in ("start", "end", "channel") if name in columns]
     if parts and (recurs := repeated(ids)).any():

@@ -37,6 +37,7 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
         ids = pc.if_else(pa.array(clashes), pc.ascii_ltrim(paths, "/"), ids)
     locations = map_batches(paths, lambda some: concat(root, some))
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
+    listing.ids_from_paths = True
     listing.notes += notes
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)
@@ -56,6 +57,7 @@ def read_audio_files(locations: list[str], encoding: str) -> Listing:
     listing = Listing(
         {"id": ids_from_paths(audio), "audio": audio},
         lambda row: f"item {row + 1} ({audio[row]})",
+        ids_from_paths=True,
     )
     listing.skip(pc.is_in(audio, pa.array(misnamed, pa.string())), _MISNAMED)
     look_beside(listing, encoding)

@@ -34,5 +34,6 @@ def read_trn(location: str, options: CorpusOptions) -> Listing:
             paths = pc.replace_substring_regex(paths, "^" + _EVALUATION, "")
     listing = Listing({"raw_text": keyed.values}, keyed.origin, marked_up=True)
     listing.columns["audio"] = locate(paths, folders, location, listing.notes)
+    listing.ids_from_paths = True
     listing.columns["id"] = ids_from_paths(listing.columns["audio"])
     return listing

@@ -24,6 +24,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 SCHEMA = pa.schema(
     [
         ("id", pa.string()),
+        ("id_from_path", pa.bool_()),  # the corpus gave no id, so the file's name did
         ("audio", pa.string()),  # an absolute path, a URL or a command
         ("command", pa.bool_()),
         ("start", pa.float64()),  # seconds
@@ -47,6 +48,10 @@ class Corpus:
     transcripts_without_audio: int = 0
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def has_text(self) -> bool:
+        return self.table["text"].null_count < len(self.table)
+
 
 @dataclass
 class Listing:
@@ -57,6 +62,7 @@ class Listing:
     transcripts_without_audio: int = 0
     notes: list[str] = field(default_factory=list)
     marked_up: bool = False  # transcripts in KsponSpeech's notation
+    ids_from_paths: bool = False
     first_command: str | None = None  # its place, where that is not a row's
 
     def __len__(self) -> int:
@@ -134,6 +140,7 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
     """Check the rows, and give the listing every column, chunked, in its final type."""
     columns = listing.columns
     columns["id"] = nfc(columns["id"])
+    columns["id_from_path"] = pa.repeat(listing.ids_from_paths, len(listing))
     if (row := first_true(pc.greater(pc.binary_length(columns["id"]), MAX_ID_BYTES))) is not None:
         raise AsrbatchError(
             f"{listing.place(row)}: the id is longer than the limit of {MAX_ID_BYTES} bytes"

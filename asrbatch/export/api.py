@@ -31,7 +31,7 @@ def export(
     """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".
 
     `out` may be an open dataset or a subset of one. The options are the command line's:
-    `workers`, `scheduler`, `cluster` and `any_front_end`.
+    `workers`, `scheduler`, `cluster`, `any_front_end` and `check_like`.
     """
     target = str(target).lower()
     if target not in TARGETS:
@@ -45,7 +45,7 @@ def export(
     how = ExportOptions(**take(ExportOptions, options))
     refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
 
-    data = out if isinstance(out, dataset.Dataset) else dataset.open(out)
+    data = out if isinstance(out, dataset.Dataset) else dataset.open(out, check_like=how.check_like)
     if not len(data):
         raise UsageError("there are no utterances to export; choose a larger subset")
     writer = import_module(f"asrbatch.export.{target}")

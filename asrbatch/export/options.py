@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from asrbatch.options import convert_fields, option
+from asrbatch.options import option
+from asrbatch.pipeline.options import LikeOptions
 
 # Each is a module here with `NAMES`, `EXPECTS` and `write(job)`. Its `check(job)`, if it has one,
 # may refuse the export before DEST is touched.
@@ -15,10 +16,7 @@ TARGETS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportOptions:
+class ExportOptions(LikeOptions):
     any_front_end: bool = option(
         False, "export features other than the target's preset; then set its front end to match"
     )
-
-    def __post_init__(self) -> None:
-        convert_fields(self)

@@ -9,6 +9,9 @@ from asrbatch.options import convert, declared, flag, refuse_unknown
 
 # Kaldi wants exactly --name=value. These looser spellings can mean nothing else.
 _SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*+)(?:(?:\s*+=\s*+|\s++)([^=]*))?")
+_OTHER_FRONT_ENDS = re.compile(
+    r"plp|pitch|filter.?bank|log.?mel|mel.?spec|(?<![a-z])(fb|spec)(?![a-z])"
+)
 _RUN_OPTIONS = {"channel": int, "min_duration": float}
 ALWAYS_ALLOWED = ("allow_downsample", "allow_upsample")  # audio is resampled without asking
 _HARMLESS = {
@@ -51,7 +54,12 @@ def kind_named_by(location: str) -> str | None:
     """The front end in a name such as conf/fbank_hires.conf. Nothing inside the file says which."""
     name = location.rpartition("/")[2].lower()
     kinds = [kind for kind in FRONT_ENDS if kind in name]
-    return kinds[0] if len(kinds) == 1 else None
+    if len(kinds) > 1 or (not kinds and _OTHER_FRONT_ENDS.search(name)):
+        raise UsageError(
+            f"the name of {location} does not say which front end of ours it is for; "
+            f"add --features {'|'.join(kinds or FRONT_ENDS)}"
+        )
+    return kinds[0] if kinds else None
 
 
 def _split(words: str) -> tuple[str, str]:

@@ -68,8 +68,7 @@ class FrontEnd:
 
         `key` is the utterance's id, which seeds the dither.
         """
-        stream = self.stream(key)
-        features = stream.feed(stream.on_scale(samples), last=True)
+        features = self.raw_stream(key, check_scale=True).feed(samples, last=True)
         if not self.subtract_mean or not len(features):
             return features
         from asrbatch import cmvn
@@ -79,13 +78,22 @@ class FrontEnd:
         return cmvn.apply(features, stats)
 
     def stream(self, key: str = "") -> "Stream":
-        """For audio in pieces: the same bits as `compute`, but with no `subtract_mean`."""
+        """For audio in pieces: the same bits as `compute`."""
+        if self.subtract_mean:
+            raise UsageError(
+                "a stream cannot know the utterance's mean; use compute, or stream from "
+                "dataclasses.replace(front_end, subtract_mean=False) and subtract it yourself"
+            )
+        return self.raw_stream(key, check_scale=True)
+
+    def raw_stream(self, key: str, check_scale: bool = False) -> "Stream":
+        """A stream that leaves `subtract_mean` to the caller, and by default trusts the scale."""
         if not isinstance(key, str):
             raise UsageError(
                 f"key is the utterance's id, not {key!r}; "
                 f"a sample rate goes in {type(self).__name__}(sample_frequency=...)"
             )
-        return self._open_stream(key)
+        return self._open_stream(key, check_scale)
 
     @cached_property
     def _open_stream(self) -> Any:

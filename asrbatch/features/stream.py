@@ -19,7 +19,7 @@ _UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 
 
 @lru_cache(maxsize=32)
-def prepare(front_end: FrontEnd) -> Callable[[str], "Stream"]:
+def prepare(front_end: FrontEnd) -> Callable[[str, bool], "Stream"]:
     """Build the tables once, for all the streams of equal front ends."""
     return partial(Stream, front_end, Plan(front_end))
 
@@ -27,7 +27,7 @@ def prepare(front_end: FrontEnd) -> Callable[[str], "Stream"]:
 class Stream:
     """One utterance's features. Streams share nothing that changes, so threads may each run one."""
 
-    def __init__(self, front_end: FrontEnd, plan: Plan, key: str) -> None:
+    def __init__(self, front_end: FrontEnd, plan: Plan, key: str, check_scale: bool) -> None:
         self._front_end, self._plan = front_end, plan
         self._seed = 0
         if front_end.dither:
@@ -35,29 +35,34 @@ class Stream:
             self._seed = int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
         self._kept = _NOTHING  # The latest samples, which later frames may need.
         self._samples = self._frames = 0
-        self._ended = False
+        self._ended = self._fractional = False
+        self._scale_in_doubt = check_scale and front_end.sample_scale <= 1
 
-    def on_scale(self, samples: Any) -> np.ndarray:
-        """A whole utterance, unless it is floats within ±1, as most audio readers return."""
-        array = _checked(samples)
-        if (
-            array.dtype == _FLOAT32
-            and self._front_end.sample_scale <= 1
-            # A glance at a few samples clears almost any speech.
-            and all(abs(some).max(initial=0) < _UNIT_PEAK for some in (array[::499], array))
-            and (array != array.round()).any()
-        ):
+    def _watch_scale(self, samples: np.ndarray, last: bool) -> None:
+        """Refuse an utterance that is all floats within ±1, as most audio readers return.
+
+        Before its end, these cannot be told from a pause.
+        """
+        # A glance at a few samples clears almost any speech.
+        if any(abs(some).max(initial=0) >= _UNIT_PEAK for some in (samples[::499], samples)):
+            self._scale_in_doubt = False
+            return
+        self._fractional |= bool((samples != samples.round()).any())
+        if last and self._fractional:
             raise UsageError(
                 "these samples lie between -1 and 1, but must be on the int16 scale; "
                 "multiply them by 32768, and for Lhotse's numbers set sample_scale=2**-15"
             )
-        return array
 
     def feed(self, samples: Any, last: bool) -> np.ndarray:
         """The (frames, dim) float32 features that these samples complete."""
         if self._ended:
             raise UsageError("this stream has had its last samples; start another with stream()")
         samples, front_end = _checked(samples), self._front_end
+        if self._scale_in_doubt and samples.dtype == _FLOAT32:
+            self._watch_scale(samples, last)
+        elif len(samples):
+            self._scale_in_doubt = False
         length, shift = front_end.window_samples, front_end.shift_samples
         offset = 0 if front_end.snip_edges else shift // 2 - length // 2
         total = self._samples + len(samples)

@@ -52,7 +52,7 @@ def run_job(job: Job, client: Any = None, eager: bool = False) -> Generation:
 def excess_skips(options: RunOptions, generation: Generation) -> str | None:
     """What to tell the user if more was skipped than the job allows."""
     skipped, listed = generation.summary["skipped"], generation.summary["listed"]
-    if options.allows(skipped, listed):
+    if options.allows_skipping(skipped, listed):
         return None
     return redact(
         f"{skipped:,} of {listed:,} utterances were skipped; mend the causes in "
@@ -71,4 +71,24 @@ def closing_summary(result: Result) -> str:
     names = [layout.ZARR, layout.INDEX, layout.STATS, layout.TRANSFORM]
     names += [layout.TOKENIZER] * any(n.startswith(layout.TOKENIZER) for n in generation.checksums)
     results = f"{generation.out}: {', '.join(names)}"
-    return redact(table([*summary_rows(generation), ("speed", work), ("results", results)]))
+    rows = [*summary_rows(generation), *_update_rows(result), ("speed", work), ("results", results)]
+    return redact(table(rows))
+
+
+def _update_rows(result: Result) -> list[tuple[str, str]]:
+    if not result.previous:
+        return []
+    before, now = result.previous.checksums, result.generation.checksums
+    facts = [str(result.changes)] if result.changes else []
+    if before[layout.TRANSFORM] != now[layout.TRANSFORM]:
+        facts.append("the transform changed with the data")
+    if result.previous.manifest.get("arithmetic", 1) != result.generation.manifest["arithmetic"]:
+        facts.append("this asrbatch computes features differently from the one that made the OUT")
+    if layout.TOKENS in before:
+        if layout.TOKENS not in now:
+            facts.append("the tokenizer was removed")
+        elif before[layout.TOKENS] == now[layout.TOKENS]:
+            facts.append("the tokenizer was kept")
+        else:
+            facts.append("the tokenizer is new, so token ids changed")
+    return [("update", "; ".join(facts))]

@@ -8,6 +8,7 @@ import numpy as np
 
 from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.partition import describe, divide
+from asrbatch.pipeline.reuse import Lookup
 from asrbatch.pipeline.task import PartResult, compute_part
 from asrbatch.pipeline.workers import WorkerDied, Workers
 
@@ -44,10 +45,8 @@ def compute_partitions(
 
 def _enter(ledger: Ledger, rows: np.ndarray, result: PartResult) -> None:
     if result.record:
-        fingerprints = ledger.wanted.fingerprints[rows]
-        order = np.argsort(fingerprints)
-        members = np.array(result.record.members["fingerprint"], np.int64)
-        ledger.enter(result.record, rows[order[np.searchsorted(fingerprints[order], members)]])
+        _, positions = Lookup(ledger.wanted.keys[rows]).find(result.record.members["key"])
+        ledger.enter(result.record, rows[positions])
     if result.causes:
         ids = ledger.wanted.table["id"].take(rows).to_pylist()
         for row, id in zip(rows.tolist(), ids, strict=True):

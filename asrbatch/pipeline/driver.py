@@ -7,18 +7,22 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
-from asrbatch.errors import AsrbatchError, StorageError
-from asrbatch.pipeline.job import FUNCTION, Job
+from asrbatch.errors import AsrbatchError, StorageError, UsageError
+from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.workers import Workers, start_workers
 from asrbatch.store import layout
-from asrbatch.store.generation import Generation, commit_generation
+from asrbatch.store.commit import commit_generation, refuse_foreign_tokenizer
+from asrbatch.store.generation import Generation
 from asrbatch.store.lease import Lease, refuse_busy
 
 if TYPE_CHECKING:
     import numpy as np
 
     from asrbatch.corpus.table import Corpus
+    from asrbatch.pipeline.changes import Changes
     from asrbatch.pipeline.ledger import Ledger
+    from asrbatch.pipeline.tokens.choice import TokenizerChoice
+    from asrbatch.pipeline.wanted import Wanted
 
 # Told of each step: the `stage` and, while computing, utterances `done` of `total` and `seconds`.
 Watcher = Callable[[dict[str, Any]], None]
@@ -35,6 +39,8 @@ class Result:
     computed: int  # utterances, by this run
     computed_seconds: float
     elapsed: float
+    previous: Generation | None
+    changes: "Changes | None"
 
 
 class Run:
@@ -53,13 +59,16 @@ class Run:
         self._holding = nullcontext() if lease else self._lease
         self._workers: Workers | None = None
         self._computed, self._computed_seconds = 0, 0.0
+        self._previous: Generation | None = None
+        self._changes: Changes | None = None
 
     def execute(self) -> Result:
         started = time.perf_counter()
         with self._stack:
             generation = self._execute()
         elapsed = time.perf_counter() - started
-        return Result(generation, self._computed, self._computed_seconds, elapsed)
+        work = self._computed, self._computed_seconds, elapsed
+        return Result(generation, *work, self._previous, self._changes)
 
     def _execute(self) -> Generation:
         job = self._job
@@ -69,6 +78,9 @@ class Run:
         from asrbatch.corpus.read import read_corpus
         from asrbatch.pipeline.partition import processes_worth
         from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
+        from asrbatch.pipeline.stable_ids import keep_stored_ids
+        from asrbatch.pipeline.tokens.choice import choose_tokenizer
+        from asrbatch.store.clean import remove_partial_files, remove_unnamed
 
         # Before the corpus is read, to refuse quickly; again once nobody else can change the OUT.
         inspect_out(job)
@@ -80,16 +92,19 @@ class Run:
         job = self._job = settle_recipe(job, corpus.table)
         with self._holding, ExitStack() as stop_workers_first:
             stop_workers_first.callback(self._stack.close)
-            previous = inspect_out(job)
+            previous = self._previous = inspect_out(job)
             if not previous:
                 layout.write_root(job.out, job.recipe)
-            ledger = plan(job, corpus.table, previous)
-            self._compute(ledger)
-            generation = self._finish(ledger, corpus, previous)
+            remove_partial_files(self._lease)
+            corpus.table = keep_stored_ids(corpus.table, previous)
+            ledger = plan(job, corpus.table, previous, self._workers_for)
+            tokenizer = choose_tokenizer(job, previous)
+            if len(ledger.remaining()):
+                self._refuse_early(ledger, corpus, previous, tokenizer)
+                self._compute(ledger)
+            generation = self._finish(ledger, corpus, previous, tokenizer)
             if job.options.overwrite:
-                from asrbatch.store.clean import remove_unnamed
-
-                remove_unnamed(job.out)
+                remove_unnamed(self._lease)
             return generation
 
     def _report(self, **progress: Any) -> None:
@@ -105,19 +120,49 @@ class Run:
             self._workers.check(self._job.out, inputs)
         return self._workers
 
-    def _compute(self, ledger: "Ledger") -> None:
-        from asrbatch.pipeline.compute import compute_partitions
-        from asrbatch.pipeline.ledger import NO_PART
-        from asrbatch.pipeline.partition import guess_seconds, partition
+    def _workers_for(self, wanted: "Wanted", rows: "np.ndarray") -> Workers:
+        from asrbatch.pipeline.partition import guess_seconds
 
-        wanted, rows, job = ledger.wanted, ledger.remaining(), self._job
-        if not len(rows):
-            return
         commands = wanted.table["command"].to_numpy()[rows]
         small = not commands.any() and guess_seconds(wanted, rows).sum() < _SMALL_JOB_S
         sample = rows[~commands][:: max(1, len(rows) // _INPUTS_CHECKED)]
         inputs = [wanted.table["audio"][row].as_py() for row in sample]
-        workers = self._start_workers(small and not self._eager, inputs)
+        return self._start_workers(small and not self._eager, inputs)
+
+    def _refuse_early(
+        self,
+        ledger: "Ledger",
+        corpus: "Corpus",
+        previous: Generation | None,
+        tokenizer: "TokenizerChoice",
+    ) -> None:
+        """What finishing would refuse, so far as it can be known before the work is done."""
+        from asrbatch.pipeline.finish import transcripts
+        from asrbatch.pipeline.tokens.choice import make_tokenizer
+
+        self._check(ledger, corpus, previous)
+        retried = previous.summary["skipped"] if previous else 0
+        if tokenizer.baseline and self._changes and self._changes.added > retried:
+            workers = self._workers_for(ledger.wanted, ledger.remaining())
+            make_tokenizer(workers, self._job, tokenizer, transcripts(ledger, corpus))
+
+    def _check(self, ledger: "Ledger", corpus: "Corpus", previous: Generation | None) -> None:
+        from asrbatch.pipeline.changes import find_changes
+
+        job = self._job
+        self._changes = find_changes(job, previous, ledger, corpus.table)
+        if self._changes and self._changes.refusal:
+            raise UsageError(self._changes.refusal)
+        if job.recipe.tokenizer and (job.like or job.tokenizer or corpus.has_text):
+            refuse_foreign_tokenizer(job.out, previous)
+
+    def _compute(self, ledger: "Ledger") -> None:
+        from asrbatch.pipeline.compute import compute_partitions
+        from asrbatch.pipeline.ledger import NO_PART
+        from asrbatch.pipeline.partition import partition
+
+        wanted, rows, job = ledger.wanted, ledger.remaining(), self._job
+        workers = self._workers_for(wanted, rows)
         total = len(wanted.table)
 
         def advance(done: "np.ndarray") -> None:
@@ -132,23 +177,36 @@ class Run:
         compute_partitions(workers, ledger, partitions, advance)
 
     def _finish(
-        self, ledger: "Ledger", corpus: "Corpus", previous: Generation | None
+        self,
+        ledger: "Ledger",
+        corpus: "Corpus",
+        previous: Generation | None,
+        tokenizer: "TokenizerChoice",
     ) -> Generation:
         from asrbatch.pipeline import finish
+        from asrbatch.pipeline.changes import Changes
+        from asrbatch.pipeline.tokens.choice import Outgrown, make_tokenizer
 
         job = self._job
         finish.refuse_empty(ledger)
-        summary = finish.summarize(ledger, corpus)
-        digest = finish.digest(job, ledger, summary)
-        if previous and previous.manifest["digest"] == digest and not previous.problems():
+        facts = finish.describe_generation(job, ledger, corpus)
+        digest = finish.digest(job, ledger, facts)
+        same = previous and previous.manifest["digest"] == digest
+        if previous and same and tokenizer.leaves(job, previous) and not previous.problems():
+            self._changes = Changes(0, 0, 0, 0, None)
             return previous
 
+        self._check(ledger, corpus, previous)
         self._report(stage="finishing")
-        workers = self._start_workers(small=summary["seconds"] < 100 * _SMALL_JOB_S)
+        workers = self._start_workers(small=facts["summary"]["seconds"] < 100 * _SMALL_JOB_S)
         contents, failure = finish.feature_files(workers, job, ledger), None
         try:
-            contents |= finish.tokenizer_files(workers, job, ledger, corpus)
-        except StorageError:
+            made, noted = make_tokenizer(
+                workers, job, tokenizer, finish.transcripts(ledger, corpus)
+            )
+            contents |= {layout.TOKENIZER + name: data for name, data in made.items()}
+            facts |= noted
+        except (StorageError, Outgrown):
             raise
         except Exception as error:
             failure = AsrbatchError(
@@ -156,18 +214,10 @@ class Run:
                 "and a new run into this OUT decodes no audio again"
             )
             failure.__cause__, failure.exit_status = error, getattr(error, "exit_status", 1)
-            if previous and previous.tokenizer_files():  # keep it whole, tokenizer and all
+            if previous and previous.has_tokenizer:  # keep it whole, tokenizer and all
                 raise failure from error
-        facts = {
-            "lineage": ledger.destination.lineage,
-            "digest": None if failure else digest,
-            "parts": sorted(ledger.parts),
-            "text_rule": [FUNCTION if callable(r) else r for r in job.reading.text_rule],
-            "summary": summary,
-        }
-        generation = commit_generation(
-            job.out, job.recipe, contents, facts, previous, self._lease.confirm
-        )
+        facts["digest"] = None if failure else digest
+        generation = commit_generation(self._lease, job.recipe, contents, facts, previous)
         if failure:
             raise failure
         return generation

@@ -10,13 +10,15 @@ import numpy as np
 
 from asrbatch.audio import probe_seconds
 from asrbatch.corpus.read import read_corpus
-from asrbatch.errors import BadAudio
+from asrbatch.errors import BadAudio, redact
 from asrbatch.phrases import counted, duration, size, table
+from asrbatch.pipeline.changes import Changes, find_changes
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.partition import describe, guess_seconds, is_imported
 from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
 from asrbatch.pipeline.sources import Recording
+from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.task import compute_part
 from asrbatch.pipeline.wanted import Wanted
 from asrbatch.pipeline.workers import WorkerOptions, start_workers, usable_cores
@@ -35,6 +37,7 @@ class Estimate:
     bytes: float
     core_seconds: float
     workers: int
+    changes: Changes | None  # to a finished OUT
 
     @property
     def seconds(self) -> float:
@@ -45,9 +48,13 @@ class Estimate:
         if self.workers > 1 and self.core_seconds > _START_UP_S:
             timing += f" ({_time(_START_UP_S + self.core_seconds)} on one)"
         unusable = f", {self.unusable:,} missing or unusable" if self.unusable else ""
+        update = [("update", str(self.changes))] if self.changes else []
+        if self.changes and self.changes.refusal:
+            update.append(("refused", redact(self.changes.refusal)))
         return table(
             [
                 ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute{unusable}"),
+                *update,
                 ("audio", f"about {duration(self.hours * 3600)}"),
                 ("output size", f"about {size(self.bytes)}"),
                 ("time", timing),
@@ -58,12 +65,14 @@ class Estimate:
 
 def estimate(job: Job, client: Any = None) -> Estimate:
     previous, workers = inspect_out(job), _count_workers(job.placement, client)
-    corpus = read_corpus(job.corpus, job.reading).table
-    ledger = plan(settle_recipe(job, corpus), corpus, previous)
+    corpus = keep_stored_ids(read_corpus(job.corpus, job.reading).table, previous)
+    with start_workers(WorkerOptions(), small=True) as threads:
+        ledger = plan(settle_recipe(job, corpus), corpus, previous, lambda *_: threads)
+    changes = find_changes(job, previous, ledger, corpus)
     wanted, rows = ledger.wanted, ledger.remaining()
     counts = len(wanted.table), len(rows), len(ledger.causes)
     if not len(rows):
-        return Estimate(*counts, 0, 0, 0, workers)
+        return Estimate(*counts, 0, 0, 0, workers, changes)
     seconds = guess_seconds(wanted, rows)
     sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
     trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
@@ -78,7 +87,7 @@ def estimate(job: Job, client: Any = None) -> Estimate:
         known, guessed = _probed(wanted, rows[sample]), seconds[sample].sum()
     total = seconds.sum() * known / max(guessed, 1e-9)
     scale = total / computed if computed else 0
-    return Estimate(*counts, total / 3600, stored * scale, elapsed * scale, workers)
+    return Estimate(*counts, total / 3600, stored * scale, elapsed * scale, workers, changes)
 
 
 def _time(seconds: float) -> str:

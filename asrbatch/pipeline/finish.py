@@ -2,26 +2,33 @@
 
 import csv
 import io
+import os
+import re
 from collections import Counter
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import NO_PART, Ledger
-from asrbatch.pipeline.statistics import measure_distances, reduce_statistics
+from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
+from asrbatch.pipeline.reuse import encode_aliases
+from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
 from asrbatch.pipeline.wanted import BATCH_ROWS
 from asrbatch.pipeline.workers import Workers
+from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout
 from asrbatch.store.arrays import SUMS, array_specs
+from asrbatch.store.like import describe_link
 from asrbatch.store.reader import ArrayReader
 
+_CORPORA_NAMED = 20
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
@@ -38,7 +45,7 @@ def skipped_causes(ledger: Ledger) -> dict[str, str]:
 
 def refuse_empty(ledger: Ledger) -> None:
     """Nothing written is a failure, and leaves a finished OUT as it was."""
-    if ledger.written.any():
+    if ledger.written.any() or ledger.open_rows().any():
         return
     listed, causes = len(ledger.wanted.table), skipped_causes(ledger)
     if not causes:
@@ -74,25 +81,54 @@ def summarize(ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
     }
 
 
-def digest(job: Job, ledger: Ledger, summary: dict[str, Any]) -> str:
-    """Equal for two runs only if they would write the same generation."""
-    like = job.like and job.like.name
-    described = [job.recipe.to_json(), like, sorted(ledger.parts), skipped_causes(ledger)]
-    rules = [callable(rule) or rule for rule in job.reading.text_rule]  # --like hands them on
-    hashed = blake2b(layout.to_json([*described, rules, summary]))
+def digest(job: Job, ledger: Ledger, facts: dict[str, Any]) -> str:
+    """Equal for two runs only if they would write the same generation, with one tokenizer."""
+    described = [job.recipe.to_json(), job.like and job.like.name, skipped_causes(ledger), facts]
+    hashed = xxh3_128(layout.to_json(described))
+    ranks = np.append(np.argsort(np.argsort(list(ledger.parts))), NO_PART)
+    hashed.update(ranks[ledger.part_numbers].data)
+    # Where the files are now, and their stamps. A skipped one leaves no trace of either.
+    hashed.update(ledger.wanted.fingerprints[ledger.part_numbers != NO_PART].data)
     words = ledger.wanted.table.select(["speaker", "text", "raw_text"])
     for batch in words.to_batches(BATCH_ROWS):
         hashed.update(batch.serialize())
-    return hashed.hexdigest()[:32]
+    return hashed.hexdigest()
+
+
+def describe_generation(job: Job, ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
+    """The manifest's facts, but for the tokenizer's."""
+    options = corpus_options(job.reading)
+    facts = {
+        "lineage": ledger.destination.lineage,
+        "arithmetic": ARITHMETIC,
+        "parts": sorted(ledger.parts),
+        "preset": job.preset,
+        "text_rule": options.pop("text_rule"),
+        "corpus": options,
+        "summary": summarize(ledger, corpus),
+    }
+    if job.like:
+        arguments = [*_corpus_arguments(job), *non_default_arguments(job)]
+        facts["like"] = describe_link(job.out, job.like, arguments)
+    return facts
+
+
+def _corpus_arguments(job: Job) -> list[str]:
+    sources = job.corpus if isinstance(job.corpus, list | tuple) else [job.corpus]
+    if len(sources) > _CORPORA_NAMED or not all(isinstance(s, str | os.PathLike) for s in sources):
+        return ["CORPUS"]
+    names = [files.without_secrets(os.fspath(source)) for source in sources]
+    directory = job.reading.working_directory
+    return [name if re.search("^~|:", name) else os.path.join(directory, name) for name in names]
 
 
 def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
     """Each file of the generation, by name, except the tokenizer's."""
-    recipe, written = job.recipe, ledger.written
-    sizes = np.bincount(ledger.part_numbers[written], minlength=len(ledger.parts)).tolist()
-    counts = {part: size for part, size in zip(ledger.parts, sizes, strict=True) if size}
-    totals = reduce_statistics(workers, job.out, sorted(counts))
+    recipe = job.recipe
+    holdings = _holdings(ledger)
+    totals = reduce_statistics(workers, job.out, recipe, holdings)
     sums = ArrayReader(job.out, array_specs(recipe)[SUMS])
+    counts = {holding.part: holding.stored for holding in holdings}
     distances = measure_distances(workers, sums, totals.features, counts)
     causes = skipped_causes(ledger)
     contents = {
@@ -105,6 +141,7 @@ def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
         ).to_bytes(),
         layout.SKIPPED: _skipped_tsv(causes),
         layout.SKIPPED_CAUSES: layout.to_json(causes),
+        layout.ALIASES: encode_aliases(ledger),
     }
     if job.like:
         for name in (layout.TRANSFORM, layout.TRAINING_FEATURE_STATS):
@@ -112,22 +149,27 @@ def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
     return contents
 
 
-def tokenizer_files(workers: Workers, job: Job, ledger: Ledger, corpus: Corpus) -> dict[str, bytes]:
-    """Trained on the written utterances' text, each once whatever its number of speeds."""
+def _holdings(ledger: Ledger) -> list[Holding]:
+    """In the order of the parts' names, which fixes the order of the sums."""
+    written = ledger.written
+    numbers = ledger.part_numbers[written]
+    rows = ledger.columns["sums_row"][written][np.argsort(numbers, kind="stable")]
+    by_part = np.split(rows, np.cumsum(np.bincount(numbers, minlength=len(ledger.parts))))
+    holdings = []
+    for part, number in sorted(ledger.parts.items()):
+        kept, stored = by_part[number], ledger.stored_counts[part]
+        if len(kept):
+            holdings.append(Holding(part, stored, kept if len(kept) < stored else None))
+    return holdings
+
+
+def transcripts(ledger: Ledger, corpus: Corpus) -> pa.ChunkedArray:
+    """Of the utterances that are written or still to compute, each once whatever its speeds."""
     used = np.zeros(len(corpus.table), bool)
-    used[ledger.wanted.table["corpus_row"].to_numpy()[ledger.written]] = True
+    used[ledger.wanted.table["corpus_row"].to_numpy()[ledger.written | ledger.open_rows()]] = True
     texts = corpus.table["text"]
     used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
-    contents = job.like.tokenizer_files() if job.like and job.recipe.tokenizer else {}
-    if job.recipe.tokenizer and used.any():
-        from asrbatch.pipeline.tokens.training import measure_texts, train_on_texts
-
-        texts = texts if used.all() else texts.filter(used)
-        if not job.like:
-            contents = train_on_texts(workers, texts, job.recipe.tokenizer)
-        elif contents:
-            contents = measure_texts(workers, texts, contents)
-    return {layout.TOKENIZER + name: data for name, data in contents.items()}
+    return texts if used.all() else texts.filter(used)
 
 
 def _index(ledger: Ledger, distances: dict[str, np.ndarray]) -> pa.Table:
@@ -136,7 +178,7 @@ def _index(ledger: Ledger, distances: dict[str, np.ndarray]) -> pa.Table:
     columns = {name: table[name] for name in table.column_names}
     columns |= {name: column[written] for name, column in ledger.columns.items()}
     numbers = ledger.part_numbers[written]
-    columns["part"] = pa.array(ledger.parts).take(numbers)
+    columns["part"] = pa.array(list(ledger.parts)).take(numbers)
     by_part = [distances.get(part, np.empty(0, np.float32)) for part in ledger.parts]
     starts = np.cumsum([0, *map(len, by_part)])
     columns["distance"] = np.concatenate(by_part)[starts[numbers] + columns["sums_row"]]

@@ -2,23 +2,29 @@
 
 import dataclasses
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.errors import UsageError
+from asrbatch.errors import DamagedStore, UsageError
 from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.options import FRONT_ENDS, FrontEnd
 from asrbatch.files.specifiers import split_specifier
-from asrbatch.options import declared, flag, refuse_unknown, take
-from asrbatch.pipeline.options import Choices, RunOptions
+from asrbatch.options import declared, flag, refuse_unknown, spell, take
+from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
+from asrbatch.pipeline.tokens.folder import open_tokenizer
 from asrbatch.pipeline.workers.options import WorkerOptions
 from asrbatch.recipe import PRESETS, Recipe
-from asrbatch.store.generation import Generation, locate_out, open_generation
+from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
+from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
 FUNCTION = "function"  # stands in the store for a text rule that was one
+_OFF = ("speed", "min_duration")  # at their defaults, these do nothing
+_USUAL_SHIFT_MS = 10.0
 _MAX_CONFIG_BYTES = 1 << 20
 _OPTION_CLASSES = (
     *(Choices, Recipe, *FRONT_ENDS.values(), TokenizerOptions),
@@ -35,36 +41,51 @@ class Job:
     reading: CorpusOptions
     placement: WorkerOptions
     options: RunOptions
+    given: frozenset[str]  # the options that were typed, or set by a preset, a file or --like
+    preset: dict[str, dict[str, Any]]  # its values, under its name
+    tokenizer: Tokenizer | None  # one to keep as it is
+    tokenizer_folder: str | None  # where that came from
 
 
 def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     if not os.fspath(out).strip():
         raise UsageError("OUT is empty; give a new or empty folder")
-    given = _flatten(given)
+    out, named, given = files.resolve(out), set(given), _flatten(given)
     choices = Choices(**take(Choices, given))
     like = open_generation(choices.like) if choices.like else None
-    if like and like.out == files.resolve(out):
+    if like and like.out == out:
         raise UsageError("--like names the training set's OUT; give this corpus an OUT of its own")
 
     values = like.recipe.feature_options() if like else {}
-    values |= PRESETS[choices.preset or "nnet1"]
+    run_options = RunOptions(**take(RunOptions, given))
+    preset = _preset(choices.preset, out, run_options.overwrite, given)
+    values |= preset
     kind = choices.features or values.get("features") or kind_named_by(choices.config or "")
     front_end_class = FRONT_ENDS[kind or "mfcc"]
-    symbols = {} if like else take(TokenizerOptions, values)
-    values = take(front_end_class, values) | take(Recipe, values) | symbols
+    symbols = {} if like or choices.tokenizer_folder else take(TokenizerOptions, values)
+    values = take(front_end_class, values) | take(Recipe, values) | take(CorpusOptions, values)
+    values |= symbols
     if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
         values["text_rule"] = like.manifest["text_rule"]
         if FUNCTION in values["text_rule"]:
             raise UsageError(f"{like.out} had a Python function as its text_rule; give it here too")
-    values |= _frame_shift_of_features(corpus)
+    values |= {} if "frame_shift" in given else _frame_shift_of_features(corpus)
     if choices.config:
         values |= _read_config(files.resolve(choices.config), front_end_class)
     values |= given
+    if "reserved" in symbols and given.get("reserved"):
+        values["reserved"] = _add_symbols(symbols["reserved"], given["reserved"])
+    if "text_rule" in preset and (rules := CorpusOptions(text_rule=values["text_rule"]).text_rule):
+        has_case = any(rule in ("lower", "upper") for rule in rules)
+        values["text_rule"] = rules if has_case else (*rules, preset["text_rule"])
+    named |= values.keys()
+    folder = choices.tokenizer_folder
+    existing = _existing_tokenizer(folder, like, run_options)
 
     recipe = Recipe(
         front_end=front_end_class(**take(front_end_class, values)),
         like=like is not None,
-        tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like),
+        tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like, existing),
         **take(Recipe, values),
     )
     if like and (differences := recipe.differences(like.recipe)):
@@ -75,22 +96,38 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         )
     job = Job(
         corpus=corpus,
-        out=files.resolve(out),
+        out=out,
         recipe=recipe,
         like=like,
         reading=CorpusOptions(**take(CorpusOptions, values)),
         placement=WorkerOptions(**take(WorkerOptions, values)),
-        options=RunOptions(**take(RunOptions, values)),
+        options=run_options,
+        given=frozenset(named),
+        preset={choices.preset: preset} if choices.preset else {},
+        tokenizer=existing,
+        tokenizer_folder=folder and files.without_secrets(files.resolve(folder)),
     )
     _refuse_leftovers(values, front_end_class)
+    _refuse_changed_markers(job)
     return job
 
 
 def _flatten(given: dict[str, Any]) -> dict[str, Any]:
-    """Python may pass Mfcc(...), a dataset for `like`, and None for no tokenizer or any default."""
+    """Python may pass Mfcc(...), a dataset for `like`, and None for no tokenizer or any default.
+
+    The word none turns off an option that is off by default, whatever a preset says.
+    """
     given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
     if isinstance(front_end := given.get("features"), FrontEnd):
+        if type(front_end) not in FRONT_ENDS.values():
+            name = type(front_end).__name__
+            raise UsageError(f"features takes an Mfcc, Fbank or Spectrogram, and no {name}")
         given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
+    fields = {name: field for owner in _OPTION_CLASSES for name, field in _fields(owner)}
+    for name, value in given.items():
+        is_none = isinstance(value, str) and value.lower() == "none" and name in fields
+        if is_none and name != "tokenizer" and (fields[name].default in (None, ()) or name in _OFF):
+            given[name] = fields[name].default
     if given.get("like") not in (None, ""):
         given["like"] = locate_out(given["like"])
     if given.get("tokenizer", "") is None:
@@ -98,24 +135,67 @@ def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def _fields(options_class: type) -> list[tuple[str, dataclasses.Field]]:
+    return [(name, field) for name, (_, field) in declared(options_class).items()]
+
+
+def _preset(name: str | None, out: str, overwrite: bool, given: dict[str, Any]) -> dict[str, Any]:
+    """Its values, which for a finished OUT are those that it had when that OUT was made."""
+    values, previous = PRESETS[name or "nnet1"], None
+    if name and not overwrite:
+        with suppress(DamagedStore):
+            previous = current_generation(out)
+    if previous and "preset" in previous.manifest:
+        return previous.manifest["preset"].get(name, values)
+    if previous:  # format 1, whose presets had no text rule, and gave way to --reserved
+        absent = {"text_rule", *given.keys() & {"reserved"}}
+        return {option: value for option, value in values.items() if option not in absent}
+    return values
+
+
+def _add_symbols(presets: Any, typed: Any) -> list[str]:
+    """A toolkit needs its preset's symbols, so --reserved moves them or adds to them."""
+    ours, theirs = (TokenizerOptions(reserved=value).placed for value in (presets, typed))
+    for symbol, place in ours.items():
+        if symbol not in theirs and place in theirs.values():
+            raise UsageError(
+                f"the preset has {symbol} at id {place}; in --reserved, give that id to no other "
+                f"symbol, or give {symbol} another"
+            )
+    places = {symbol: place for symbol, place in ours.items() if symbol not in theirs} | theirs
+    return [symbol if place is None else f"{symbol}={place}" for symbol, place in places.items()]
+
+
 def _frame_shift_of_features(corpus: Any) -> dict[str, float]:
     """A Kaldi data directory gives it in a file, when its features are the corpus."""
-    source = corpus[0] if isinstance(corpus, list | tuple) and corpus else corpus
-    if not isinstance(source, str | os.PathLike):
+    sources = corpus if isinstance(corpus, list | tuple) else [corpus]
+    if not sources or _frame_shift(sources[0]) is None:
         return {}
+    shifts = {_frame_shift(source) or _USUAL_SHIFT_MS for source in sources}
+    if len(shifts) > 1:
+        raise UsageError(
+            f"these features have frame shifts of {spell(sorted(shifts))} ms; give each its own OUT"
+        )
+    return {"frame_shift": shifts.pop()} if any(map(_frame_shift, sources)) else {}
+
+
+def _frame_shift(source: Any) -> float | None:
+    """In milliseconds; 0 for features without the file, and None for any other source."""
+    if not isinstance(source, str | os.PathLike):
+        return None
     folder = files.resolve(split_specifier(os.fspath(source))[1])
     if folder.endswith("/feats.scp"):
         folder = folder.removesuffix("/feats.scp")
     elif not os.path.exists(f"{folder}/feats.scp") or os.path.exists(f"{folder}/wav.scp"):
-        return {}
+        return None
     location = files.join(folder, "frame_shift")
     try:
         seconds = float(files.read(location, 0, _MAX_CONFIG_BYTES).decode("utf-8-sig"))
     except FileNotFoundError:
-        return {}
+        return 0
     except ValueError:
         raise UsageError(f"{location} must hold one number of seconds, such as 0.01") from None
-    return {"frame_shift": round(1000 * seconds, 6)}
+    return round(1000 * seconds, 6)
 
 
 def _read_config(location: str, front_end_class: type[FrontEnd]) -> dict[str, str]:
@@ -128,19 +208,52 @@ def _read_config(location: str, front_end_class: type[FrontEnd]) -> dict[str, st
     return parse_config(data.decode(errors="replace"), location, front_end_class)
 
 
+def _existing_tokenizer(
+    folder: str | None, like: Generation | None, options: RunOptions
+) -> Tokenizer | None:
+    if options.retrain_tokenizer and (folder or like):
+        cause = "--like" if like else "--tokenizer FOLDER"
+        raise UsageError(f"{cause} keeps a tokenizer as it is, so drop --retrain-tokenizer")
+    if not folder:
+        return None
+    if like:
+        raise UsageError("--like takes the other run's tokenizer, so drop --tokenizer")
+    if not files.exists(files.resolve(folder)):
+        raise UsageError(
+            f"--tokenizer takes one of {', '.join(ALGORITHMS)}, none, or a tokenizer's folder; "
+            f"there is no {folder}. For a dev or test set, give the training OUT to --like"
+        )
+    return open_tokenizer(folder)
+
+
 def _tokenizer(
-    choices: Choices, values: dict[str, Any], like: Generation | None
+    choices: Choices, values: dict[str, Any], like: Generation | None, existing: Tokenizer | None
 ) -> TokenizerOptions | None:
     if choices.tokenizer == "none":
         return None
-    if choices.tokenizer:
+    if choices.tokenizer and not existing:
         values["algorithm"] = choices.tokenizer
-    if not like:
+    theirs: TokenizerOptions | None
+    if existing:
+        theirs, cause = existing.options, "--tokenizer FOLDER keeps that tokenizer as it is"
+    elif like:
+        theirs, cause = like.recipe.tokenizer, "--like takes the other run's tokenizer"
+    else:
         return TokenizerOptions(**values)
-    theirs = like.recipe.tokenizer
-    if values and (not theirs or dataclasses.replace(theirs, **values) != theirs):
-        raise UsageError("--like takes the other run's tokenizer, so drop the tokenizer's options")
+    if values and (not theirs or not theirs.has(**values)):
+        raise UsageError(f"{cause}, so drop the tokenizer's options")
     return theirs
+
+
+def _refuse_changed_markers(job: Job) -> None:
+    """A marker is looked for after the text rules, so one that they change is never found."""
+    markers = job.recipe.tokenizer.markers if job.recipe.tokenizer else ()
+    rules = [rule for rule in job.reading.text_rule if rule in ("lower", "upper")]
+    for marker, rule in product(markers, rules):
+        if (changed := marker.lower() if rule == "lower" else marker.upper()) != marker:
+            raise UsageError(
+                f"the text rule {rule} turns {marker} into {changed}; write it so in --markers"
+            )
 
 
 def _refuse_leftovers(values: dict[str, Any], front_end_class: type[FrontEnd]) -> None:

@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from asrbatch.errors import UsageError
-from asrbatch.options import convert_fields, option
+from asrbatch.options import convert_fields, flag, option
 from asrbatch.recipe import PresetName
 from asrbatch.tokenizer.options import Algorithm
+
+ALGORITHMS = get_args(Algorithm)
+_COUNT_OR_SHARE = r"[0-9]+|([0-9]+\.?[0-9]*|\.[0-9]+) ?%"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,35 +27,62 @@ class Choices:
         None, "the kind of features (default: mfcc)"
     )
     config: str | None = option(None, "read feature options from a Kaldi conf file", "FILE")
-    tokenizer: Literal[Algorithm, "none"] | None = option(
-        None, "what to train on the transcripts (default: bpe)"
+    tokenizer: str | None = option(
+        None,
+        f"what to train on the transcripts ({', '.join(ALGORITHMS)} or none), or the folder of "
+        "a tokenizer to keep as it is (default: bpe)",
+        "ALGORITHM|FOLDER",
     )
 
     def __post_init__(self) -> None:
-        if self.tokenizer and not re.fullmatch(r"\w+", str(self.tokenizer)):
-            raise UsageError(
-                f"--tokenizer names an algorithm to train, such as bpe, not {self.tokenizer}; "
-                "to use another run's tokenizer, give that run's OUT to --like"
-            )
         convert_fields(self)
+        if self.tokenizer and self.tokenizer.lower() in (*ALGORITHMS, "none"):
+            object.__setattr__(self, "tokenizer", self.tokenizer.lower())
+
+    @property
+    def tokenizer_folder(self) -> str | None:
+        return None if self.tokenizer in (*ALGORITHMS, "none") else self.tokenizer
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     max_skipped: str = option("0", "skipped utterances that still give exit status 0", "N|P%")
+    max_removed: str | None = option(
+        None,
+        "utterances or transcripts that an update may remove "
+        "(default: 10 or 1%, whichever is more, but never over half)",
+        "N|P%",
+    )
+    retrain_tokenizer: bool = option(False, "train the OUT's tokenizer again; token ids change")
     overwrite: bool = option(False, "compute everything again, even with other feature options")
     dry_run: bool = option(False, "estimate hours, size and time, and write nothing")
     quiet: bool = option(False, "print no progress and no summary")
 
     def __post_init__(self) -> None:
         convert_fields(self)
-        if not re.fullmatch(r"[0-9]+|([0-9]+\.?[0-9]*|\.[0-9]+) ?%", self.max_skipped):
-            raise UsageError(
-                f"--max-skipped takes a count such as 10 or a share such as 1%, "
-                f"not {self.max_skipped!r}"
-            )
+        for name in ("max_skipped", "max_removed"):
+            limit = getattr(self, name)
+            if limit is not None and not re.fullmatch(_COUNT_OR_SHARE, limit):
+                raise UsageError(
+                    f"{flag(name)} takes a count such as 10 or a share such as 1%, not {limit!r}"
+                )
 
-    def allows(self, skipped: int, listed: int) -> bool:
-        if self.max_skipped.endswith("%"):
-            return 100 * skipped <= float(self.max_skipped[:-1]) * listed
-        return skipped <= int(self.max_skipped)
+    def allows_skipping(self, skipped: int, listed: int) -> bool:
+        return _is_within(self.max_skipped, skipped, listed)
+
+    def allows_removing(self, removed: int, held: int) -> bool:
+        if self.max_removed is not None:
+            return _is_within(self.max_removed, removed, held)
+        return 2 * removed <= held and (removed <= 10 or 100 * removed <= held)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LikeOptions:
+    check_like: bool = option(True, "refuse the set if its training OUT has another tokenizer now")
+
+    def __post_init__(self) -> None:
+        convert_fields(self)
+
+
+def _is_within(limit: str, count: int, total: int) -> bool:
+    return 100 * count <= float(limit[:-1]) * total if limit.endswith("%") else count <= int(limit)

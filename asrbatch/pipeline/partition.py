@@ -86,11 +86,14 @@ def describe(wanted: Wanted, rows: np.ndarray) -> list[Recording]:
     )
     # Equal spans become one object, which is pickled once.
     spans = list(map(cache(Span._make), zip(*span_fields, strict=True)))
-    fingerprints, sizes = wanted.fingerprints[rows].tolist(), wanted.sizes[rows].tolist()
-    recordings, start = [], 0
-    for _, members in groupby(wanted.recordings[rows].tolist()):
-        own = slice(start, start + len(list(members)))
-        facts = (audio[start], commands[start], wanted.directory, sizes[start])
-        recordings.append(Recording(*facts, ids[own], fingerprints[own], spans[own], places[own]))
+    keys, fingerprints = wanted.keys[rows].tolist(), wanted.fingerprints[rows].tolist()
+    sizes = wanted.sizes[rows].tolist()
+    recordings, start, directory = [], 0, wanted.directory
+    for _, group in groupby(wanted.recordings[rows].tolist()):
+        own = slice(start, start + len(list(group)))
+        members = ids[own], keys[own], fingerprints[own], spans[own], places[own]
+        recordings.append(
+            Recording(audio[start], commands[start], directory, sizes[start], *members)
+        )
         start = own.stop
     return recordings

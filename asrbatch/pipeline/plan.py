@@ -2,22 +2,26 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
 from asrbatch.features.options import Mfcc
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.ledger import Ledger
-from asrbatch.pipeline.wanted import want
+from asrbatch.pipeline.omitted import refuse_omitted
+from asrbatch.pipeline.reuse import reuse_parts
+from asrbatch.pipeline.wanted import Wanted, want
+from asrbatch.pipeline.workers import Workers
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import array_specs
 from asrbatch.store.generation import Generation, current_generation
-from asrbatch.store.index import decode_index
 from asrbatch.store.part import Destination
 from asrbatch.store.records import recorded_parts
 
@@ -41,8 +45,11 @@ def inspect_out(job: Job) -> Generation | None:
         if differences:
             raise UsageError(
                 f"{job.out} was made with other options: this run has {', '.join(differences)}; "
-                "give the same options, another OUT, or --overwrite"
+                "to keep it as before, give the same options; "
+                "to change them, give another OUT or --overwrite"
             )
+        if previous:
+            refuse_omitted(job, previous)
     return previous
 
 
@@ -107,29 +114,19 @@ def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> st
     return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
 
 
-def plan(job: Job, corpus: pa.Table, previous: Generation | None) -> Ledger:
-    """A ledger in which every part that can be kept is entered."""
+def plan(
+    job: Job,
+    corpus: pa.Table,
+    previous: Generation | None,
+    get_workers: Callable[[Wanted, np.ndarray], Workers],
+) -> Ledger:
+    """A ledger in which every utterance that can be kept is entered."""
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
     destination = Destination(job.out, job.recipe, lineage, previous.name if previous else None)
-    ledger = Ledger(want(corpus, job.recipe.speed, job.reading.working_directory), destination)
-    ledger.reuse_parts(previous.parts if previous else [])
-    if previous and not job.options.overwrite and set(previous.parts).isdisjoint(ledger.parts):
-        _refuse_other_corpus(previous, ledger.wanted.table)
+    parts = recorded_parts(job.out)
+    format_1 = any(map(layout.is_format_1, parts))
+    wanted = want(corpus, job.recipe.speed, job.reading.working_directory, format_1)
+    ledger = Ledger(wanted, destination)
+    if parts:
+        reuse_parts(ledger, parts, previous, partial(get_workers, wanted))
     return ledger
-
-
-def _refuse_other_corpus(previous: Generation, wanted: pa.Table) -> None:
-    """An update drops what is no longer listed, so a wrong OUT would lose all that it holds."""
-    try:
-        held = decode_index(previous.read(layout.INDEX), ["id", "audio"])
-    except DamagedStore:
-        return
-    for name in held.column_names:
-        ours = wanted[name].cast(pa.large_string()).combine_chunks()
-        if pc.any(pc.is_in(held[name].cast(pa.large_string()), ours, skip_nulls=True)).as_py():
-            return
-    if len(wanted):
-        raise UsageError(
-            f"{previous.out} holds another corpus, with ids such as {held['id'][0]}; to add to it, "
-            "name both corpora, or else give another OUT, or --overwrite"
-        )

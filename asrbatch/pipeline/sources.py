@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64, xxh3_64_digest
 
 from asrbatch import files
 from asrbatch.audio import Piece, Span, read_spans
+from asrbatch.audio.source import open_file
 from asrbatch.errors import BadAudio
 from asrbatch.features.options import FrontEnd
 from asrbatch.files.local import read_ahead
@@ -32,6 +34,7 @@ class Recording(NamedTuple):
     directory: str  # where a command runs
     size: int
     ids: list[str]
+    keys: list[int]
     fingerprints: list[int]
     spans: list[Span]
     places: list[str]  # within an archive
@@ -41,22 +44,50 @@ class Recording(NamedTuple):
 Outcome = tuple[str, tuple[Member, Spool] | str]
 
 
-def base_features(recordings: list[Recording], recipe: Recipe) -> Generator[Outcome, None, None]:
+def base_features(
+    recordings: list[Recording], recipe: Recipe, digests: dict[int, int]
+) -> Generator[Outcome, None, None]:
+    """By the end, `digests` holds the digest of each utterance's file, under its key."""
     if recipe.imported_dim:
-        yield from _from_archives(recordings, recipe)
+        yield from _from_archives(recordings, recipe, digests)
         return
-    for recording, pieces in _decoded(recordings, recipe.front_end.sample_rate):
+    for recording, pieces in _decoded(recordings, recipe.front_end.sample_rate, digests):
         yield from _from_audio(recording, pieces, recipe.front_end)
 
 
-def _decoded(recordings: list[Recording], rate: int) -> Iterator[tuple[Recording, Iterable[Piece]]]:
+def hash_sources(recordings: list[Recording]) -> dict[int, int]:
+    """The digests that `base_features` would give, without decoding."""
+    digests: dict[int, int] = {}
+
+    def hash_file(recording: Recording) -> None:
+        with suppress(BadAudio), closing(open_file(recording.location)) as source:
+            _note_digest(digests, recording, source.digest())
+
+    if recordings[0].places[0]:
+        deque(_matrices(recordings, digests), 0)
+    else:
+        list(
+            (files.at_once if files.is_url(recordings[0].location) else map)(hash_file, recordings)
+        )
+    return digests
+
+
+def _note_digest(digests: dict[int, int], recording: Recording, digest: int) -> None:
+    for key in recording.keys:
+        digests[key] = digest
+
+
+def _decoded(
+    recordings: list[Recording], rate: int, digests: dict[int, int]
+) -> Iterator[tuple[Recording, Iterable[Piece]]]:
     ahead: deque[tuple[Recording, Future]] = deque()
     threads = ThreadPoolExecutor(_FILES_AHEAD)
     try:
         for recording in _announced(recordings):
             location, command, directory = recording[:3]
+            hashed = partial(_note_digest, digests, recording)
             pieces = read_spans(
-                location, recording.spans, rate, command=command, directory=directory
+                location, recording.spans, rate, command=command, directory=directory, hashed=hashed
             )
             remote = not command and files.is_url(location)
             if remote and recording.size < _SHORT_FILE_BYTES and len(recording.spans) <= 3:
@@ -92,8 +123,8 @@ class _Utterance:
     """One utterance while its audio arrives."""
 
     def __init__(self, front_end: FrontEnd, id: str) -> None:
-        self._stream = front_end.stream(id)
-        self.spool = Spool()
+        self._stream = front_end.raw_stream(id)
+        self.spool, self.hash = Spool(), xxh3_64()
         self.samples = self.peak = self.clipped = 0
 
     def feed(self, samples: np.ndarray, last: bool) -> None:
@@ -101,10 +132,16 @@ class _Utterance:
         if len(samples):
             self.samples += len(samples)
             peak = max(int(np.maximum.reduce(samples)), -int(np.minimum.reduce(samples)))
+            self.hash.update((samples if samples.itemsize == 2 else _to_int16(samples)).data)
             self.peak = max(self.peak, min(peak, 2**31 - 1))
             if peak >= _CLIPPING_LEVEL:
                 extremes = (samples >= _CLIPPING_LEVEL) | (samples <= -_CLIPPING_LEVEL)
                 self.clipped += int(np.count_nonzero(extremes))
+
+
+def _to_int16(samples: np.ndarray) -> np.ndarray:
+    """So that a digest is the same whether a file holds the samples as integers or as floats."""
+    return np.rint(samples).clip(-32768, 32767).astype(np.int16)
 
 
 def _from_audio(
@@ -124,9 +161,13 @@ def _from_audio(
                 del unfinished[piece.span]
                 member = Member(
                     id,
+                    recording.keys[piece.span],
                     recording.fingerprints[piece.span],
+                    recording.size,
                     utterance.spool.frames,
                     utterance.samples / front_end.sample_frequency,
+                    int.from_bytes(utterance.hash.digest(), signed=True),
+                    0,
                     piece.source_rate,
                     piece.source_channels,
                     piece.converted,
@@ -140,25 +181,36 @@ def _from_audio(
             yield recording.ids[span], str(cause)
 
 
-def _from_archives(archives: list[Recording], recipe: Recipe) -> Iterator[Outcome]:
+def _matrices(
+    archives: list[Recording], digests: dict[int, int]
+) -> Iterator[tuple[Recording, int, np.ndarray | str]]:
+    """Each matrix is its own source: many partitions share an archive."""
     from asrbatch.corpus.archive import Entry, read_entries
 
-    entries = (
-        Entry(id, ark.location, place)
-        for ark in archives
-        for id, place in zip(ark.ids, ark.places, strict=True)
-    )
-    fingerprints = (fingerprint for ark in archives for fingerprint in ark.fingerprints)
-    frame_seconds = recipe.frame_seconds
+    rows = [(ark, row) for ark in archives for row in range(len(ark.ids))]
+    entries = (Entry(ark.ids[row], ark.location, ark.places[row]) for ark, row in rows)
     with closing(read_entries(entries)) as matrices:
-        for (id, matrix), fingerprint in zip(matrices, fingerprints, strict=True):
-            if isinstance(matrix, str):
-                yield id, matrix
-                continue
-            frames, dim = matrix.shape
-            if frames and dim != recipe.imported_dim:
-                yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
-                continue
-            spool = Spool()
-            spool.append(matrix)
-            yield id, (Member(id, fingerprint, frames, frames * frame_seconds), spool)
+        for (ark, row), (_, matrix) in zip(rows, matrices, strict=True):
+            if not isinstance(matrix, str):
+                digest = xxh3_64_digest(np.ascontiguousarray(matrix).ravel().data)
+                digests[ark.keys[row]] = int.from_bytes(digest, signed=True)
+            yield ark, row, matrix
+
+
+def _from_archives(
+    archives: list[Recording], recipe: Recipe, digests: dict[int, int]
+) -> Iterator[Outcome]:
+    frame_seconds = recipe.frame_seconds
+    for ark, row, matrix in _matrices(archives, digests):
+        id, key = ark.ids[row], ark.keys[row]
+        if isinstance(matrix, str):
+            yield id, matrix
+            continue
+        frames, dim = matrix.shape
+        if frames and dim != recipe.imported_dim:
+            yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
+            continue
+        spool = Spool()
+        spool.append(matrix)
+        facts = ark.fingerprints[row], ark.size, frames, frames * frame_seconds, digests[key]
+        yield id, (Member(id, key, *facts), spool)

@@ -8,7 +8,9 @@ import numpy as np
 from asrbatch import cmvn
 from asrbatch.pipeline.reduce import tree_reduce
 from asrbatch.pipeline.workers import Workers
-from asrbatch.store.reader import ArrayReader
+from asrbatch.recipe import Recipe
+from asrbatch.store.arrays import FEATURES, SPLICED, array_specs
+from asrbatch.store.reader import ArrayReader, Ranges
 from asrbatch.store.records import read_record
 
 _PARTS_PER_TASK = 8
@@ -27,13 +29,50 @@ def _add(totals: list[Totals]) -> Totals:
     return Totals(*(np.sum(stats, axis=0) for stats in zip(*totals, strict=True)))
 
 
-def _read_totals(out: str, parts: list[str]) -> Totals:
-    records = [read_record(out, part, members=False) for part in parts]
-    return _add([Totals(record.feature_stats, record.spliced_stats) for record in records])
+class Holding(NamedTuple):
+    """What a generation takes from a part."""
+
+    part: str
+    stored: int  # utterances in the part
+    kept: np.ndarray | None  # the numbers of those that the generation lists; None for all
 
 
-def reduce_statistics(workers: Workers, out: str, parts: list[str]) -> Totals:
-    return tree_reduce(workers, partial(_read_totals, out), _batches(parts), _add)
+def _part_totals(out: str, recipe: Recipe, holding: Holding) -> Totals:
+    record = read_record(out, holding.part, members=holding.kept is not None)
+    whole = Totals(record.feature_stats, record.spliced_stats)
+    if holding.kept is None:
+        return whole
+    frames = np.array(record.members["frames"])
+    frames = frames[frames > 0]
+    kept = np.isin(np.arange(len(frames)), holding.kept)
+    # Read the smaller share. Subtracting a small one also loses no precision.
+    subtract = 2 * frames[kept].sum() > frames.sum()
+    specs = array_specs(recipe)
+    stats = []
+    for name, counts in ((FEATURES, frames), (SPLICED, recipe.count_spliced(frames))):
+        reader = ArrayReader(out, specs.get(name, specs[FEATURES]))
+        stats.append(_add_up(reader, holding.part, counts, ~kept if subtract else kept))
+    return Totals(*map(np.subtract, whole, stats)) if subtract else Totals(*stats)
+
+
+def _add_up(reader: ArrayReader, part: str, counts: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    stats = cmvn.empty(reader.spec.dim)
+    ranges = Ranges([part], np.zeros_like(counts), np.cumsum(counts) - counts, counts)
+    _, _, starts, lengths = ranges.take(chosen).joined()
+    for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+        for block in reader.blocks(part, start, length):
+            cmvn.accumulate(stats, block)
+    return stats
+
+
+def _read_totals(out: str, recipe: Recipe, holdings: list[Holding]) -> Totals:
+    return _add([_part_totals(out, recipe, holding) for holding in holdings])
+
+
+def reduce_statistics(
+    workers: Workers, out: str, recipe: Recipe, holdings: list[Holding]
+) -> Totals:
+    return tree_reduce(workers, partial(_read_totals, out, recipe), _batches(holdings), _add)
 
 
 def _distances(

@@ -26,13 +26,15 @@ class PartResult(NamedTuple):
 def compute_part(destination: Destination, recordings: list[Recording]) -> PartResult:
     recipe = destination.recipe
     causes: dict[str, str] = {}
-    with PartWriter(destination) as part, closing(base_features(recordings, recipe)) as outcomes:
+    digests: dict[int, int] = {}
+    outcomes = base_features(recordings, recipe, digests)
+    with PartWriter(destination) as part, closing(outcomes):
         for members, spools in _batches(_usable(outcomes, recipe, causes), recipe):
             joined = len(spools) > 1
             part.add(members, (_joined_block if joined else _own_blocks)(spools, recipe))
             for spool in spools:
                 spool.close()
-        return PartResult(part.commit(), causes)
+        return PartResult(part.commit(digests), causes)
 
 
 def _usable(
@@ -46,7 +48,8 @@ def _usable(
         member, spool = outcome
         if recipe.filters_out(member.seconds):
             spool.close()
-            yield member._replace(frames=0), spool
+            member.frames = 0
+            yield outcome
         elif member.frames:
             yield outcome
         elif recipe.imported_dim:

@@ -5,7 +5,9 @@ from typing import Any
 from asrbatch import files
 from asrbatch.errors import DamagedStore, redact
 from asrbatch.options import declared, refuse_unknown
+from asrbatch.pipeline.options import LikeOptions
 from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.store import like
 from asrbatch.store.generation import locate_out, open_generation
 from asrbatch.store.lease import Lease
 from asrbatch.store.records import record_location
@@ -16,11 +18,17 @@ _SMALL_JOB_S = 50 * 3600
 
 
 def verify(
-    out: files.PathLike, *, forget_damaged: bool = False, client: Any = None, **placement: Any
+    out: files.PathLike,
+    *,
+    forget_damaged: bool = False,
+    check_like: bool = True,
+    client: Any = None,
+    **placement: Any,
 ) -> list[str]:
     """Read all of an OUT back, and return what is wrong with it: nothing, if it is whole.
 
     With `forget_damaged`, the next run into the OUT computes the damaged parts again.
+    `check_like` is as for `open`.
     """
     out = locate_out(out)
     known = declared(WorkerOptions)
@@ -29,13 +37,17 @@ def verify(
         generation = open_generation(out)
     except DamagedStore as damage:
         return [str(damage)]
+    if LikeOptions(check_like=check_like).check_like:
+        like.check_like(generation)
     small = generation.summary["seconds"] < _SMALL_JOB_S
     with start_workers(WorkerOptions(**placement), client, small) as workers:
         workers.check(out, [])
         problems, damaged = find_problems(generation, workers.map)
     if problems and open_generation(out).name != generation.name:
         # An update has ended meanwhile, and may have taken away what was being read.
-        return verify(out, forget_damaged=forget_damaged, client=client, **placement)
+        return verify(
+            out, forget_damaged=forget_damaged, check_like=False, client=client, **placement
+        )
     if forget_damaged and damaged:
         with Lease(out, chore="forgetting damaged parts"):
             files.remove([record_location(out, part) for part in damaged])

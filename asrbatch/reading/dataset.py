@@ -14,7 +14,7 @@ from asrbatch.reading.selection import ByUtterance, Selection
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
-from asrbatch.store import layout
+from asrbatch.store import layout, like
 from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.generation import Generation, open_generation
 
@@ -170,6 +170,13 @@ class _SpeakerCmvn(ByUtterance[np.ndarray]):
         return f"<asrbatch speaker_cmvn of {len(self):,} speakers>"
 
 
-def open(out: files.PathLike) -> Dataset:
-    """Open a finished OUT, at a path or an fsspec URL. Features are read when asked for."""
-    return Dataset(open_generation(files.resolve(out)))
+def open(out: files.PathLike, *, check_like: bool = True) -> Dataset:
+    """Open a finished OUT, at a path or an fsspec URL. Features are read when asked for.
+
+    A set made with `like` is refused once its training OUT has another tokenizer, unless
+    `check_like` is false.
+    """
+    generation = open_generation(files.resolve(out))
+    if check_like:
+        like.check_like(generation)
+    return Dataset(generation)

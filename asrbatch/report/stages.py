@@ -181,7 +181,7 @@ class _Frames:
     """Keeps the wanted frames of a front end, while the audio goes by."""
 
     def __init__(self, front_end: FrontEnd, id: str, wanted: range) -> None:
-        self.front_end, self._stream = front_end, front_end.stream(id)
+        self.front_end, self._stream = front_end, front_end.raw_stream(id)
         self._waiting, self._position = np.array(wanted), 0
         self._kept: list[np.ndarray] = []
 

@@ -43,21 +43,41 @@ def clean(out: files.PathLike) -> Cleaned:
     folders = _our_folders(out)
     refuse_busy(out)
     first = _sweep(out, folders)
-    with Lease(out, chore="cleaning"):
-        return Cleaned(*map(sum, zip(first, remove_unnamed(out), strict=True)))
+    with Lease(out, chore="cleaning") as lease:
+        return Cleaned(*map(sum, zip(first, remove_unnamed(lease), strict=True)))
 
 
-def remove_unnamed(out: str) -> Cleaned:
-    """The caller holds the lease. Parts that a stopped run will take up again are kept."""
+def remove_unnamed(lease: Lease) -> Cleaned:
+    """Parts that a stopped run will take up again are kept."""
+    out = lease.out
+    folders = _our_folders(out)
     if generation := current_generation(out):
         for part in set(recorded_parts(out)) - set(generation.parts):
             with suppress(DamagedStore):
                 if read_record(out, part, members=False).after == generation.name:
                     continue
+            lease.confirm()
             files.remove([record_location(out, part)])  # first: no record outlives its part
-    for folder in ("", layout.ZARR, layout.PARTS, layout.RECORDS, layout.TOKENIZER):
-        files.remove_partial(files.join(out, folder))
-    return _sweep(out, _our_folders(out))
+    remove_partial_files(lease)
+    return _sweep(out, folders)
+
+
+def remove_partial_files(lease: Lease) -> None:
+    """Delete the files that killed runs were writing. Only a part without a record has any."""
+    out = lease.out
+    recorded = set(recorded_parts(out))
+    found = [
+        files.join(out, folder, name)
+        for folder in (layout.ZARR, layout.PARTS, layout.RECORDS, layout.TOKENIZER)
+        for name in files.names(files.join(out, folder))
+    ]
+    files.remove_partial(out, ("check", layout.POINTER, *layout.GENERATION_FILES))
+    for kind, name in [] if files.is_url(out) else _our_folders(out):  # uploads leave none
+        if name not in recorded:
+            folder = files.join(out, kind, name)
+            found += [files.join(folder, file) for file in files.walk(folder)]
+    lease.confirm()
+    files.remove([file for file in found if files.PARTIAL.fullmatch(file.rpartition("/")[2])])
 
 
 def _our_folders(out: str) -> list[tuple[str, str]]:
@@ -74,6 +94,8 @@ def _sweep(out: str, folders: list[tuple[str, str]]) -> Cleaned:
     named = set(recorded_parts(out))
     if generation := current_generation(out):
         named |= {generation.name, *generation.parts}
+    else:  # the pointer may be lost, and these show which files at the top are ours
+        named |= {name for kind, name in folders if kind == layout.GENERATIONS}
     kinds, freed = [], 0
     for kind, name in folders:
         if name in named:

@@ -1,18 +1,18 @@
 """A generation: one finished, immutable state of an OUT. One pointer says which is current."""
 
 import json
-from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from google_crc32c import value as crc32c
 
-from asrbatch import __version__, files
+from asrbatch import files
 from asrbatch.errors import AsrbatchError, DamagedStore
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
-from asrbatch.store.arrays import ArraySpec, array_specs
+from asrbatch.store.arrays import ArraySpec
 from asrbatch.tokenizer.codec import INFO
 
 
@@ -35,6 +35,15 @@ class Generation:
         return self.manifest["parts"]
 
     @property
+    def identity(self) -> str:
+        """The same in every generation of one OUT, and in no other OUT."""
+        return self.manifest.get("identity") or self.name
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return layout.TOKENIZER + INFO in self.checksums
+
+    @property
     def checksums(self) -> dict[str, int]:
         return self.manifest["checksums"]
 
@@ -46,13 +55,22 @@ class Generation:
         location = files.join(self.out, layout.GENERATIONS, self.name, name)
         return _read_checked(location, self.checksums[name])
 
-    def tokenizer_files(self) -> dict[str, bytes]:
+    def recover(self, name: str) -> bytes:
+        """As `read`, but if the file is damaged, its copy at the top of the OUT will do."""
+        with suppress(DamagedStore):
+            return self.read(name)
+        return _read_checked(files.join(self.out, name), self.checksums[name])
+
+    def tokenizer_files(self, recover: bool = False) -> dict[str, bytes]:
         names = [name for name in self.checksums if name.startswith(layout.TOKENIZER)]
-        return {name.removeprefix(layout.TOKENIZER): self.read(name) for name in names}
+        read = self.recover if recover else self.read
+        return {name.removeprefix(layout.TOKENIZER): read(name) for name in names}
 
     def tokenizer_info(self) -> dict[str, Any] | None:
-        name = layout.TOKENIZER + INFO
-        return json.loads(self.read(name)) if name in self.checksums else None
+        """The tokenizer's info.json, with the rates measured on this generation's transcripts."""
+        if not self.has_tokenizer:
+            return None
+        return json.loads(self.read(layout.TOKENIZER + INFO)) | self.manifest.get("token_rates", {})
 
     def skipped_causes(self) -> dict[str, str]:
         return json.loads(self.read(layout.SKIPPED_CAUSES))
@@ -114,33 +132,3 @@ def open_generation(out: str) -> Generation:
             "finish it by running the same 'asrbatch run' command again"
         )
     return generation
-
-
-def commit_generation(
-    out: str,
-    recipe: Recipe,
-    contents: Mapping[str, Any],
-    facts: dict[str, Any],
-    previous: Generation | None,
-    confirm: Callable[[], None],
-) -> Generation:
-    """Write `contents`, a buffer for each file name, then swap the pointer if `confirm` allows."""
-    name = layout.fresh_name()
-    manifest = facts | {
-        "asrbatch": __version__,
-        "recipe": recipe.to_json(),
-        "arrays": [spec._asdict() for spec in array_specs(recipe).values()],
-        "checksums": {file: crc32c(data) for file, data in contents.items()},
-    }
-    encoded = layout.to_json(manifest)
-    folder = files.join(out, layout.GENERATIONS, name)
-    files.write_all(folder, {**contents, layout.MANIFEST: encoded})
-    confirm()
-    if previous:  # before the swap, since afterwards nothing would remember these as ours
-        stale = filter(layout.is_copied, previous.checksums.keys() - contents.keys())
-        files.remove([files.join(out, file) for file in stale])
-    pointer = {"format": layout.FORMAT_VERSION, "generation": name, "checksum": crc32c(encoded)}
-    files.write(files.join(out, layout.POINTER), layout.to_json(pointer))
-    layout.write_root(out, recipe)
-    files.write_all(out, {file: data for file, data in contents.items() if layout.is_copied(file)})
-    return Generation(out, name, json.loads(encoded))

@@ -37,6 +37,7 @@ SCHEMA = pa.schema(
         # Signs of a wrong utterance.
         "peak": pa.int32(),
         "clipped": pa.int64(),
+        "sample_digest": pa.int64(),  # equal for equal samples; 0 in parts of format 1
         "distance": pa.float32(),  # of its mean from the corpus's, in deviations (RMS of columns)
     }
 )

@@ -10,7 +10,7 @@ from asrbatch import files
 from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
 from asrbatch.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 ZARR = "features.zarr"
 METADATA = "zarr.json"
@@ -27,23 +27,33 @@ STATS = "cmvn.stats"
 TRANSFORM = "final.feature_transform"
 SKIPPED = "skipped.tsv"
 TOKENIZER = "tokenizer/"
+TOKENS = TOKENIZER + "tokenizer.json"  # it decides the token ids
 # In each generation only.
 MANIFEST = "manifest.json"
 SKIPPED_CAUSES = "skipped.json"
 FEATURE_STATS = "features.stats"
 TRAINING_FEATURE_STATS = "training-features.stats"
+ALIASES = "fingerprints.bin"
 _COPIED = (INDEX, STATS, TRANSFORM, SKIPPED)
-GENERATION_FILES = (*_COPIED, MANIFEST, SKIPPED_CAUSES, FEATURE_STATS, TRAINING_FEATURE_STATS)
+GENERATION_FILES = (
+    *(*_COPIED, MANIFEST, SKIPPED_CAUSES),
+    *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES),
+)
 
 MEND = "run the same 'asrbatch run' again to mend it"
-OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}")
+OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}(-v2)?")
 # Logs, and what a new volume or a file manager puts into a folder that its owner takes for empty.
 _HARMLESS = (".log", ".out", ".err", "log.txt", "lost+found", "Thumbs.db", "desktop.ini")
 
 
 def fresh_name() -> str:
     """For a part or a generation. No two attempts, on any hosts, share one."""
-    return time.strftime("%Y%m%dT%H%M%S-", time.gmtime()) + os.urandom(6).hex()
+    return time.strftime("%Y%m%dT%H%M%S-", time.gmtime()) + os.urandom(6).hex() + "-v2"
+
+
+def is_format_1(name: str) -> bool:
+    """One OUT can hold parts of both formats, and their names tell them apart."""
+    return not name.endswith("-v2")
 
 
 def is_copied(name: str) -> bool:
@@ -73,10 +83,15 @@ def check_metadata(folder: str, expected: bytes) -> None:
         raise DamagedStore(f"{location} is missing or has changed")
 
 
-def write_root(out: str, recipe: Recipe) -> None:
+def root_files(recipe: Recipe) -> dict[str, bytes]:
+    """The metadata of Zarr's two groups, the root's first."""
     attributes = {"asrbatch": {"format": FORMAT_VERSION, "recipe": recipe.to_json()}}
-    files.write(files.join(out, ROOT), group_metadata(attributes))
-    files.write(files.join(out, PARTS, METADATA), group_metadata())
+    return {ROOT: group_metadata(attributes), f"{PARTS}/{METADATA}": group_metadata()}
+
+
+def write_root(out: str, recipe: Recipe) -> None:
+    for name, data in root_files(recipe).items():
+        files.write(files.join(out, name), data)
 
 
 def read_root(out: str) -> Recipe | None:

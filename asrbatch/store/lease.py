@@ -3,6 +3,9 @@
 Leases are numbered files, each created exclusively, and the highest number holds the OUT. Its
 holder rewrites it as a heartbeat. This needs no file locks, which S3 and many NFS mounts lack.
 The last few stay, to tell how each job ended.
+
+A holder may freeze, lose the OUT, and wake at any line. So it changes a finished OUT only by moving
+files that it has staged here, and whoever takes the OUT first deletes what others have staged.
 """
 
 import json
@@ -10,7 +13,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,12 +21,14 @@ import psutil
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError, redact
+from asrbatch.files.moving import move
 from asrbatch.store import layout
 
 HEARTBEAT_S = 1.0
 LAPSE_S = 60.0
 ACTIVE = ("queued", "running")
 _LEASES_KEPT = 20
+_STAGED = ".staged"
 _FIELDS = {"state", "cause", "token", "host", "pid", "started", "heartbeat", "progress"}
 
 _held_here: set[str] = set()
@@ -124,6 +129,7 @@ class Lease:
 
     def __init__(self, out: str, token: str | None = None, chore: str | None = None) -> None:
         self.out, self.token, self._chore = out, token or os.urandom(8).hex(), chore
+        self._folder = files.join(out, layout.LEASES)
         self.progress: dict[str, Any] = {"stage": chore} if chore else {}
         self.on_cancel: Callable[[], None] = lambda: None
         self._cancelled = False
@@ -156,7 +162,8 @@ class Lease:
         # After Ctrl-C, or a store that has been retried in vain, one attempt will do.
         hurried = state == "stopped" or isinstance(error, StorageError)
         try:
-            with suppress(StorageError), files.retrying_until(self._ended if hurried else None):
+            patience = files.retrying_until(self._ended if hurried else None)
+            with suppress(StorageError, FileNotFoundError), patience:
                 self._write(state, cause)
         finally:
             _held_here.discard(self.token)
@@ -169,7 +176,24 @@ class Lease:
         """Raise unless this run may still change the OUT."""
         self.check_cancelled()
         if max(_numbers(self.out), default=0) != self._number:
-            raise AsrbatchError(f"{self.out} is busy: another run took it over; let that one end")
+            raise self._taken_over()
+
+    def stage(self, contents: Mapping[str, Any]) -> dict[str, str]:
+        """Store files for `publish`, and give each one's staged name."""
+        staged = {name: f"{self._number}-{n}{_STAGED}" for n, name in enumerate(contents)}
+        files.write_all(self._folder, {staged[name]: data for name, data in contents.items()})
+        self.confirm()
+        return staged
+
+    def publish(self, staged: str, name: str) -> None:
+        """Put a staged file at `name` in the OUT, unless another run has taken the OUT over."""
+        try:
+            move(files.join(self._folder, staged), files.join(self.out, name))
+        except FileNotFoundError:
+            raise self._taken_over() from None
+
+    def _taken_over(self) -> AsrbatchError:
+        return AsrbatchError(f"{self.out} is busy: another run took it over; let that one end")
 
     def _take(self, state: str) -> None:
         self._started = time.time()
@@ -178,17 +202,19 @@ class Lease:
         self._number = max(older, default=0) + 1
         try:
             self._write(state, exclusive=True)
-        except FileExistsError:
+        except (FileExistsError, FileNotFoundError):
             # After a lost reply, the retry meets this run's own file.
             if (latest_run(self.out) or {}).get("token") != self.token:
                 raise AsrbatchError(f"{self.out} is busy: another run has just started") from None
+        left = [n for n in files.names(self._folder) if n.endswith((_STAGED, ".partial"))]
         self.confirm()
-        files.remove([_location(self.out, number) for number in older[:-_LEASES_KEPT]])
+        left += [f"{number}.json" for number in older[:-_LEASES_KEPT]]
+        files.remove([files.join(self._folder, name) for name in left])
 
     def _beat(self) -> None:
         while not self._ended.wait(HEARTBEAT_S):
             # The job's own writes will meet and report a fault.
-            with suppress(StorageError), files.retrying_until(self._ended):
+            with suppress(StorageError, FileNotFoundError), files.retrying_until(self._ended):
                 self._write("running")
                 if self._cancelled or files.exists(_cancellation(self.out, self.token)):
                     self._cancelled = True

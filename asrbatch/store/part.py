@@ -3,19 +3,20 @@
 import os
 import socket
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from asrbatch import cmvn, files
-from asrbatch.recipe import Recipe
+from asrbatch.recipe import ARITHMETIC, Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS, array_specs
-from asrbatch.store.records import Member, Record, write_record
+from asrbatch.store.records import MEMBER_FIELDS, Member, Record, write_record
 from asrbatch.store.shards import ArrayWriter
 
 _WRITES_IN_FLIGHT = 8
@@ -48,7 +49,7 @@ class PartWriter:
         self._spliced_stats = cmvn.empty(recipe.spliced_dim)
         observers = {SPLICED: partial(cmvn.accumulate, self._spliced_stats)}
         self._arrays = {
-            name: ArrayWriter(spec, self._save, observers.get(name))
+            name: ArrayWriter(self._name, spec, self._save, observers.get(name))
             for name, spec in array_specs(recipe).items()
         }
 
@@ -72,10 +73,12 @@ class PartWriter:
         self._arrays[SUMS].append(stats.reshape(-1, self._feature_stats.size))
         self._feature_stats += np.add.reduce(stats)
 
-    def commit(self) -> Record | None:
+    def commit(self, source_digests: Mapping[int, int]) -> Record | None:
         """Make the part count. A part without members leaves nothing."""
         if not self._members:
             return None
+        for member in self._members:
+            member.source_digest = source_digests.get(member.key, 0)
         if self._arrays[FEATURES].rows:
             for array in self._arrays.values():
                 array.close()
@@ -90,7 +93,8 @@ class PartWriter:
             sizes=self._sizes,
             feature_stats=self._feature_stats,
             spliced_stats=self._spliced_stats if SPLICED in self._arrays else self._feature_stats,
-            members=dict(zip(Member._fields, map(list, zip(*self._members)), strict=True)),  # noqa: B905
+            members={name: list(map(attrgetter(name), self._members)) for name in MEMBER_FIELDS},
+            arithmetic=ARITHMETIC,
         )
         write_record(self._destination.out, record)
         return record

@@ -16,9 +16,10 @@ from asrbatch.errors import DamagedStore
 from asrbatch.files.local import with_descriptor
 from asrbatch.store import layout
 from asrbatch.store.arrays import CHECKSUM_BYTES, ArraySpec
-from asrbatch.store.shards import ABSENT, decompress, is_intact
+from asrbatch.store.shards import ABSENT, TAG_BYTES, chunk_tag, decompress, is_intact, shard_tag
 
 REQUESTS_IN_FLIGHT = 32
+_BLOCK_BYTES = 2 << 20
 _KEPT_INDEX_BYTES = 16 << 20
 # Of rows from one fetch. A local fetch should stay in the CPU's cache; a remote one is dear.
 _LOCAL_FETCH_BYTES = 1 << 19
@@ -100,6 +101,12 @@ class _Fetch(NamedTuple):
     targets: list[tuple[np.ndarray, int]]
 
 
+class _Shard(NamedTuple):
+    location: str
+    places: memoryview  # its checked index: an offset and a length for each chunk
+    tag: int | None  # format 1 has none
+
+
 class ArrayReader:
     """Reads one of the arrays, from any part of an OUT. It pickles, and is safe in threads."""
 
@@ -113,8 +120,7 @@ class ArrayReader:
         chunks = 1 << (fetch_bytes // spec.chunk_bytes).bit_length()
         self._fetch_rows = min(chunks * spec.chunk_rows, spec.shard_rows)  # divides a shard
         self._parts_folder = files.join(out, layout.PARTS)
-        # Each shard's location, and its checked index: an offset and a length for each chunk.
-        self._shards: dict[tuple[str, int], tuple[str, memoryview]] = {}
+        self._shards: dict[tuple[str, int], _Shard] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayReader, (self.out, self.spec)
@@ -127,6 +133,12 @@ class ArrayReader:
         rows = np.empty((count, self.spec.dim), self._dtype)
         self.read_into(rows, part, start)
         return rows
+
+    def blocks(self, part: str, start: int, count: int) -> Iterator[np.ndarray]:
+        """As `read`, a few megabytes at a time."""
+        step = self.spec.chunk_rows * max(1, _BLOCK_BYTES // self.spec.chunk_bytes)
+        for first in range(start, start + count, step):
+            yield self.read(part, first, min(step, start + count - first))
 
     def read_into(self, rows: np.ndarray, part: str, start: int) -> None:
         number, within = divmod(start, self.spec.shard_rows)
@@ -198,31 +210,38 @@ class ArrayReader:
             raise damaged(location, "is cut short")
         return memoryview(data)
 
-    def _load(self, shard: tuple[str, int]) -> tuple[str, memoryview]:
-        location = f"{self._parts_folder}/{shard[0]}/{self.spec.shard_key(shard[1])}"
+    def _load(self, shard: tuple[str, int]) -> _Shard:
+        part, key = shard[0], self.spec.shard_key(shard[1])
+        location = f"{self._parts_folder}/{part}/{key}"
         index = self._fetch(location, 0, self.spec.index_bytes)
         if not is_intact(index):
             raise damaged(location, "has a damaged index")
         if len(self._shards) * len(index) >= _KEPT_INDEX_BYTES:
             with suppress(KeyError, RuntimeError, StopIteration):  # another thread made room
                 del self._shards[next(iter(self._shards))]
-        loaded = self._shards[shard] = location, index[:-CHECKSUM_BYTES].cast("Q")
+        tag = None if layout.is_format_1(part) else shard_tag(part, key)
+        loaded = self._shards[shard] = _Shard(location, index[:-CHECKSUM_BYTES].cast("Q"), tag)
         return loaded
 
     def _fill(
         self, shard: tuple[str, int], start: int, end: int, targets: list[tuple[np.ndarray, int]]
     ) -> None:
-        location, places = self._shards.get(shard) or self._load(shard)
+        location, places, tag = self._shards.get(shard) or self._load(shard)
         spec, chunk_rows, compressed = self.spec, self.spec.chunk_rows, self.spec.compressed
         first, last = start // chunk_rows, (end - 1) // chunk_rows
         if places[2 * last] == ABSENT:
             raise damaged(location, "lacks a chunk")
-        data = self._fetch(location, places[2 * first], places[2 * last] + places[2 * last + 1])
+        stop = places[2 * last] + places[2 * last + 1] + (0 if tag is None else TAG_BYTES)
+        data = self._fetch(location, places[2 * first], stop)
         chunks, taken, chunk_bytes = [], 0, chunk_rows * self.row_bytes
-        for size in places[2 * first + 1 : 2 * last + 2 : 2]:
+        for number, size in enumerate(places[2 * first + 1 : 2 * last + 2 : 2], first):
             chunk = data[taken : (taken := taken + size)]
             if not is_intact(chunk):
                 raise damaged(location, "fails its checksum")
+            if tag is not None:
+                if data[taken : taken + TAG_BYTES] != chunk_tag(tag, number):
+                    raise damaged(location, "holds a chunk that belongs elsewhere")
+                taken += TAG_BYTES
             chunk = chunk[:-CHECKSUM_BYTES]
             if compressed:
                 chunk = memoryview(decompress(chunk, spec))

@@ -3,8 +3,8 @@
 import gzip
 import json
 import zlib
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,18 @@ from asrbatch.store import layout
 _SUFFIX = ".jsonl.gz"
 
 
-class Member(NamedTuple):
+@dataclass(slots=True)
+class Member:
     """What was learnt of an utterance. One with no frames was filtered out by its duration."""
 
     id: str
-    fingerprint: int  # of its id, path, size, modification time or ETag, span, channel and speed
+    key: int  # a digest of what was asked for: its id, span, channel and speed
+    fingerprint: int  # of the key, and of its file's path, size, times and checksum
+    source_size: int
     frames: int
     seconds: float
+    sample_digest: int = 0  # of the samples that the front end saw, rounded to 16 bits
+    source_digest: int = 0  # of its file's bytes; 0 for a command, and in format 1
     # Imported features have no audio, and keep these defaults.
     source_rate: int = 0
     source_channels: int = 0
@@ -30,6 +35,9 @@ class Member(NamedTuple):
     plain_wav: bool = False  # 16-bit RIFF
     peak: int = 0  # the largest sample, on the int16 scale
     clipped: int = 0  # samples at full scale
+
+
+MEMBER_FIELDS = [field.name for field in fields(Member)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Record:
     feature_stats: np.ndarray
     spliced_stats: np.ndarray
     members: dict[str, list[Any]]  # a column for each field of Member, in the order of the rows
+    arithmetic: int = 1  # the version that computed it, which format 1 did not record
 
 
 def place_rows(frames: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
@@ -77,4 +86,6 @@ def read_record(out: str, part: str, members: bool = True) -> Record:
     header = json.loads(header_line)
     for name in ("feature_stats", "spliced_stats"):
         header[name] = np.array(header[name])
-    return Record(**header, members=json.loads(members_line) if members else {})
+    columns = json.loads(members_line) if members else {}
+    unrecorded = dict.fromkeys(MEMBER_FIELDS, [0] * len(columns["id"])) if members else {}
+    return Record(**header, members=unrecorded | columns)

@@ -1,7 +1,8 @@
-"""The bytes of a part's arrays: Zarr v3 shards, with a checksum on every chunk.
+"""The bytes of a part's arrays: Zarr v3 shards, with a checksum and a tag on every chunk.
 
 Shards are written and parsed here because zarr-python reads a missing chunk as the fill value,
-and takes a millisecond for each read.
+and takes a millisecond for each read. A checksum shows that a chunk is intact, and its tag that it
+is in its own place. Tags stand between the chunks, where Zarr allows unused bytes.
 """
 
 import threading
@@ -9,10 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 from google_crc32c import value as crc32c
+from xxhash import xxh3_64_intdigest
 
 from asrbatch.store.arrays import CHECKSUM_BYTES, ZSTD_LEVEL, ArraySpec
 
 ABSENT = 2**64 - 1
+TAG_BYTES = 8
 # The CRC-32C of any bytes followed by their own CRC-32C.
 _RESIDUE = 0x48674BC7
 
@@ -22,6 +25,15 @@ _per_thread = threading.local()
 def is_intact(checked: bytes | memoryview) -> bool:
     """Whether bytes that end in their checksum match it."""
     return crc32c(checked) == _RESIDUE
+
+
+def shard_tag(part: str, key: str) -> int:
+    return xxh3_64_intdigest(f"{part}/{key}".encode())
+
+
+def chunk_tag(shard_tag: int, chunk: int) -> bytes:
+    """What follows the chunk with this number in its shard."""
+    return (shard_tag ^ chunk).to_bytes(TAG_BYTES, "little")
 
 
 def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
@@ -40,12 +52,13 @@ class ArrayWriter:
 
     def __init__(
         self,
+        part: str,
         spec: ArraySpec,
         save: Callable[[str, bytes | bytearray], None],
         observe: Callable[[np.ndarray], None] | None = None,
     ) -> None:
         self.rows = 0
-        self._spec, self._save, self._observe = spec, save, observe
+        self._part, self._spec, self._save, self._observe = part, spec, save, observe
         self._chunk = np.empty((spec.chunk_rows, spec.dim), spec.dtype)
         self._chunk_bytes = self._chunk.data.cast("B")
         self._compress = None
@@ -79,21 +92,24 @@ class ArrayWriter:
     def _start_shard(self) -> None:
         self._shard = bytearray(self._spec.index_bytes)
         self._places: list[int] = []
+        self._key = self._spec.shard_key(self.rows // self._spec.shard_rows)
+        self._tag = shard_tag(self._part, self._key)
 
     def _end_chunk(self, rows: np.ndarray) -> None:
         if self._observe:
             self._observe(rows)
         payload = self._compress(self._chunk_bytes) if self._compress else self._chunk_bytes
+        tag = chunk_tag(self._tag, len(self._places) // 2)
         self._places += (len(self._shard), len(payload) + CHECKSUM_BYTES)
         self._shard += payload
-        self._shard += _checksum(payload)
+        self._shard += _checksum(payload) + tag
 
     def _end_shard(self) -> None:
         places = np.full(self._spec.index_bytes // 8, ABSENT, "<u8")
         places[: len(self._places)] = self._places
         index = places.tobytes()
         self._shard[: self._spec.index_bytes] = index + _checksum(index)
-        self._save(self._spec.shard_key((self.rows - 1) // self._spec.shard_rows), self._shard)
+        self._save(self._key, self._shard)
         self._start_shard()
 
 

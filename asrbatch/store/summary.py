@@ -47,7 +47,8 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
     notes = [*facts["notes"], *_constant_columns(generation)]
     if info := generation.tokenizer_info():
         rates = f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown"
-        kind = info["options"]["algorithm"] + (" from --like" if recipe.like else "")
+        source = "--like" if recipe.like else generation.manifest.get("tokenizer", {}).get("folder")
+        kind = info["options"]["algorithm"] + (f" from {source}" if source else "")
         rows.append(("tokenizer", f"{kind}, {counted(info['size'], 'token')}; {rates}"))
         notes += info["notes"]
     return rows + [("note", note) for note in notes]

@@ -16,105 +16,141 @@ from asrbatch.store.reader import ArrayReader
 from asrbatch.store.records import place_rows, read_record
 
 _BLOCK_BYTES = 2 << 20
+_ROUND_ROWS = 256  # so that blocks end where chunks do
+_PLACES = ("frames", "offset", "spliced_offset", "spliced_frames", "sums_row")
+
+
+class Listed(NamedTuple):
+    """What the index says of one part's utterances, in the order of their rows."""
+
+    part: str
+    ids: list[str]
+    places: dict[str, np.ndarray]
 
 
 class PartCheck(NamedTuple):
     problem: str | None
-    # What the part's arrays, read back, add up to; and its utterances, by its record.
-    stats: dict[str, np.ndarray]
-    members: dict[str, int]
+    damaged: bool = False
+    stats: tuple[np.ndarray, ...] = ()  # of the listed utterances' features and spliced rows
 
 
-def check_part(out: str, arrays: dict[str, ArraySpec], recipe: Recipe, part: str) -> PartCheck:
+def check_part(out: str, arrays: dict[str, ArraySpec], recipe: Recipe, listed: Listed) -> PartCheck:
+    part = listed.part
     try:
         record = read_record(out, part)
-        pairs = zip(record.members["id"], record.members["frames"], strict=True)
-        members = {id: frames for id, frames in pairs if frames}
-        rows = {
-            FEATURES: sum(members.values()),
-            SPLICED: sum(map(recipe.count_spliced, members.values())),
-            SUMS: len(members),
-        }
-        folder, stats = files.join(out, layout.PARTS, part), {}
-        if members:
-            layout.check_metadata(folder, layout.group_metadata())
-        for name, spec in arrays.items() if members else ():
-            layout.check_metadata(files.join(folder, name), spec.metadata(rows[name]))
-            stats[name] = _add_up(ArrayReader(out, spec), part, rows[name])
-        expected = {FEATURES: record.feature_stats, SPLICED: record.spliced_stats}
-        for name, found in stats.items():
-            if not _agree(found, expected.get(name, record.feature_stats)):
-                raise DamagedStore(f"the {name} of part {part} do not add up to its record")
-        return PartCheck(None, stats, members)
+        frames = np.array(record.members["frames"], np.int64)
+        ids, frames = np.array(record.members["id"], object)[frames > 0], frames[frames > 0]
+        chosen = listed.places["sums_row"]
+        places = place_rows(frames, recipe) | {"frames": frames}
+        if not (
+            (chosen < len(ids)).all()
+            and listed.ids == ids[chosen].tolist()
+            and all(np.array_equal(places[name][chosen], listed.places[name]) for name in _PLACES)
+        ):
+            return PartCheck(f"the index and the record of part {part} disagree")
+        if not len(frames):
+            return PartCheck(None)
+        rows = {FEATURES: frames.sum(), SPLICED: places["spliced_frames"].sum(), SUMS: len(frames)}
+        folder = files.join(out, layout.PARTS, part)
+        layout.check_metadata(folder, layout.group_metadata())
+        for name, spec in arrays.items():
+            layout.check_metadata(files.join(folder, name), spec.metadata(int(rows[name])))
+        readers = {name: ArrayReader(out, spec) for name, spec in arrays.items()}
+        features, spliced = _add_up(readers, part, frames, np.isin(range(len(ids)), chosen), recipe)
+        sums = readers[SUMS].read(part, 0, len(frames)).reshape(features.shape)
+        for name, found, expected in (
+            (FEATURES, features, sums),
+            (SUMS, sums.sum(axis=0), record.feature_stats),
+            (SPLICED, spliced.sum(axis=0), record.spliced_stats),
+        ):
+            if not _agree(found, expected):
+                raise DamagedStore(f"the {name} of part {part} do not add up to what was recorded")
+        return PartCheck(None, False, (features[chosen].sum(axis=0), spliced[1]))
     except DamagedStore as damage:
-        return PartCheck(str(damage).partition("; ")[0], {}, {})
+        return PartCheck(str(damage).partition("; ")[0], True)
 
 
-def _add_up(reader: ArrayReader, part: str, rows: int) -> np.ndarray:
-    spec = reader.spec
-    stats = np.zeros((2, spec.dim // 2)) if spec.name == SUMS else cmvn.empty(spec.dim)
-    step = spec.chunk_rows * max(1, _BLOCK_BYTES // spec.chunk_bytes)
-    for start in range(0, rows, step):
-        block = reader.read(part, start, min(step, rows - start))
-        if spec.name == SUMS:
-            stats += block.sum(axis=0).reshape(2, -1)
+def _add_up(
+    readers: dict[str, ArrayReader],
+    part: str,
+    frames: np.ndarray,
+    listed: np.ndarray,
+    recipe: Recipe,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each utterance's statistics, and those of the unlisted and the listed spliced rows.
+
+    Format 1 has no tags, so only this shows that its rows are in their places.
+    """
+    ends = np.cumsum(frames)
+    features = np.zeros((len(frames), 2, recipe.dim + 1))
+    spliced = np.zeros((2, 2, recipe.spliced_dim + 1))
+    centre = slice(recipe.splice[0] * recipe.dim, (recipe.splice[0] + 1) * recipe.dim)
+    start = spliced_start = 0
+    step = max(1, _BLOCK_BYTES // (4 * recipe.spliced_dim * _ROUND_ROWS)) * _ROUND_ROWS
+    while start < ends[-1]:
+        block = readers[FEATURES].read(part, start, min(step, int(ends[-1]) - start))
+        numbers = np.arange(start, start + len(block))
+        owners = ends.searchsorted(numbers, "right")
+        some = slice(owners[0], owners[-1] + 1)
+        cmvn.accumulate_runs(features[some], block, ends[some] - start)
+        start += len(block)
+        if SPLICED in readers:
+            kept = (numbers - (ends - frames)[owners]) % recipe.subsample == 0
+            centres, owners = block[kept], owners[kept]
+            block = readers[SPLICED].read(part, spliced_start, len(centres))
+            spliced_start += len(block)
+            if not np.array_equal(block[:, centre], centres):
+                raise DamagedStore(f"the {SPLICED} rows of part {part} are not its {FEATURES}")
+        if (is_listed := listed[owners]).all():
+            cmvn.accumulate(spliced[1], block)
         else:
-            cmvn.accumulate(stats, block)
-    return stats
+            cmvn.accumulate(spliced[0], block[~is_listed])
+            cmvn.accumulate(spliced[1], block[is_listed])
+    return features, spliced
 
 
 def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
     """To rounding. A sum may cancel to nothing, so it is judged by the size of its terms."""
-    terms = np.stack([np.sqrt(expected[1] * expected[0, -1]), expected[1]])
+    squares, counts = expected[..., 1, :], expected[..., 0, -1:]
+    terms = np.stack([np.sqrt(squares * counts), squares], axis=-2)
     return found.shape == expected.shape and bool((abs(found - expected) <= 1e-9 * terms).all())
 
 
-class _IndexCheck:
-    def __init__(self, generation: Generation) -> None:
-        from asrbatch.store.index import decode_index  # here, since workers need no Arrow
+def _list_parts(generation: Generation) -> list[Listed]:
+    from asrbatch.store.index import decode_index  # here, since workers need no Arrow
 
-        columns = ["id", "part", "frames", "offset", "spliced_offset", "sums_row"]
-        table = decode_index(generation.read(layout.INDEX), columns)
-        self._table = table.sort_by([("part", "ascending"), ("offset", "ascending")])
-        self._recipe, self._rows, start = generation.recipe, {}, 0
-        for run in self._table["part"].value_counts().to_pylist():
-            self._rows[run["values"]] = slice(start, start := start + run["counts"])
-
-    def lists(self, part: str, members: dict[str, int]) -> bool:
-        """Whether the index puts exactly these utterances in the part, end to end."""
-        listed = self._table[self._rows.get(part, slice(0))]
-        frames = np.array(list(members.values()), np.int64)
-        expected = place_rows(frames, self._recipe) | {"frames": frames}
-        return listed["id"].to_pylist() == list(members) and all(
-            np.array_equal(listed[name].to_numpy(), expected[name])
-            for name in listed.schema.names[2:]
-        )
+    table = decode_index(generation.read(layout.INDEX), ["id", "part", *_PLACES])
+    table = table.sort_by([("part", "ascending"), ("offset", "ascending")])
+    rows, start = dict.fromkeys(generation.parts, table[:0]), 0
+    for run in table["part"].value_counts().to_pylist():
+        rows[run["values"]] = table[start : (start := start + run["counts"])]
+    return [
+        Listed(part, own["id"].to_pylist(), {name: own[name].to_numpy() for name in _PLACES})
+        for part, own in rows.items()
+    ]
 
 
 def find_problems(
-    generation: Generation, each: Callable[[Callable, list[str]], Iterable[tuple[str, PartCheck]]]
+    generation: Generation,
+    each: Callable[[Callable, list[Listed]], Iterable[tuple[Listed, PartCheck]]],
 ) -> tuple[list[str], list[str]]:
-    """The problems, and the damaged parts. `each(function, parts)` yields (part, its result)."""
+    """The problems, and the damaged parts. `each(function, items)` yields (item, its result)."""
     problems = [problem.partition("; ")[0] for problem in generation.problems()]
     damaged: list[str] = []
     try:
-        index = _IndexCheck(generation)
-        stored = {
-            FEATURES: cmvn.from_bytes(generation.read(layout.FEATURE_STATS)),
-            SPLICED: cmvn.from_bytes(generation.read(layout.STATS)),
-        }
+        parts = _list_parts(generation)
+        stored = [cmvn.from_bytes(generation.read(n)) for n in (layout.FEATURE_STATS, layout.STATS)]
     except DamagedStore:
         return problems, damaged
-    totals = {name: np.zeros_like(stats) for name, stats in stored.items()}
+    totals = list(map(np.zeros_like, stored))
     check = partial(check_part, generation.out, generation.arrays, generation.recipe)
-    for part, result in each(check, generation.parts):
+    for listed, result in each(check, parts):
         if result.problem:
             problems.append(result.problem)
-            damaged.append(part)
-        elif not index.lists(part, result.members):
-            problems.append(f"the index and the record of part {part} disagree")
-        for name in totals if result.stats else ():
-            totals[name] += result.stats.get(name, result.stats[FEATURES])
-    if not damaged and not all(_agree(totals[name], stored[name]) for name in totals):
+        if result.damaged:
+            damaged.append(listed.part)
+        for total, stats in zip(totals, result.stats, strict=False):
+            total += stats
+    if not damaged and not all(map(_agree, totals, stored)):
         problems.append("the parts do not add up to the corpus's statistics")
     return problems, damaged

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from asrbatch.errors import UsageError
 from asrbatch.options import convert_fields, option
@@ -101,10 +101,21 @@ class TokenizerOptions:
     def size(self) -> int:
         return self.vocab_size or DEFAULT_VOCAB_SIZE
 
+    def has(self, **options: Any) -> bool:
+        """Whether these options would change nothing."""
+        changed = replace(self, **options)
+        same_symbols = changed.placed.items() <= self.placed.items()
+        return same_symbols and replace(changed, reserved=self.reserved) == self
+
+    @property
+    def placed(self) -> dict[str, int | None]:
+        """The symbols of `reserved`, each with the id chosen for it or None."""
+        return dict(map(_split_entry, self.reserved))
+
     @property
     def symbols(self) -> dict[str, int | None]:
         """Each reserved symbol and marker, with the id chosen for it or None."""
-        symbols = dict(map(_split_entry, self.reserved))
+        symbols = self.placed
         for symbol in (UNKNOWN, *self.markers):
             symbols.setdefault(symbol, None)
         return symbols

@@ -41,14 +41,15 @@ def kaldi_dir(folder, entries):
     return folder
 
 
-def assert_same_data(found, expected):
+def assert_same_data(found, expected, tokenizer=True):
     columns = ["id", "speaker", "text", "frames", "seconds"]
     assert found.utterances.select(columns) == expected.utterances.select(columns)
     for id in expected:
         assert np.array_equal(found[id], expected[id]), id
         assert np.array_equal(found.spliced[id], expected.spliced[id]), id
     np.testing.assert_allclose(found.cmvn, expected.cmvn, rtol=1e-12)
-    assert found.generation.tokenizer_files() == expected.generation.tokenizer_files()
+    if tokenizer:
+        assert found.generation.tokenizer_files() == expected.generation.tokenizer_files()
     assert found.skipped == expected.skipped
 
 

@@ -175,9 +175,9 @@ def test_another_corpus_does_not_replace_an_out(tmp_path, monkeypatch):
     os.rename("first", "moved")
     assert list(asrbatch.run("moved", "out")) == ["a"]
     assert list(asrbatch.run("moved", "out", speed=0.9)) == ["sp0.9-a"]
-    assert list(asrbatch.run(["moved", "second"], "out")) == ["a", "b"]
+    assert list(asrbatch.run(["moved", "second"], "out", speed=1)) == ["a", "b"]
     assert list(asrbatch.run("second", "out")) == ["b"]
-    assert list(asrbatch.run("moved", "out", overwrite=True)) == ["a"]
+    assert list(asrbatch.run("moved", "out", overwrite=True, max_removed=1)) == ["a"]
 
 
 def test_patterns_and_missing_audio_are_no_stray_words(tmp_path, monkeypatch):

@@ -38,7 +38,9 @@ def test_partitions_hold_every_row_once_and_split_no_recording(segments, workers
     fixed = {"audio": "a.wav", "command": False, "start": 0.0, "speed": 1.0, "features": None}
     table = pa.table({"end": ends} | {name: [value] * len(ends) for name, value in fixed.items()})
     rows = np.arange(len(ends))
-    found = partition(Wanted(table, recordings, rows, rows, "."), rows, workers, spread=True)
+    found = partition(
+        Wanted(table, recordings, rows, rows, rows, None, "."), rows, workers, spread=True
+    )
     assert sorted(np.concatenate(found)) == list(rows)
     assert all(map(len, found))
     assert sum(len(set(recordings[part])) for part in found) == len(set(recordings))

@@ -59,7 +59,7 @@ def test_the_order_of_the_input_changes_nothing(demo, tmp_path):
 
 def test_plain_zarr_reads_a_part(demo):
     root = zarr.open(f"{demo.generation.out}/features.zarr", mode="r")
-    assert root.attrs["asrbatch"]["format"] == 1
+    assert root.attrs["asrbatch"]["format"] == 2
     for row in demo.utterances.to_pylist():
         part = root["parts"][row["part"]]
         for name, view, start in (
@@ -172,7 +172,7 @@ def test_every_listed_utterance_is_written_skipped_or_filtered(tmp_path):
     header, row = (tmp_path / "out" / "skipped.tsv").read_text().splitlines()
     assert header == "id\tcause"
     assert row.startswith("'=1+1\t")
-    wider = run(corpus, tmp_path / "out", min_duration=0.5, max_skipped="25%")
+    wider = run(corpus, tmp_path / "out", min_duration=0.5, max_duration=None, max_skipped="25%")
     assert list(wider) == ["kept", "long"]
 
 

@@ -7,34 +7,8 @@ import numpy as np
 import pytest
 
 import asrbatch
-from asrbatch.pipeline import partition, sources
-from tests.pipeline.common import assert_same_data, demo_copy, kaldi_dir, noise, parts, run
+from tests.pipeline.common import assert_same_data, kaldi_dir, noise, parts, run
 from tests.support import cli
-
-
-@pytest.fixture
-def corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(partition, "SMALLEST_PART_S", 15)
-    return demo_copy(tmp_path)
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The stems of the files that runs in this process have decoded."""
-    stems, read_spans = [], sources.read_spans
-
-    def note(location, *arguments, **options):
-        stems.append(os.path.basename(location).partition(".")[0])
-        return read_spans(location, *arguments, **options)
-
-    monkeypatch.setattr(sources, "read_spans", note)
-    return stems
-
-
-def companions(data, id):
-    rows = data.utterances.to_pylist()
-    (part,) = (row["part"] for row in rows if row["id"] == id)
-    return {row["id"] for row in rows if row["part"] == part}
 
 
 def test_an_unchanged_job_decodes_and_writes_nothing(corpus, tmp_path, decoded):
@@ -44,7 +18,7 @@ def test_an_unchanged_job_decodes_and_writes_nothing(corpus, tmp_path, decoded):
     assert decoded == []
 
 
-def test_added_replaced_and_removed_files_cost_only_their_parts(corpus, tmp_path, decoded):
+def test_added_replaced_and_removed_files_cost_only_themselves(corpus, tmp_path, decoded):
     first = run(corpus, tmp_path / "out")
     assert len(parts(first)) > 3
     noise(corpus / "en1" / "1" / "en1-1-0000a.flac", 1)
@@ -55,9 +29,8 @@ def test_added_replaced_and_removed_files_cost_only_their_parts(corpus, tmp_path
     noise(corpus / "en1" / "1" / "en1-1-0001.flac", 2)
     (corpus / "ko2" / "1" / "ko2-1-0003.flac").unlink()
     decoded.clear()
-    updated = run(corpus, tmp_path / "out")
-    affected = companions(first, "en1-1-0001") | companions(first, "ko2-1-0003")
-    assert sorted(decoded) == sorted(affected - {"ko2-1-0003"})
+    updated = run(corpus, tmp_path / "out", retrain_tokenizer=True)
+    assert decoded == ["en1-1-0001"]
     assert_same_data(updated, run(corpus, tmp_path / "clean"))
     assert asrbatch.verify(tmp_path / "out") == []
 
@@ -67,7 +40,7 @@ def test_new_text_and_tokenizer_options_decode_nothing(corpus, tmp_path, decoded
     transcripts = corpus / "en1" / "1" / "en1-1.trans.txt"
     transcripts.write_text(transcripts.read_text().replace("THE", "THAT"))
     decoded.clear()
-    assert "▁THAT" in run(corpus, tmp_path / "out").tokenizer.tokens
+    assert "▁THAT" in run(corpus, tmp_path / "out", retrain_tokenizer=True).tokenizer.tokens
     (tmp_path / "out" / "tokenizer" / "notes.txt").write_text("mine")
     run(corpus, tmp_path / "out", tokenizer="syllable")
     assert not (tmp_path / "out" / "tokenizer" / "merges.txt").exists()
@@ -122,7 +95,7 @@ def test_an_open_reader_keeps_its_generation_until_clean(corpus, tmp_path):
 
     mine = tmp_path / "out" / "features.zarr" / "parts" / "mine"
     mine.mkdir()
-    assert "removed 1 part and 1 generation" in cli("clean", tmp_path / "out").stdout
+    assert "removed 0 parts and 1 generation" in cli("clean", tmp_path / "out").stdout
     assert mine.exists()
     assert asrbatch.verify(tmp_path / "out") == []
 

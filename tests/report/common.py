@@ -4,7 +4,8 @@ import soundfile
 
 import asrbatch
 from asrbatch.store import index, layout
-from asrbatch.store.generation import commit_generation
+from asrbatch.store.commit import commit_generation
+from asrbatch.store.lease import Lease
 from tests.support import DEMO_CORPUS
 
 FIRST = DEMO_CORPUS / "en1" / "1" / "en1-1-0000.flac"
@@ -41,4 +42,5 @@ def enlarge(data, out, count, **columns):
     seconds = float(table["seconds"].to_numpy().sum())
     summary = generation.summary | {"listed": count, "written": count, "seconds": seconds}
     facts = generation.manifest | {"summary": summary, "parts": []}
-    commit_generation(str(out), data.recipe, contents, facts, None, lambda: None)
+    with Lease(str(out)) as lease:
+        commit_generation(lease, data.recipe, contents, facts, None)

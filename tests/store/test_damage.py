@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import asrbatch
-from asrbatch.store import verify
-from tests.pipeline.common import assert_same_data, run
+from asrbatch.store import arrays, verify
+from tests.pipeline.common import assert_same_data, noise, run
 from tests.support import DEMO_CORPUS, cli
 
 
@@ -67,7 +67,7 @@ def test_the_command_names_the_file_and_the_way_out(whole, tmp_path):
 def test_a_later_format_is_refused(whole, tmp_path):
     out = shutil.copytree(whole.generation.out, tmp_path / "out")
     pointer = out / "current.json"
-    pointer.write_text(pointer.read_text().replace('"format": 1', '"format": 99'))
+    pointer.write_text(pointer.read_text().replace('"format": 2', '"format": 99'))
     for action in (asrbatch.open, asrbatch.clean, lambda out: run(DEMO_CORPUS, out)):
         with pytest.raises(asrbatch.AsrbatchError, match="upgrade asrbatch"):
             action(out)
@@ -92,3 +92,26 @@ def test_mistakes_name_the_way_out(whole):
         asrbatch.open(f"{out}/features.zarr")
     with pytest.raises(asrbatch.UsageError, match="did you mean --workers"):
         asrbatch.verify(out, worker=2)
+
+
+def swap(a, b):
+    first = a.read_bytes()
+    a.write_bytes(b.read_bytes())
+    b.write_bytes(first)
+
+
+@pytest.mark.parametrize("array", ["features", "spliced"])
+@pytest.mark.parametrize("other", ["shard", "part"])
+def test_a_misplaced_shard_raises_even_in_an_open_reader(tmp_path, monkeypatch, array, other):
+    monkeypatch.setattr(arrays, "_SHARD_BYTES", 1 << 14)
+    for name in "ab":
+        noise(tmp_path / "corpus" / f"{name}.wav", 8)
+        data = run(tmp_path / "corpus", tmp_path / "out")
+    view = data if array == "features" else data.spliced
+    view["a"]
+    a, b = (tmp_path / "out/features.zarr/parts" / p for p in data.utterances["part"].to_pylist())
+    swap(a / array / "c/0/0", a / array / "c/1/0" if other == "shard" else b / array / "c/0/0")
+    for reader in (view, asrbatch.open(tmp_path / "out").spliced if array == "spliced" else data):
+        with pytest.raises(asrbatch.DamagedStore):
+            reader["a"]
+    assert asrbatch.verify(tmp_path / "out")

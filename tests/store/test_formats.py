@@ -47,12 +47,13 @@ def test_format_1_serves_as_a_training_set_and_takes_an_update(out, tmp_path):
     np.testing.assert_allclose(
         dev.normalized["en1-1-0000"], old.normalized["en1-1-0000"], atol=1e-3
     )
-    assert len(asrbatch.run(DEMO_CORPUS, out, dither=0)) == 28
+    updated = asrbatch.run(DEMO_CORPUS, out, dither=0, vocab_size=70, tokenizer=out / "tokenizer")
+    assert (len(updated), updated.tokenizer.tokens) == (28, old.tokenizer.tokens)
     assert checksum(old) == 1268107645
 
 
 def test_format_1_exports(out, tmp_path):
-    asrbatch.export(out, "kaldi", tmp_path / "data")
-    assert (tmp_path / "data/wav.scp").read_text().count(".flac -D") == 4
+    notes = asrbatch.export(out, "kaldi", tmp_path / "data").notes
+    assert "4 audio files cannot be found" in "".join(notes)  # the fixture was made elsewhere
     again = asrbatch.run(tmp_path / "data/feats.scp", tmp_path / "again")
     assert checksum(again) == 1268107645

@@ -90,3 +90,30 @@ def test_ctrl_c_does_not_wait_for_a_store_that_is_down(tmp_path, monkeypatch):
         raise KeyboardInterrupt
     assert attempts.count(threading.current_thread()) == 1
     assert len(attempts) < len(files.RETRY_DELAYS_S)
+
+
+@pytest.mark.parametrize("successor", ["run", "clean"])
+@pytest.mark.parametrize("frozen_at", ["current.json", "utterances.parquet"])
+def test_a_run_frozen_while_it_commits_changes_nothing_later(
+    tmp_path, monkeypatch, successor, frozen_at
+):
+    out, replace, theirs = tmp_path / "out", os.replace, []
+    run(DEMO_CORPUS, out)
+
+    def freeze(source, target):
+        if target == str(out / frozen_at):
+            monkeypatch.setattr(os, "replace", replace)
+            with monkeypatch.context() as later:
+                later.setattr(lease, "LAPSE_S", -1)
+                if successor == "run":
+                    run(DEMO_CORPUS, out, vocab_size=190, speed=1)
+                asrbatch.clean(out)
+            theirs.append(asrbatch.open(out).generation.name)
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", freeze)
+    with pytest.raises(asrbatch.AsrbatchError, match="took it over"):
+        run(DEMO_CORPUS, out, vocab_size=180, speed=0.9)
+    assert [asrbatch.open(out).generation.name] == theirs
+    if (successor, frozen_at) != ("clean", "utterances.parquet"):  # only a run restores copies
+        assert asrbatch.verify(out) == []

@@ -28,8 +28,9 @@ def test_zarr_and_our_reader_give_back_what_was_written(
     rows = np.random.default_rng(dim).normal(size=(sum(lengths), dim)).astype(dtype)
     starts, observed = np.cumsum(lengths) - lengths, []
     with tempfile.TemporaryDirectory() as out:
-        part = f"{out}/features.zarr/parts/p"
+        part = f"{out}/features.zarr/parts/p-v2"
         writer = ArrayWriter(
+            "p-v2",
             spec,
             lambda key, data: files.write(f"{part}/{key}", data),
             lambda chunk: observed.append(chunk.copy()),
@@ -40,5 +41,5 @@ def test_zarr_and_our_reader_give_back_what_was_written(
         assert np.array_equal(np.concatenate(observed), rows)
         assert np.array_equal(zarr.open(f"{part}/features", mode="r")[:], rows)
         for start, length in zip(starts.tolist(), lengths, strict=True):
-            found = ArrayReader(out, spec).read("p", start, length)
+            found = ArrayReader(out, spec).read("p-v2", start, length)
             assert np.array_equal(found, rows[start : start + length])
