@@ -13,7 +13,7 @@ _HOMES = {
     "submit": "pipeline.submit",
     "attach": "pipeline.submit",
     "open": "reading.dataset",
-    "export": "export.api",
+    "export": "exports.api",
     "verify": "pipeline.verify",
     "write_report": "report.page",
     "find_suspects": "report.suspects",

@@ -18,11 +18,11 @@ import sys
 from asrbatch.corpus.read import read_corpus
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import partition
-from asrbatch.pipeline.plan import plan
+from asrbatch.pipeline.planning import make_plan
 
 job = make_job(*sys.argv[1:], {})
-ledger = plan(job, read_corpus(job.corpus, job.reading).table, None)
-partition(ledger.wanted, ledger.remaining(), 2, False)
+plan = make_plan(job, read_corpus(job.corpus, job.reading).table, None, lambda *_: None)
+partition(plan.utterances, plan.remaining(), 2, False)
 """
 
 

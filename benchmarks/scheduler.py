@@ -14,12 +14,12 @@ from distributed.protocol.pickle import dumps
 
 from asrbatch import cmvn
 from asrbatch.corpus.read import read_corpus
+from asrbatch.execution import WorkerOptions, start_workers, window
+from asrbatch.execution.reduce import tree_reduce
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import LARGEST_PART_S, describe
-from asrbatch.pipeline.plan import plan
-from asrbatch.pipeline.reduce import tree_reduce
+from asrbatch.pipeline.planning import make_plan
 from asrbatch.pipeline.task import compute_part
-from asrbatch.pipeline.workers import WorkerOptions, start_workers, window
 from benchmarks import inputs
 from benchmarks.harness import Bench, Row
 from tests.servers import dask_cluster
@@ -39,8 +39,8 @@ def _full_partition(bench: Bench) -> tuple[Callable, list]:
     for number, path in enumerate(paths):
         path.symlink_to(clips[number % len(clips)])
     job = make_job(folder, bench.scratch(), {})
-    ledger = plan(job, read_corpus(job.corpus, job.reading).table, None)
-    return partial(compute_part, ledger.destination), describe(ledger.wanted, np.arange(len(paths)))
+    plan = make_plan(job, read_corpus(job.corpus, job.reading).table, None, lambda *_: None)
+    return partial(compute_part, plan.target), describe(plan.utterances, np.arange(len(paths)))
 
 
 def _bytes_of_task(workers: Any, function: Callable, item: Any) -> tuple[int, Any]:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch.pipeline.workers import usable_cores
+from asrbatch.execution import usable_cores
 from benchmarks.harness import ASRBATCH, REAL_DATA, TOOLS, Bench, Row, time_command
 
 VOCAB_SIZE = 16_000

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from asrbatch.pipeline.workers import usable_cores
+from asrbatch.execution import usable_cores
 from benchmarks import inputs
 from benchmarks.harness import Bench, Row
 from benchmarks.runs import run_command

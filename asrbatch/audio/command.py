@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from asrbatch import files
-from asrbatch.audio.source import SHORT_FILE_BYTES, LocalFile, Source, new_buffer
+from asrbatch.audio.byte_reader import SHORT_FILE_BYTES, ByteReader, LocalFile, new_buffer
 from asrbatch.errors import BadAudio, redact
 
 _MAX_MESSAGE_CHARACTERS = 200
@@ -23,7 +23,7 @@ _SECRET = re.compile(
 )
 
 
-class Command(Source):
+class Command(ByteReader):
     """Read forwards only, except within the first window."""
 
     read_ahead = SHORT_FILE_BYTES
@@ -33,7 +33,7 @@ class Command(Source):
         self._command = command
         self.size = sys.maxsize
         self._received = 0
-        self._copy: Source | None = None
+        self._copy: ByteReader | None = None
         # A file, since a pipe that nobody drains would stall a talkative command.
         self._messages = files.retrying(tempfile.gettempdir(), tempfile.TemporaryFile)
         try:
@@ -87,7 +87,7 @@ class Command(Source):
         line = _mask_secrets(lines[-1], self._command)
         return "".join(c if c.isprintable() else " " for c in line[:_MAX_MESSAGE_CHARACTERS])
 
-    def seekable(self) -> Source:
+    def seekable(self) -> ByteReader:
         if self._window_start == 0 and len(self._window) == self.size:
             return self
         folder = tempfile.gettempdir()

@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Sequence
 from typing import Any
 
-from asrbatch.audio.source import Source
+from asrbatch.audio.byte_reader import ByteReader
 
 
 class Excerpt(io.RawIOBase):
@@ -19,7 +19,7 @@ class Excerpt(io.RawIOBase):
 
     def __init__(
         self,
-        source: Source,
+        source: ByteReader,
         start: int,
         end: int,
         patches: Sequence[tuple[int, bytes]] = (),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import (
     FULL_SCALE,
@@ -17,7 +18,6 @@ from asrbatch.audio.recording import (
     format_change,
     shortfall,
 )
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 # Each group names a demuxer. FFmpeg never guesses one, since its playlists open other files.
@@ -32,7 +32,7 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _FLV_SIZE = re.compile(rb"\x00\x08filesize\x00(.{8})", re.DOTALL)
 
 
-def open_with_ffmpeg(source: Source, start: int, demuxer: str) -> Recording:
+def open_with_ffmpeg(source: ByteReader, start: int, demuxer: str) -> Recording:
     try:
         import av
     except ImportError:

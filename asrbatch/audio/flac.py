@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.audio import sndfile, tags
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 MAGIC = b"fLaC"
@@ -32,7 +32,7 @@ class _Stream(NamedTuple):
     frames: int  # 0 if unknown
 
 
-def open_flac(source: Source, start: int) -> Recording:
+def open_flac(source: ByteReader, start: int) -> Recording:
     head = bytes(source.read(start, _HEAD_BYTES))
     audio_start = _skip_metadata(source, start + len(MAGIC))
     if audio_start < start + _HEAD_BYTES:
@@ -46,7 +46,7 @@ def open_flac(source: Source, start: int) -> Recording:
     return Recording(rate, channels, frames or None, blocks, bits != 16)
 
 
-def _skip_metadata(source: Source, position: int) -> int:
+def _skip_metadata(source: ByteReader, position: int) -> int:
     for _ in range(_MAX_METADATA_BLOCKS):
         header = source.read(position, 4)
         position += 4 + int.from_bytes(header[1:], "big")
@@ -57,7 +57,7 @@ def _skip_metadata(source: Source, position: int) -> int:
     return 0
 
 
-def _blocks(source: Source, stream: _Stream, size: int) -> Blocks:
+def _blocks(source: ByteReader, stream: _Stream, size: int) -> Blocks:
     done = 0
     for data, frames, last in _stretches(source, stream, size):
         samples = _decode_exactly(stream, data, frames)
@@ -77,7 +77,7 @@ def _blocks(source: Source, stream: _Stream, size: int) -> Blocks:
         done = max(0, done - len(samples))
 
 
-def _stretches(source: Source, stream: _Stream, size: int) -> Iterator[tuple[bytes, int, bool]]:
+def _stretches(source: ByteReader, stream: _Stream, size: int) -> Iterator[tuple[bytes, int, bool]]:
     """Small FLAC files of at most `size` samples a channel, that number, and which is the last."""
     if not stream.frames or stream.bits not in (8, 16, 24):
         return

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from asrbatch import files
 from asrbatch.audio import ffmpeg, flac, mp3, ogg, other, pcm, sphere, tags, wav
+from asrbatch.audio.byte_reader import ByteReader, open_file
 from asrbatch.audio.recording import Recording
-from asrbatch.audio.source import Source, open_file
 from asrbatch.errors import BadAudio
 
 _LFS_POINTER = b"version http"
@@ -13,7 +13,7 @@ _LFS_POINTER = b"version http"
 _LONG_MAGICS = (*wav.MAGICS, sphere.MAGIC, flac.MAGIC, ogg.MAGIC, _LFS_POINTER)
 
 
-def open_recording(source: Source, name: str) -> Recording:
+def open_recording(source: ByteReader, name: str) -> Recording:
     """`name` is the file's location, or empty for a command's output."""
     start, head = 0, bytes(source.read(0, 12))
     if not head:

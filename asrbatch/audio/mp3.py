@@ -10,9 +10,9 @@ from functools import cache
 from typing import NamedTuple
 
 from asrbatch.audio import sndfile, tags
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, shortfall
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 _KBPS = {
@@ -61,11 +61,11 @@ def _kinds() -> dict[int, _Kind]:
     return kinds
 
 
-def starts_at(source: Source, start: int) -> bool:
+def starts_at(source: ByteReader, start: int) -> bool:
     return bool(_find_frames(source, start, start + _MAX_LEADING_BYTES, source.size))
 
 
-def open_mp3(source: Source, start: int, end: int, fault: BadAudio | None = None) -> Recording:
+def open_mp3(source: ByteReader, start: int, end: int, fault: BadAudio | None = None) -> Recording:
     """The MPEG audio from `start` to `end`. `fault` is what its container found wrong."""
     found = _find_frames(source, start, min(end, start + _MAX_LEADING_BYTES), end)
     if not found:
@@ -90,7 +90,7 @@ def open_mp3(source: Source, start: int, end: int, fault: BadAudio | None = None
 
 
 def _measure_stream(
-    source: Source, start: int, end: int, kind: _Kind
+    source: ByteReader, start: int, end: int, kind: _Kind
 ) -> tuple[Excerpt, int, int, int]:
     """The stream at `start`, where it stops, its frames, and how many it declares."""
     declared = _declared_frames(source, start, kind)
@@ -108,7 +108,7 @@ def _measure_stream(
     return Excerpt(source, audio_start, stop, claimed_size=claimed_size), stop, frames, 0
 
 
-def _declared_frames(source: Source, position: int, kind: _Kind) -> int | None:
+def _declared_frames(source: ByteReader, position: int, kind: _Kind) -> int | None:
     """The count in the Xing header at `position`, 0 if it gives none, or None without one."""
     header = source.read(position + kind.xing_offset, 12)
     if len(header) < 12 or header[:4] not in (b"Xing", b"Info"):
@@ -117,7 +117,7 @@ def _declared_frames(source: Source, position: int, kind: _Kind) -> int | None:
     return frames if flags & 1 else 0
 
 
-def _walk(source: Source, position: int, end: int, kind: _Kind, most: int) -> tuple[int, int]:
+def _walk(source: ByteReader, position: int, end: int, kind: _Kind, most: int) -> tuple[int, int]:
     """Where the whole frames that follow one another from `position` stop, and their number."""
     frames, size_of = 0, kind.sizes.get
     while True:
@@ -134,7 +134,7 @@ def _walk(source: Source, position: int, end: int, kind: _Kind, most: int) -> tu
         position += offset
 
 
-def _find_frames(source: Source, start: int, before: int, end: int) -> tuple[int, _Kind] | None:
+def _find_frames(source: ByteReader, start: int, before: int, end: int) -> tuple[int, _Kind] | None:
     """The first run of frames that starts from `start` and `before` that position."""
     for window_start in range(start, before, _WINDOW_BYTES):
         data = source.read(window_start, min(_WINDOW_BYTES, before - window_start) + 3)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from asrbatch.audio import ffmpeg, opus, sndfile, tags
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 MAGIC = b"OggS"
@@ -52,7 +52,7 @@ class _Link:
                 self.patches.append((page.position - self.start, bytes(data[: _HEADER.size])))
 
 
-def open_ogg(source: Source, start: int) -> Recording:
+def open_ogg(source: ByteReader, start: int) -> Recording:
     links: list[_Link] = []
     fault, was_first = None, 0
     try:
@@ -74,7 +74,7 @@ def open_ogg(source: Source, start: int) -> Recording:
         return ffmpeg.open_with_ffmpeg(source, start, "ogg")
 
 
-def _pages(source: Source, position: int) -> Iterator[_Page]:
+def _pages(source: ByteReader, position: int) -> Iterator[_Page]:
     next_numbers: dict[int, int] = {}
     flags = 0
     while position < source.size:

@@ -3,9 +3,9 @@
 import struct
 
 from asrbatch.audio import ffmpeg, sndfile
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 _CAF = b"caff"
@@ -15,7 +15,7 @@ _SIZE_FIELDS = {b"FORM": ">4xI", b".snd": ">4xII", b"riff": "<16xQ"}
 MAGICS = (*_SIZE_FIELDS, _CAF)
 
 
-def open_other(source: Source, start: int, magic: bytes) -> Recording:
+def open_other(source: ByteReader, start: int, magic: bytes) -> Recording:
     whole = source.seekable()
     present, fault, patches = whole.size - start, None, []
     if magic == _CAF:
@@ -38,7 +38,7 @@ def open_other(source: Source, start: int, magic: bytes) -> Recording:
     return sndfile.open_streams([Excerpt(whole, start, whole.size, patches)], fault)
 
 
-def _find_caf_data(source: Source, start: int) -> tuple[int, int]:
+def _find_caf_data(source: ByteReader, start: int) -> tuple[int, int]:
     """Where the audio chunk's content starts, and its declared size, which is -1 if unknown."""
     position = 8
     for _ in range(_MAX_CAF_CHUNKS):

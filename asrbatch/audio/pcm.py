@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.audio import tags
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames, missing_audio
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 # Bytes per sample, under libsndfile's names.
@@ -39,7 +39,11 @@ HEADERLESS = make_layout(16000, 1, "PCM_16", "<")
 
 
 def open_pcm(
-    source: Source, layout: Layout, start: int, declared_bytes: int | None, plain_wav: bool = False
+    source: ByteReader,
+    layout: Layout,
+    start: int,
+    declared_bytes: int | None,
+    plain_wav: bool = False,
 ) -> Recording:
     """The samples from `start`. Without `declared_bytes`, they run to the end or to its tags."""
     present = source.size - start
@@ -53,7 +57,7 @@ def open_pcm(
     return Recording(layout.rate, layout.channels, frames, blocks, converted, plain_wav)
 
 
-def _blocks(source: Source, layout: Layout, start: int, declared: int | None) -> Blocks:
+def _blocks(source: ByteReader, layout: Layout, start: int, declared: int | None) -> Blocks:
     position, step = start, layout.block_bytes
     end = None if declared is None else start + declared
     while True:

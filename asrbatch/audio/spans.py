@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from asrbatch.audio.byte_reader import open_file
 from asrbatch.audio.command import Command
 from asrbatch.audio.formats import open_recording
 from asrbatch.audio.recording import FULL_SCALE, Recording
-from asrbatch.audio.source import open_file
 
 MAX_OVERSHOOT_S = 0.5
 # Float files on the int16 scale exist. Far above that, a frame's power overflows float32.

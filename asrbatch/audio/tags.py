@@ -5,7 +5,7 @@ import struct
 
 import numpy as np
 
-from asrbatch.audio.source import Source
+from asrbatch.audio.byte_reader import ByteReader
 
 MAX_TRAILER_BYTES = 1 << 20
 CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
@@ -13,7 +13,7 @@ _ID3V1_BYTES = 128
 _APE_HEADER_BYTES = 32
 
 
-def skip_tags(source: Source, position: int) -> int:
+def skip_tags(source: ByteReader, position: int) -> int:
     """The position after the ID3 and APE tags that start at `position`, if any."""
     while True:
         head = bytes(source.read(position, 16))

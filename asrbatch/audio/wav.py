@@ -4,9 +4,9 @@ import struct
 from functools import lru_cache
 
 from asrbatch.audio import mp3, pcm, sndfile, tags
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
-from asrbatch.audio.source import Source
 from asrbatch.errors import BadAudio
 
 MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
@@ -25,7 +25,7 @@ _CODINGS = {
 }
 
 
-def open_wav(source: Source, start: int, magic: bytes) -> Recording:
+def open_wav(source: ByteReader, start: int, magic: bytes) -> Recording:
     order = ">" if magic == b"RIFX" else "<"
     fmt, data_start, declared = _find_data(source, start + 12, order)
     if declared and declared > source.size - data_start and magic.startswith(b"RIF"):
@@ -71,7 +71,7 @@ def _read_format(fmt: bytes, order: str) -> tuple[int, int, pcm.Layout | None]:
     return tag, per_second, pcm.make_layout(rate, channels, coding, order) if coding else None
 
 
-def _find_data(source: Source, position: int, order: str) -> tuple[bytes, int, int | None]:
+def _find_data(source: ByteReader, position: int, order: str) -> tuple[bytes, int, int | None]:
     """The format chunk, where the audio starts, and its size unless that is a placeholder."""
     fmt, long_size = b"", None
     for _ in range(_MAX_CHUNKS):

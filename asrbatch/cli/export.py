@@ -10,8 +10,8 @@ import sys
 
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import redact
-from asrbatch.export.options import TARGETS, ExportOptions
-from asrbatch.pipeline.workers.options import WorkerOptions
+from asrbatch.execution.options import WorkerOptions
+from asrbatch.exports.options import TARGETS, ExportOptions
 
 
 def add_arguments(parser: Parser) -> None:
@@ -24,7 +24,7 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from asrbatch.export.api import export
+    from asrbatch.exports.api import export
 
     done = export(arguments.out, arguments.target, arguments.dest, **typed_options(arguments))
     summary = f"Exported to {done.dest}: {', '.join(sorted(done.files))}"

@@ -16,11 +16,11 @@ from argparse import SUPPRESS, Namespace
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import UsageError, redact
+from asrbatch.execution.options import WorkerOptions
 from asrbatch.features.config import ALWAYS_ALLOWED
 from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import flag
 from asrbatch.pipeline.options import Choices, RunOptions
-from asrbatch.pipeline.workers.options import WorkerOptions
 from asrbatch.recipe import Recipe
 from asrbatch.tokenizer.options import TokenizerOptions
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.pipeline.workers import WorkerOptions
+from asrbatch.execution import WorkerOptions
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 

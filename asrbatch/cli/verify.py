@@ -7,8 +7,8 @@ from argparse import Namespace
 
 from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import DamagedStore, redact
+from asrbatch.execution.options import WorkerOptions
 from asrbatch.pipeline.options import LikeOptions
-from asrbatch.pipeline.workers.options import WorkerOptions
 
 
 def add_arguments(parser: Parser) -> None:

@@ -21,7 +21,7 @@ SETTINGS = np.dtype(
 )
 
 
-class Plan:
+class KernelPlan:
     """`settings` is one record for the kernel. It holds the addresses of `tables`."""
 
     def __init__(self, front_end: FrontEnd) -> None:

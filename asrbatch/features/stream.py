@@ -10,7 +10,7 @@ import numpy as np
 from asrbatch.errors import UsageError
 from asrbatch.features.kernel import compute_frames
 from asrbatch.features.options import FrontEnd
-from asrbatch.features.plan import Plan
+from asrbatch.features.plan import KernelPlan
 from asrbatch.features.simd import LANES
 
 _INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
@@ -21,13 +21,13 @@ _UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 @lru_cache(maxsize=32)
 def prepare(front_end: FrontEnd) -> Callable[[str, bool], "Stream"]:
     """Build the tables once, for all the streams of equal front ends."""
-    return partial(Stream, front_end, Plan(front_end))
+    return partial(Stream, front_end, KernelPlan(front_end))
 
 
 class Stream:
     """One utterance's features. Streams share nothing that changes, so threads may each run one."""
 
-    def __init__(self, front_end: FrontEnd, plan: Plan, key: str, check_scale: bool) -> None:
+    def __init__(self, front_end: FrontEnd, plan: KernelPlan, key: str, check_scale: bool) -> None:
         self._front_end, self._plan = front_end, plan
         self._seed = 0
         if front_end.dither:

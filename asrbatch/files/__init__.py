@@ -22,9 +22,9 @@ from asrbatch.files.listing import remote_stamps, stamp_of, walk_keys
 from asrbatch.files.local import PARTIAL as PARTIAL
 from asrbatch.files.local import open_whole, paths_below, remove_abandoned
 from asrbatch.files.local import partial_name as partial_name
-from asrbatch.files.patience import at_once as at_once
-from asrbatch.files.patience import pause
-from asrbatch.files.patience import retrying_until as retrying_until
+from asrbatch.files.retry import at_once as at_once
+from asrbatch.files.retry import pause
+from asrbatch.files.retry import retrying_until as retrying_until
 from asrbatch.files.urls import PathLike as PathLike
 from asrbatch.files.urls import filesystem as filesystem
 from asrbatch.files.urls import is_read_only, is_s3

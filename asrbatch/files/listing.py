@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from asrbatch.files.patience import at_once
+from asrbatch.files.retry import at_once
 from asrbatch.files.urls import is_s3, is_web
 
 # Runs action(file system, path) for a URL, with retries.

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from asrbatch.features.context import splice, splice_view
+from asrbatch.features.splice import splice, splice_view
 from asrbatch.kaldi_io import MAX_COLUMNS, FormatError
 
 MAX_OFFSET = 10_000

@@ -8,9 +8,9 @@ from asrbatch import files
 from asrbatch.errors import SkippedWarning, redact
 from asrbatch.phrases import counted, table
 from asrbatch.pipeline.display import showing_progress
-from asrbatch.pipeline.driver import Result, Run
 from asrbatch.pipeline.job import Job, make_job
 from asrbatch.pipeline.options import RunOptions
+from asrbatch.pipeline.run import Result, Run
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.summary import summary_rows

@@ -11,8 +11,8 @@ from asrbatch.corpus.arrays import flags, positions
 from asrbatch.errors import DamagedStore
 from asrbatch.phrases import counted
 from asrbatch.pipeline.job import Job
-from asrbatch.pipeline.ledger import Ledger
-from asrbatch.pipeline.wanted import without_speed_prefix
+from asrbatch.pipeline.run_plan import RunPlan
+from asrbatch.pipeline.utterances import without_speed_prefix
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import decode_index
@@ -41,21 +41,19 @@ def read_held(previous: Generation | None, columns: list[str]) -> pa.Table | Non
 
 
 def find_changes(
-    job: Job, previous: Generation | None, ledger: Ledger, corpus: pa.Table
+    job: Job, previous: Generation | None, plan: RunPlan, corpus: pa.Table
 ) -> Changes | None:
     """Rows that are still to compute are taken to succeed."""
     held = read_held(previous, ["id", "raw_text", "part", "seconds", "speed"])
     if held is None:
         return None
-    wanted, alive = ledger.wanted.table, ledger.written | ledger.open_rows()
+    utterances, alive = plan.utterances.table, plan.written | plan.open_rows()
     # A held utterance that is no longer listed gets row -1, and so the value appended here.
-    rows = positions(held["id"], wanted["id"]).fill_null(-1).to_numpy()
+    rows = positions(held["id"], utterances["id"]).fill_null(-1).to_numpy()
     stays = np.append(alive, False)[rows]
-    keeps_text = stays & np.append(_has_text(wanted), False)[rows]
-    parts = (
-        pc.index_in(held["part"], pa.array([*ledger.parts], pa.string())).fill_null(-2).to_numpy()
-    )
-    recomputed = stays & (np.append(ledger.part_numbers, -1)[rows] != parts)
+    keeps_text = stays & np.append(_has_text(utterances), False)[rows]
+    parts = pc.index_in(held["part"], pa.array([*plan.parts], pa.string())).fill_null(-2).to_numpy()
+    recomputed = stays & (np.append(plan.part_numbers, -1)[rows] != parts)
 
     asked = job.recipe.filters_out(held["seconds"].to_numpy())
     if (other_speed := ~np.isin(held["speed"].to_numpy(), job.recipe.speed)).any():
@@ -69,7 +67,7 @@ def find_changes(
     ):
         if not job.options.allows_removing(count := int(lost.sum()), total):
             first = int(lost.argmax())
-            cause = ledger.causes.get(rows[first])
+            cause = plan.causes.get(rows[first])
             example = f"{held['id'][first]}" + (f" ({cause})" if cause else "")
             refusal = _refusal(job, count, counted(total, noun), example, (rows < 0).all())
     added = int(alive.sum() - stays.sum())

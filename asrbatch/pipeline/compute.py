@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from asrbatch.pipeline.ledger import Ledger
+from asrbatch.execution import WorkerDied, Workers
 from asrbatch.pipeline.partition import describe, divide
 from asrbatch.pipeline.reuse import Lookup
+from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.task import PartResult, compute_part
-from asrbatch.pipeline.workers import WorkerDied, Workers
 
 _SPLIT_INTO = 4
 # A worker can die of other things, so one death does not convict a file.
@@ -19,36 +19,36 @@ _DEATHS_ALONE = 3
 
 def compute_partitions(
     workers: Workers,
-    ledger: Ledger,
+    plan: RunPlan,
     partitions: list[np.ndarray],
     advance: Callable[[np.ndarray], None],
 ) -> None:
     """Enter every row of `partitions` in the ledger, telling `advance` of each batch done."""
-    task, prepare = partial(compute_part, ledger.destination), partial(describe, ledger.wanted)
+    task, prepare = partial(compute_part, plan.target), partial(describe, plan.utterances)
     deaths: Counter[int] = Counter()
     while partitions:
         attempts, partitions = workers.attempt(task, partitions, prepare), []
         for rows, result in attempts:
             if not isinstance(result, WorkerDied):
-                _enter(ledger, rows, result)
+                _enter(plan, rows, result)
                 advance(rows)
                 continue
-            pieces = divide(ledger.wanted, rows, np.ones(len(rows)), _SPLIT_INTO)
+            pieces = divide(plan.utterances, rows, np.ones(len(rows)), _SPLIT_INTO)
             deaths[rows[0]] += len(pieces) == 1
             if deaths[rows[0]] < _DEATHS_ALONE:
                 partitions += pieces
             else:
                 cause = f"crashed its worker: each of {_DEATHS_ALONE} times, {result}"
-                ledger.causes |= dict.fromkeys(rows.tolist(), cause)
+                plan.causes |= dict.fromkeys(rows.tolist(), cause)
                 advance(rows)
 
 
-def _enter(ledger: Ledger, rows: np.ndarray, result: PartResult) -> None:
+def _enter(plan: RunPlan, rows: np.ndarray, result: PartResult) -> None:
     if result.record:
-        _, positions = Lookup(ledger.wanted.keys[rows]).find(result.record.members["key"])
-        ledger.enter(result.record, rows[positions])
+        _, positions = Lookup(plan.utterances.keys[rows]).find(result.record.members["key"])
+        plan.enter(result.record, rows[positions])
     if result.causes:
-        ids = ledger.wanted.table["id"].take(rows).to_pylist()
+        ids = plan.utterances.table["id"].take(rows).to_pylist()
         for row, id in zip(rows.tolist(), ids, strict=True):
             if id in result.causes:
-                ledger.causes[row] = result.causes[id]
+                plan.causes[row] = result.causes[id]

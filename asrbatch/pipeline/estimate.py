@@ -11,17 +11,17 @@ import numpy as np
 from asrbatch.audio import probe_seconds
 from asrbatch.corpus.read import read_corpus
 from asrbatch.errors import BadAudio, redact
+from asrbatch.execution import WorkerOptions, start_workers, usable_cores
 from asrbatch.phrases import counted, duration, size, table
 from asrbatch.pipeline.changes import Changes, find_changes
 from asrbatch.pipeline.job import Job
-from asrbatch.pipeline.ledger import Ledger
 from asrbatch.pipeline.partition import describe, guess_seconds, is_imported
-from asrbatch.pipeline.plan import inspect_out, plan, settle_recipe
+from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
+from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.sources import Recording
 from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.task import compute_part
-from asrbatch.pipeline.wanted import Wanted
-from asrbatch.pipeline.workers import WorkerOptions, start_workers, usable_cores
+from asrbatch.pipeline.utterances import UtteranceTable
 
 _FILES_PROBED = 200
 _TRIAL_S = 1200
@@ -67,24 +67,26 @@ def estimate(job: Job, client: Any = None) -> Estimate:
     previous, workers = inspect_out(job), _count_workers(job.placement, client)
     corpus = keep_stored_ids(read_corpus(job.corpus, job.reading).table, previous)
     with start_workers(WorkerOptions(), small=True) as threads:
-        ledger = plan(settle_recipe(job, corpus), corpus, previous, lambda *_: threads)
-    changes = find_changes(job, previous, ledger, corpus)
-    wanted, rows = ledger.wanted, ledger.remaining()
-    counts = len(wanted.table), len(rows), len(ledger.causes)
+        plan = make_plan(settle_recipe(job, corpus), corpus, previous, lambda *_: threads)
+    changes = find_changes(job, previous, plan, corpus)
+    utterances, rows = plan.utterances, plan.remaining()
+    counts = len(utterances.table), len(rows), len(plan.causes)
     if not len(rows):
         return Estimate(*counts, 0, 0, 0, workers, changes)
-    seconds = guess_seconds(wanted, rows)
+    seconds = guess_seconds(utterances, rows)
     sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
     trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
-    recordings = describe(wanted, np.sort(rows[trial]))
-    measurable = not is_imported(wanted) and not wanted.table["command"].to_numpy()[rows].any()
+    recordings = describe(utterances, np.sort(rows[trial]))
+    measurable = (
+        not is_imported(utterances) and not utterances.table["command"].to_numpy()[rows].any()
+    )
     if measurable and seconds[trial[0]] > 4 * _TRIAL_S:  # the start of a long recording will do
         recordings[0].spans[0] = recordings[0].spans[0]._replace(start=0, end=_TRIAL_S)
-    _try(ledger, recordings[:1])  # loads the kernels, which is no part of the rate
-    elapsed, computed, stored = _try(ledger, recordings)
+    _try(plan, recordings[:1])  # loads the kernels, which is no part of the rate
+    elapsed, computed, stored = _try(plan, recordings)
     known, guessed = computed, seconds[trial].sum()
     if measurable:
-        known, guessed = _probed(wanted, rows[sample]), seconds[sample].sum()
+        known, guessed = _probed(utterances, rows[sample]), seconds[sample].sum()
     total = seconds.sum() * known / max(guessed, 1e-9)
     scale = total / computed if computed else 0
     return Estimate(*counts, total / 3600, stored * scale, elapsed * scale, workers, changes)
@@ -99,7 +101,7 @@ def _count_workers(placement: WorkerOptions, client: Any) -> int:
     if client is None and placement.local:
         return placement.workers or usable_cores()
     if client is None and placement.cluster:
-        from asrbatch.pipeline.workers.cluster_file import read_cluster_file
+        from asrbatch.execution.cluster_file import read_cluster_file
 
         spec = read_cluster_file(placement.cluster)
         return spec.jobs * spec.cores
@@ -107,10 +109,10 @@ def _count_workers(placement: WorkerOptions, client: Any) -> int:
         return workers.count
 
 
-def _probed(wanted: Wanted, rows: np.ndarray) -> float:
+def _probed(utterances: UtteranceTable, rows: np.ndarray) -> float:
     """The seconds in these rows, by their spans and their files' headers."""
     seconds = 0.0
-    for recording in describe(wanted, rows):
+    for recording in describe(utterances, rows):
         for span in recording.spans:
             with suppress(BadAudio):
                 end = span.end if span.end >= 0 else probe_seconds(recording.location)
@@ -118,11 +120,11 @@ def _probed(wanted: Wanted, rows: np.ndarray) -> float:
     return seconds
 
 
-def _try(ledger: Ledger, recordings: list[Recording]) -> tuple[float, float, int]:
+def _try(plan: RunPlan, recordings: list[Recording]) -> tuple[float, float, int]:
     """Compute into a temporary folder: the time taken, the audio's seconds, the bytes."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        record = compute_part(ledger.destination._replace(out=folder), recordings).record
+        record = compute_part(plan.target._replace(out=folder), recordings).record
         elapsed = time.perf_counter() - started
     if not record:
         return elapsed, 0, 0

@@ -15,13 +15,13 @@ from xxhash import xxh3_128
 from asrbatch import cmvn, files, nnet
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
+from asrbatch.execution import Workers
 from asrbatch.pipeline.job import Job
-from asrbatch.pipeline.ledger import NO_PART, Ledger
 from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
 from asrbatch.pipeline.reuse import encode_aliases
+from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
-from asrbatch.pipeline.wanted import BATCH_ROWS
-from asrbatch.pipeline.workers import Workers
+from asrbatch.pipeline.utterances import BATCH_ROWS
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout
 from asrbatch.store.arrays import SUMS, array_specs
@@ -32,22 +32,22 @@ _CORPORA_NAMED = 20
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def skipped_causes(ledger: Ledger) -> dict[str, str]:
-    rows, causes = sorted(ledger.causes), {}
-    skipped = ledger.wanted.table.select(["id", "audio"]).take(np.array(rows, np.int64))
+def skipped_causes(plan: RunPlan) -> dict[str, str]:
+    rows, causes = sorted(plan.causes), {}
+    skipped = plan.utterances.table.select(["id", "audio"]).take(np.array(rows, np.int64))
     for row, id, audio in zip(rows, *skipped.to_pydict().values(), strict=True):
-        cause = ledger.causes[row]
+        cause = plan.causes[row]
         if audio and files.is_url(audio):
             cause = cause.replace(audio, files.without_secrets(audio))
         causes[id] = " ".join(redact(cause).split())
     return causes
 
 
-def refuse_empty(ledger: Ledger) -> None:
+def refuse_empty(plan: RunPlan) -> None:
     """Nothing written is a failure, and leaves a finished OUT as it was."""
-    if ledger.written.any() or ledger.open_rows().any():
+    if plan.written.any() or plan.open_rows().any():
         return
-    listed, causes = len(ledger.wanted.table), skipped_causes(ledger)
+    listed, causes = len(plan.utterances.table), skipped_causes(plan)
     if not causes:
         raise AsrbatchError(
             f"all {listed:,} utterances are outside --min-duration and --max-duration; widen them"
@@ -56,16 +56,16 @@ def refuse_empty(ledger: Ledger) -> None:
     raise AsrbatchError(f"none of the {listed:,} utterances is usable; mend them ({id}: {cause})")
 
 
-def summarize(ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
-    table, written = ledger.wanted.table, ledger.written
-    facts = {name: column[written] for name, column in ledger.columns.items()}
+def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
+    table, written = plan.utterances.table, plan.written
+    facts = {name: column[written] for name, column in plan.columns.items()}
     rates, counts = np.unique(facts["source_rate"], return_counts=True)
     averaged = (facts["source_channels"] > 1) & (table["channel"].to_numpy()[written] < 0)
     return {
         "listed": len(table),
         "written": int(written.sum()),
-        "skipped": len(ledger.causes),
-        "filtered": int(((ledger.part_numbers != NO_PART) & ~written).sum()),
+        "skipped": len(plan.causes),
+        "filtered": int(((plan.part_numbers != NO_PART) & ~written).sum()),
         "seconds": round(float(facts["seconds"].sum()), 6),
         "frames": int(facts["frames"].sum()),
         "speakers": pc.count_distinct(table["speaker"].filter(written)).as_py(),
@@ -75,37 +75,37 @@ def summarize(ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
         "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(
-            Counter(sorted(c.partition(":")[0] for c in ledger.causes.values())).most_common()
+            Counter(sorted(c.partition(":")[0] for c in plan.causes.values())).most_common()
         ),
         "notes": list(map(redact, corpus.notes)),
     }
 
 
-def digest(job: Job, ledger: Ledger, facts: dict[str, Any]) -> str:
+def digest(job: Job, plan: RunPlan, facts: dict[str, Any]) -> str:
     """Equal for two runs only if they would write the same generation, with one tokenizer."""
-    described = [job.recipe.to_json(), job.like and job.like.name, skipped_causes(ledger), facts]
+    described = [job.recipe.to_json(), job.like and job.like.name, skipped_causes(plan), facts]
     hashed = xxh3_128(layout.to_json(described))
-    ranks = np.append(np.argsort(np.argsort(list(ledger.parts))), NO_PART)
-    hashed.update(ranks[ledger.part_numbers].data)
+    ranks = np.append(np.argsort(np.argsort(list(plan.parts))), NO_PART)
+    hashed.update(ranks[plan.part_numbers].data)
     # Where the files are now, and their stamps. A skipped one leaves no trace of either.
-    hashed.update(ledger.wanted.fingerprints[ledger.part_numbers != NO_PART].data)
-    words = ledger.wanted.table.select(["speaker", "text", "raw_text"])
+    hashed.update(plan.utterances.fingerprints[plan.part_numbers != NO_PART].data)
+    words = plan.utterances.table.select(["speaker", "text", "raw_text"])
     for batch in words.to_batches(BATCH_ROWS):
         hashed.update(batch.serialize())
     return hashed.hexdigest()
 
 
-def describe_generation(job: Job, ledger: Ledger, corpus: Corpus) -> dict[str, Any]:
+def describe_generation(job: Job, plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
     """The manifest's facts, but for the tokenizer's."""
     options = corpus_options(job.reading)
     facts = {
-        "lineage": ledger.destination.lineage,
+        "lineage": plan.target.lineage,
         "arithmetic": ARITHMETIC,
-        "parts": sorted(ledger.parts),
+        "parts": sorted(plan.parts),
         "preset": job.preset,
         "text_rule": options.pop("text_rule"),
         "corpus": options,
-        "summary": summarize(ledger, corpus),
+        "summary": summarize(plan, corpus),
     }
     if job.like:
         arguments = [*_corpus_arguments(job), *non_default_arguments(job)]
@@ -122,17 +122,17 @@ def _corpus_arguments(job: Job) -> list[str]:
     return [name if re.search("^~|:", name) else os.path.join(directory, name) for name in names]
 
 
-def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
+def feature_files(workers: Workers, job: Job, plan: RunPlan) -> dict[str, Any]:
     """Each file of the generation, by name, except the tokenizer's."""
     recipe = job.recipe
-    holdings = _holdings(ledger)
+    holdings = _holdings(plan)
     totals = reduce_statistics(workers, job.out, recipe, holdings)
     sums = ArrayReader(job.out, array_specs(recipe)[SUMS])
     counts = {holding.part: holding.stored for holding in holdings}
     distances = measure_distances(workers, sums, totals.features, counts)
-    causes = skipped_causes(ledger)
+    causes = skipped_causes(plan)
     contents = {
-        layout.INDEX: index.encode_index(_index(ledger, distances)),
+        layout.INDEX: index.encode_index(_index(plan, distances)),
         layout.STATS: cmvn.to_bytes(totals.spliced),
         layout.FEATURE_STATS: cmvn.to_bytes(totals.features),
         layout.TRAINING_FEATURE_STATS: cmvn.to_bytes(totals.features),
@@ -141,7 +141,7 @@ def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
         ).to_bytes(),
         layout.SKIPPED: _skipped_tsv(causes),
         layout.SKIPPED_CAUSES: layout.to_json(causes),
-        layout.ALIASES: encode_aliases(ledger),
+        layout.ALIASES: encode_aliases(plan),
     }
     if job.like:
         for name in (layout.TRANSFORM, layout.TRAINING_FEATURE_STATS):
@@ -149,37 +149,37 @@ def feature_files(workers: Workers, job: Job, ledger: Ledger) -> dict[str, Any]:
     return contents
 
 
-def _holdings(ledger: Ledger) -> list[Holding]:
+def _holdings(plan: RunPlan) -> list[Holding]:
     """In the order of the parts' names, which fixes the order of the sums."""
-    written = ledger.written
-    numbers = ledger.part_numbers[written]
-    rows = ledger.columns["sums_row"][written][np.argsort(numbers, kind="stable")]
-    by_part = np.split(rows, np.cumsum(np.bincount(numbers, minlength=len(ledger.parts))))
+    written = plan.written
+    numbers = plan.part_numbers[written]
+    rows = plan.columns["sums_row"][written][np.argsort(numbers, kind="stable")]
+    by_part = np.split(rows, np.cumsum(np.bincount(numbers, minlength=len(plan.parts))))
     holdings = []
-    for part, number in sorted(ledger.parts.items()):
-        kept, stored = by_part[number], ledger.stored_counts[part]
+    for part, number in sorted(plan.parts.items()):
+        kept, stored = by_part[number], plan.stored_counts[part]
         if len(kept):
             holdings.append(Holding(part, stored, kept if len(kept) < stored else None))
     return holdings
 
 
-def transcripts(ledger: Ledger, corpus: Corpus) -> pa.ChunkedArray:
+def transcripts(plan: RunPlan, corpus: Corpus) -> pa.ChunkedArray:
     """Of the utterances that are written or still to compute, each once whatever its speeds."""
     used = np.zeros(len(corpus.table), bool)
-    used[ledger.wanted.table["corpus_row"].to_numpy()[ledger.written | ledger.open_rows()]] = True
+    used[plan.utterances.table["corpus_row"].to_numpy()[plan.written | plan.open_rows()]] = True
     texts = corpus.table["text"]
     used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
     return texts if used.all() else texts.filter(used)
 
 
-def _index(ledger: Ledger, distances: dict[str, np.ndarray]) -> pa.Table:
-    written, table = ledger.written, ledger.wanted.table
+def _index(plan: RunPlan, distances: dict[str, np.ndarray]) -> pa.Table:
+    written, table = plan.written, plan.utterances.table
     table = table if written.all() else table.filter(written)
     columns = {name: table[name] for name in table.column_names}
-    columns |= {name: column[written] for name, column in ledger.columns.items()}
-    numbers = ledger.part_numbers[written]
-    columns["part"] = pa.array(list(ledger.parts)).take(numbers)
-    by_part = [distances.get(part, np.empty(0, np.float32)) for part in ledger.parts]
+    columns |= {name: column[written] for name, column in plan.columns.items()}
+    numbers = plan.part_numbers[written]
+    columns["part"] = pa.array(list(plan.parts)).take(numbers)
+    by_part = [distances.get(part, np.empty(0, np.float32)) for part in plan.parts]
     starts = np.cumsum([0, *map(len, by_part)])
     columns["distance"] = np.concatenate(by_part)[starts[numbers] + columns["sums_row"]]
     columns["audio"] = _without_secrets(table)

@@ -10,13 +10,13 @@ from typing import Any
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import DamagedStore, UsageError
+from asrbatch.execution.options import WorkerOptions
 from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.options import FRONT_ENDS, FrontEnd
 from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
 from asrbatch.pipeline.tokens.folder import open_tokenizer
-from asrbatch.pipeline.workers.options import WorkerOptions
 from asrbatch.recipe import PRESETS, Recipe
 from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
 from asrbatch.tokenizer.codec import Tokenizer

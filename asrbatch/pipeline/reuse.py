@@ -13,10 +13,10 @@ import numpy as np
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore
-from asrbatch.pipeline.ledger import Ledger
+from asrbatch.execution import WorkerDied, Workers
 from asrbatch.pipeline.partition import describe, partition
+from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.sources import hash_sources
-from asrbatch.pipeline.workers import WorkerDied, Workers
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
@@ -32,24 +32,24 @@ class Lookup:
         self._order = np.argsort(values)
         self._sorted = values[self._order]
 
-    def find(self, wanted: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, utterances: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `wanted` of those that are there, and their positions in `values`."""
-        wanted = np.asarray(wanted, np.int64)
-        positions = np.searchsorted(self._sorted, wanted)
+        utterances = np.asarray(utterances, np.int64)
+        positions = np.searchsorted(self._sorted, utterances)
         found = np.flatnonzero(positions < len(self._sorted))
-        found = found[self._sorted[positions[found]] == wanted[found]]
+        found = found[self._sorted[positions[found]] == utterances[found]]
         return found, self._order[positions[found]]
 
 
-def encode_aliases(ledger: Ledger) -> bytes:
+def encode_aliases(plan: RunPlan) -> bytes:
     """Pairs of a file's present fingerprint and its recorded one."""
-    pairs = np.stack([ledger.wanted.fingerprints, ledger.columns["fingerprint"]], axis=1)
-    hashed = np.array([not layout.is_format_1(part) for part in ledger.parts] + [False])
-    return pairs[hashed[ledger.part_numbers] & (pairs[:, 0] != pairs[:, 1])].astype("<i8").tobytes()
+    pairs = np.stack([plan.utterances.fingerprints, plan.columns["fingerprint"]], axis=1)
+    hashed = np.array([not layout.is_format_1(part) for part in plan.parts] + [False])
+    return pairs[hashed[plan.part_numbers] & (pairs[:, 0] != pairs[:, 1])].astype("<i8").tobytes()
 
 
 def reuse_parts(
-    ledger: Ledger,
+    plan: RunPlan,
     parts: list[str],
     previous: Generation | None,
     get_workers: Callable[[np.ndarray], Workers],
@@ -57,32 +57,32 @@ def reuse_parts(
     """Enter each wanted utterance that a part holds. `get_workers` is told which rows they hash."""
     current = set(previous.parts if previous else ())
     parts = sorted(parts, key=lambda part: part not in current)
-    wanted, open_rows = ledger.wanted, ledger.open_rows()
-    stored = files.walk(files.join(ledger.destination.out, layout.PARTS))
-    records = partial(_usable_records, ledger, stored)
+    utterances, open_rows = plan.utterances, plan.open_rows()
+    stored = files.walk(files.join(plan.target.out, layout.PARTS))
+    records = partial(_usable_records, plan, stored)
 
     def enter(record: Record, members: np.ndarray, rows: np.ndarray) -> None:
-        chosen = open_rows[rows] & _is_complete(ledger, record)[members]
+        chosen = open_rows[rows] & _is_complete(plan, record)[members]
         if chosen.any():
-            ledger.enter(record, rows[chosen], members[chosen])
+            plan.enter(record, rows[chosen], members[chosen])
             open_rows[rows[chosen]] = False
 
-    by_fingerprint = Lookup(_resolve_aliases(wanted.fingerprints, previous))
-    old = wanted.format_1_fingerprints
+    by_fingerprint = Lookup(_resolve_aliases(utterances.fingerprints, previous))
+    old = utterances.format_1_fingerprints
     by_old_fingerprint = by_fingerprint if old is None else Lookup(old)
-    by_key = Lookup(wanted.keys)
+    by_key = Lookup(utterances.keys)
     in_doubt, parts_in_doubt = np.zeros_like(open_rows), []
     for record in records(parts):
         lookup = by_old_fingerprint if layout.is_format_1(record.part) else by_fingerprint
         enter(record, *lookup.find(record.members["fingerprint"]))
         members, rows = by_key.find(record.members["key"])
         sizes, digests = (_column(record, f"source_{name}")[members] for name in ("size", "digest"))
-        if len(rows := rows[open_rows[rows] & (sizes == wanted.sizes[rows]) & (digests != 0)]):
+        if len(rows := rows[open_rows[rows] & (sizes == utterances.sizes[rows]) & (digests != 0)]):
             in_doubt[rows] = True
             parts_in_doubt.append(record.part)
 
     if len(rows := np.flatnonzero(in_doubt & open_rows)):
-        digests = _hash(ledger, rows, get_workers(rows))
+        digests = _hash(plan, rows, get_workers(rows))
         for record in records(parts_in_doubt):
             members, rows = by_key.find(record.members["key"])
             same = (_column(record, "source_digest")[members] == digests[rows]) & (
@@ -95,9 +95,9 @@ def _column(record: Record, name: str) -> np.ndarray:
     return np.array(record.members[name])
 
 
-def _is_complete(ledger: Ledger, record: Record) -> np.ndarray:
+def _is_complete(plan: RunPlan, record: Record) -> np.ndarray:
     """For each member: it has its frames, or the duration filter still leaves it out."""
-    filtered = ledger.destination.recipe.filters_out(_column(record, "seconds"))
+    filtered = plan.target.recipe.filters_out(_column(record, "seconds"))
     return filtered | (_column(record, "frames") > 0)
 
 
@@ -112,30 +112,30 @@ def _resolve_aliases(fingerprints: np.ndarray, previous: Generation | None) -> n
 
 
 def _usable_records(
-    ledger: Ledger, stored: dict[str, files.Stamp], parts: list[str]
+    plan: RunPlan, stored: dict[str, files.Stamp], parts: list[str]
 ) -> Iterator[Record]:
     """Those of the run's lineage and arithmetic whose files are all there."""
 
     def read(part: str) -> Record | None:
         with suppress(DamagedStore):  # its utterances are computed again
-            return read_record(ledger.destination.out, part)
+            return read_record(plan.target.out, part)
         return None
 
     for start in range(0, len(parts), _RECORDS_AT_ONCE):
         for record in filter(None, files.at_once(read, parts[start : start + _RECORDS_AT_ONCE])):
             stamps = [stored.get(f"{record.part}/{key}") for key in record.sizes]
             whole = [stamp and stamp.size for stamp in stamps] == list(record.sizes.values())
-            same_numbers = record.lineage == ledger.destination.lineage
+            same_numbers = record.lineage == plan.target.lineage
             if whole and same_numbers and record.arithmetic == ARITHMETIC:
                 yield record
 
 
-def _hash(ledger: Ledger, rows: np.ndarray, workers: Workers) -> np.ndarray:
+def _hash(plan: RunPlan, rows: np.ndarray, workers: Workers) -> np.ndarray:
     """The digest of each row's file, or 0 where it was not hashed."""
-    wanted = ledger.wanted
-    digests = np.zeros(len(wanted.table), np.int64)
-    partitions = partition(wanted, rows, workers.count, spread=False)
-    for some, found in workers.attempt(hash_sources, partitions, partial(describe, wanted)):
+    utterances = plan.utterances
+    digests = np.zeros(len(utterances.table), np.int64)
+    partitions = partition(utterances, rows, workers.count, spread=False)
+    for some, found in workers.attempt(hash_sources, partitions, partial(describe, utterances)):
         if not isinstance(found, WorkerDied):
-            digests[some] = [found.get(key, 0) for key in wanted.keys[some].tolist()]
+            digests[some] = [found.get(key, 0) for key in utterances.keys[some].tolist()]
     return digests

@@ -12,11 +12,11 @@ from xxhash import xxh3_64, xxh3_64_digest
 
 from asrbatch import files
 from asrbatch.audio import Piece, Span, read_spans
-from asrbatch.audio.source import open_file
+from asrbatch.audio.byte_reader import open_file
 from asrbatch.errors import BadAudio
 from asrbatch.features.options import FrontEnd
 from asrbatch.files.local import read_ahead
-from asrbatch.pipeline.spool import Spool
+from asrbatch.pipeline.frame_buffer import FrameBuffer
 from asrbatch.recipe import Recipe
 from asrbatch.store.records import Member
 
@@ -41,7 +41,7 @@ class Recording(NamedTuple):
 
 
 # An utterance's id, and its facts and frames or the cause of its being skipped.
-Outcome = tuple[str, tuple[Member, Spool] | str]
+Outcome = tuple[str, tuple[Member, FrameBuffer] | str]
 
 
 def base_features(
@@ -124,11 +124,11 @@ class _Utterance:
 
     def __init__(self, front_end: FrontEnd, id: str) -> None:
         self._stream = front_end.raw_stream(id)
-        self.spool, self.hash = Spool(), xxh3_64()
+        self.buffer, self.hash = FrameBuffer(), xxh3_64()
         self.samples = self.peak = self.clipped = 0
 
     def feed(self, samples: np.ndarray, last: bool) -> None:
-        self.spool.append(self._stream.feed(samples, last))
+        self.buffer.append(self._stream.feed(samples, last))
         if len(samples):
             self.samples += len(samples)
             peak = max(int(np.maximum.reduce(samples)), -int(np.minimum.reduce(samples)))
@@ -164,7 +164,7 @@ def _from_audio(
                     recording.keys[piece.span],
                     recording.fingerprints[piece.span],
                     recording.size,
-                    utterance.spool.frames,
+                    utterance.buffer.frames,
                     utterance.samples / front_end.sample_frequency,
                     int.from_bytes(utterance.hash.digest(), signed=True),
                     0,
@@ -175,7 +175,7 @@ def _from_audio(
                     utterance.peak,
                     utterance.clipped,
                 )
-                yield id, (member, utterance.spool)
+                yield id, (member, utterance.buffer)
     except BadAudio as cause:
         for span in unfinished:
             yield recording.ids[span], str(cause)
@@ -210,7 +210,7 @@ def _from_archives(
         if frames and dim != recipe.imported_dim:
             yield id, f"other width: {dim} columns among matrices of {recipe.imported_dim}"
             continue
-        spool = Spool()
-        spool.append(matrix)
+        buffer = FrameBuffer()
+        buffer.append(matrix)
         facts = ark.fingerprints[row], ark.size, frames, frames * frame_seconds, digests[key]
-        yield id, (Member(id, key, *facts), spool)
+        yield id, (Member(id, key, *facts), buffer)

@@ -14,7 +14,7 @@ from asrbatch import files
 from asrbatch.corpus.arrays import flags, positions, whole
 from asrbatch.corpus.paths import stems
 from asrbatch.pipeline.changes import read_held
-from asrbatch.pipeline.wanted import without_speed_prefix
+from asrbatch.pipeline.utterances import without_speed_prefix
 from asrbatch.store.generation import Generation
 
 _SPAN = ["start", "end", "channel"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch import cmvn
-from asrbatch.pipeline.reduce import tree_reduce
-from asrbatch.pipeline.workers import Workers
+from asrbatch.execution import Workers
+from asrbatch.execution.reduce import tree_reduce
 from asrbatch.recipe import Recipe
 from asrbatch.store.arrays import FEATURES, SPLICED, array_specs
 from asrbatch.store.reader import ArrayReader, Ranges

@@ -8,10 +8,10 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError, redact
-from asrbatch.pipeline.driver import Run
+from asrbatch.execution import WorkerOptions
 from asrbatch.pipeline.handle import JobHandle
 from asrbatch.pipeline.job import Job, make_job
-from asrbatch.pipeline.workers import WorkerOptions
+from asrbatch.pipeline.run import Run
 from asrbatch.store import layout
 from asrbatch.store.lease import Lease, latest_run
 
@@ -22,7 +22,7 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
     With `client` or `scheduler` the whole job runs on that cluster, and goes on if this process
     ends. Otherwise it runs in the background of this process.
     """
-    from asrbatch.pipeline.plan import inspect_out
+    from asrbatch.pipeline.planning import inspect_out
 
     job = make_job(corpus, out, options)
     if job.options.dry_run:
@@ -34,7 +34,7 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
         driver = threading.Thread(target=_drive, args=(job, lease.token, None), daemon=True)
         driver.start()
     else:
-        from asrbatch.pipeline.workers.remote import remote_workers
+        from asrbatch.execution.remote import remote_workers
 
         with remote_workers(job.placement, client) as workers:
             lease.queue()

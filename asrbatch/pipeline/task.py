@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch import cmvn
-from asrbatch.features.context import splice_joined, splice_view
+from asrbatch.features.splice import splice_joined, splice_view
+from asrbatch.pipeline.frame_buffer import FrameBuffer
 from asrbatch.pipeline.sources import Outcome, Recording, base_features
-from asrbatch.pipeline.spool import Spool
 from asrbatch.recipe import Recipe
-from asrbatch.store.part import Block, Destination, PartWriter
+from asrbatch.store.part import Block, PartTarget, PartWriter
 from asrbatch.store.records import Member, Record
 
 _BLOCK_SPLICED_ROWS = 4096
@@ -23,31 +23,31 @@ class PartResult(NamedTuple):
     causes: dict[str, str]  # for each skipped id
 
 
-def compute_part(destination: Destination, recordings: list[Recording]) -> PartResult:
-    recipe = destination.recipe
+def compute_part(target: PartTarget, recordings: list[Recording]) -> PartResult:
+    recipe = target.recipe
     causes: dict[str, str] = {}
     digests: dict[int, int] = {}
     outcomes = base_features(recordings, recipe, digests)
-    with PartWriter(destination) as part, closing(outcomes):
-        for members, spools in _batches(_usable(outcomes, recipe, causes), recipe):
-            joined = len(spools) > 1
-            part.add(members, (_joined_block if joined else _own_blocks)(spools, recipe))
-            for spool in spools:
-                spool.close()
+    with PartWriter(target) as part, closing(outcomes):
+        for members, buffers in _batches(_usable(outcomes, recipe, causes), recipe):
+            joined = len(buffers) > 1
+            part.add(members, (_joined_block if joined else _own_blocks)(buffers, recipe))
+            for buffer in buffers:
+                buffer.close()
         return PartResult(part.commit(digests), causes)
 
 
 def _usable(
     outcomes: Iterable[Outcome], recipe: Recipe, causes: dict[str, str]
-) -> Iterator[tuple[Member, Spool]]:
+) -> Iterator[tuple[Member, FrameBuffer]]:
     """The part's members. Each other id goes into `causes`."""
     for id, outcome in outcomes:
         if isinstance(outcome, str):
             causes[id] = outcome
             continue
-        member, spool = outcome
+        member, buffer = outcome
         if recipe.filters_out(member.seconds):
-            spool.close()
+            buffer.close()
             member.frames = 0
             yield outcome
         elif member.frames:
@@ -59,31 +59,31 @@ def _usable(
 
 
 def _batches(
-    utterances: Iterable[tuple[Member, Spool]], recipe: Recipe
-) -> Iterator[tuple[list[Member], list[Spool]]]:
+    utterances: Iterable[tuple[Member, FrameBuffer]], recipe: Recipe
+) -> Iterator[tuple[list[Member], list[FrameBuffer]]]:
     """Short neighbours together, to share the cost of NumPy's calls, and each long one alone."""
     room = min(_JOINED_BYTES // (4 * recipe.spliced_dim), _BLOCK_SPLICED_ROWS)
     members: list[Member] = []
-    spools: list[Spool] = []
+    buffers: list[FrameBuffer] = []
     held = 0
-    for member, spool in utterances:
+    for member, buffer in utterances:
         if held and held + member.frames > room:
-            yield members, spools
-            members, spools, held = [], [], 0
+            yield members, buffers
+            members, buffers, held = [], [], 0
         members.append(member)
         if member.frames:
-            spools.append(spool)
+            buffers.append(buffer)
             held += member.frames
         if 2 * held > room:  # at once, while its frames are in the cache
-            yield members, spools
-            members, spools, held = [], [], 0
-    yield members, spools
+            yield members, buffers
+            members, buffers, held = [], [], 0
+    yield members, buffers
 
 
-def _joined_block(spools: list[Spool], recipe: Recipe) -> Iterator[Block]:
+def _joined_block(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     matrices = [
-        _features(spool.rows(0, spool.frames), _mean_stats(spool, recipe), recipe)
-        for spool in spools
+        _features(buffer.rows(0, buffer.frames), _mean_stats(buffer, recipe), recipe)
+        for buffer in buffers
     ]
     features, spliced = np.concatenate(matrices), None
     if recipe.stores_spliced:
@@ -92,15 +92,15 @@ def _joined_block(spools: list[Spool], recipe: Recipe) -> Iterator[Block]:
     yield features, spliced
 
 
-def _own_blocks(spools: list[Spool], recipe: Recipe) -> Iterator[Block]:
+def _own_blocks(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     """Each stretch of each utterance, as if computed from all of it."""
     step = _BLOCK_SPLICED_ROWS * recipe.subsample
     margin = recipe.delta_order * recipe.delta_window + max(recipe.splice)
-    for spool in spools:
-        stats = _mean_stats(spool, recipe)
-        for start in range(0, spool.frames, step):
+    for buffer in buffers:
+        stats = _mean_stats(buffer, recipe)
+        for start in range(0, buffer.frames, step):
             first = max(0, start - margin)
-            base = spool.rows(first, min(start + step + margin, spool.frames))
+            base = buffer.rows(first, min(start + step + margin, buffer.frames))
             features, spliced = _features(base, stats, recipe), None
             own = slice(start - first, start - first + step)
             if recipe.stores_spliced:
@@ -108,14 +108,14 @@ def _own_blocks(spools: list[Spool], recipe: Recipe) -> Iterator[Block]:
             yield features[own], spliced
 
 
-def _mean_stats(spool: Spool, recipe: Recipe) -> np.ndarray | None:
+def _mean_stats(buffer: FrameBuffer, recipe: Recipe) -> np.ndarray | None:
     """The utterance's statistics, if its mean is to be subtracted."""
     if not recipe.front_end.subtract_mean:
         return None
     stats = cmvn.empty(recipe.imported_dim or recipe.front_end.dim)
     step = _BLOCK_SPLICED_ROWS * recipe.subsample
-    for start in range(0, spool.frames, step):
-        cmvn.accumulate(stats, spool.rows(start, min(start + step, spool.frames)))
+    for start in range(0, buffer.frames, step):
+        cmvn.accumulate(stats, buffer.rows(start, min(start + step, buffer.frames)))
     return stats
 
 

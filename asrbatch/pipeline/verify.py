@@ -4,9 +4,9 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore, redact
+from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown
 from asrbatch.pipeline.options import LikeOptions
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.store import like
 from asrbatch.store.generation import locate_out, open_generation
 from asrbatch.store.lease import Lease

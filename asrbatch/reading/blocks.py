@@ -9,17 +9,17 @@ from asrbatch.reading.scaling import Cmvn, Scaling
 from asrbatch.store.reader import ArrayReader, Ranges
 
 
-class Pieces(NamedTuple):
+class FrameRanges(NamedTuple):
     """`counts[n]` rows from row `starts[n]` of the utterance at `positions[n]` in the index."""
 
     positions: np.ndarray
     starts: np.ndarray
     counts: np.ndarray
 
-    def take(self, which: np.ndarray) -> "Pieces":
-        return Pieces(*(column[which] for column in self))
+    def take(self, which: np.ndarray) -> "FrameRanges":
+        return FrameRanges(*(column[which] for column in self))
 
-    def cut(self, edges: np.ndarray) -> list["Pieces"]:
+    def cut(self, edges: np.ndarray) -> list["FrameRanges"]:
         """The rows between each two of the rising `edges`."""
         ends, between = np.cumsum(self.counts), []
         for low, high in pairwise(edges.tolist()):
@@ -28,7 +28,7 @@ class Pieces(NamedTuple):
             begins = ends[own] - self.counts[own]
             skipped = np.maximum(low - begins, 0)
             counts = np.minimum(ends[own], high) - begins - skipped
-            between.append(Pieces(self.positions[own], self.starts[own] + skipped, counts))
+            between.append(FrameRanges(self.positions[own], self.starts[own] + skipped, counts))
         return between
 
     def frames(self) -> np.ndarray:
@@ -40,7 +40,7 @@ class Pieces(NamedTuple):
 class Block:
     """All that a reader needs to know about some pieces. It is small, and holds no index."""
 
-    def __init__(self, pieces: Pieces, places: Ranges, scaling: Scaling | None) -> None:
+    def __init__(self, pieces: FrameRanges, places: Ranges, scaling: Scaling | None) -> None:
         own = places.take(pieces.positions)
         self._ranges = own._replace(
             starts=own.starts + pieces.starts, counts=pieces.counts

@@ -13,7 +13,7 @@ import numpy as np
 
 from asrbatch.errors import UsageError
 from asrbatch.reading.arguments import require_count
-from asrbatch.reading.blocks import Pieces
+from asrbatch.reading.blocks import FrameRanges
 from asrbatch.reading.epochs import Epochs
 from asrbatch.reading.rows import Rows
 
@@ -85,14 +85,14 @@ class FrameBatches(Epochs):
                     chosen = shuffled[start:stop]
                     yield FrameBatch._make(c if c is None else c.take(chosen, 0) for c in buffer)
 
-    def _read(self, pieces: Pieces) -> FrameBatch:
+    def _read(self, pieces: FrameRanges) -> FrameBatch:
         rows = self._rows
         features = rows.block(pieces).read(rows.reader, rows.scaling)
         numbers = rows.selection.positions.searchsorted(pieces.positions)
         targets = None if self._targets is None else self._labels(self._targets, pieces, numbers)
         return FrameBatch(features, targets, np.repeat(numbers, pieces.counts), pieces.frames())
 
-    def _labels(self, targets: Mapping[str, Any], pieces: Pieces, numbers: np.ndarray) -> Any:
+    def _labels(self, targets: Mapping[str, Any], pieces: FrameRanges, numbers: np.ndarray) -> Any:
         ids, found = self._rows.selection.snapshot.index.ids.take(pieces.positions), []
         lengths = self._rows.lengths[numbers]
         for id, length, start, count in zip(ids, lengths, *pieces[1:], strict=True):
@@ -111,9 +111,9 @@ class FrameBatches(Epochs):
         return np.concatenate(found)
 
 
-def _shorten(whole: Pieces) -> Pieces:
+def _shorten(whole: FrameRanges) -> FrameRanges:
     """Long utterances in pieces, so that a buffer holds many voices."""
     shares = -(-whole.counts // _PIECE_FRAMES)
-    starts = Pieces(whole.positions, whole.starts, shares).frames() * _PIECE_FRAMES
+    starts = FrameRanges(whole.positions, whole.starts, shares).frames() * _PIECE_FRAMES
     counts = np.minimum(np.repeat(whole.counts, shares) - starts, _PIECE_FRAMES)
-    return Pieces(np.repeat(whole.positions, shares), starts, counts)
+    return FrameRanges(np.repeat(whole.positions, shares), starts, counts)

@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from asrbatch.errors import UsageError
 from asrbatch.reading.arguments import require_count
-from asrbatch.reading.blocks import Block, Pieces
+from asrbatch.reading.blocks import Block, FrameRanges
 from asrbatch.reading.rows import Rows
 from asrbatch.store.arrays import SPLICED
 
@@ -41,7 +41,9 @@ class _Chunks:
         meta = rows.reader.empty(0)
         return da.Array(graph, name, (self._sizes, meta.shape[1:]), meta=meta)
 
-    def coordinate(self, label: str, dtype: type, task: Callable[[Pieces], Callable]) -> da.Array:
+    def coordinate(
+        self, label: str, dtype: type, task: Callable[[FrameRanges], Callable]
+    ) -> da.Array:
         name = f"{label}-{self._token}"
         graph = {(name, n): Task((name, n), task(pieces)) for n, pieces in enumerate(self._pieces)}
         return da.Array(graph, name, (self._sizes,), meta=np.empty(0, dtype))
@@ -84,5 +86,5 @@ def _repeat(values: Sequence[str | None], counts: np.ndarray) -> np.ndarray:
     return np.repeat(np.array(values, object), counts)
 
 
-def _times(pieces: Pieces, step: float) -> np.ndarray:
+def _times(pieces: FrameRanges, step: float) -> np.ndarray:
     return pieces.frames() * step

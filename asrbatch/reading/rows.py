@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asrbatch.reading.blocks import Block, Pieces
+from asrbatch.reading.blocks import Block, FrameRanges
 from asrbatch.reading.scaling import Scaling
 from asrbatch.reading.selection import Selection
 from asrbatch.store.reader import ArrayReader, Ranges
@@ -36,9 +36,9 @@ class Rows:
     def places(self) -> Ranges:
         return self.selection.snapshot.index.places(self.array)
 
-    def pieces(self) -> Pieces:
+    def pieces(self) -> FrameRanges:
         """Each utterance, whole."""
-        return Pieces(self.selection.positions, np.zeros_like(self.lengths), self.lengths)
+        return FrameRanges(self.selection.positions, np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
     def lengths(self) -> np.ndarray:
@@ -76,5 +76,5 @@ class Rows:
         for first, end in pairwise(edges):
             yield from self.read_many(self.selection.positions[first:end].tolist())
 
-    def block(self, pieces: Pieces) -> Block:
+    def block(self, pieces: FrameRanges) -> Block:
         return Block(pieces, self.places, self.scaling)

@@ -25,7 +25,7 @@ _WRITES_IN_FLIGHT = 8
 Block = tuple[np.ndarray, np.ndarray | None]
 
 
-class Destination(NamedTuple):
+class PartTarget(NamedTuple):
     """Where a run's parts go, and what marks them as that run's."""
 
     out: str
@@ -37,14 +37,14 @@ class Destination(NamedTuple):
 class PartWriter:
     """Use it in a `with` block. Files are stored in the background, while the next are computed."""
 
-    def __init__(self, destination: Destination) -> None:
-        self._destination = destination
+    def __init__(self, target: PartTarget) -> None:
+        self._target = target
         self._name = layout.fresh_name()
         self._threads = ThreadPoolExecutor(_WRITES_IN_FLIGHT)
         self._writes: deque[Future] = deque()
         self._sizes: dict[str, int] = {}
         self._members: list[Member] = []
-        recipe = destination.recipe
+        recipe = target.recipe
         self._feature_stats = cmvn.empty(recipe.dim)
         self._spliced_stats = cmvn.empty(recipe.spliced_dim)
         observers = {SPLICED: partial(cmvn.accumulate, self._spliced_stats)}
@@ -87,8 +87,8 @@ class PartWriter:
             write.result()
         record = Record(
             part=self._name,
-            lineage=self._destination.lineage,
-            after=self._destination.after,
+            lineage=self._target.lineage,
+            after=self._target.after,
             worker=f"{socket.gethostname()}:{os.getpid()}",
             sizes=self._sizes,
             feature_stats=self._feature_stats,
@@ -96,12 +96,12 @@ class PartWriter:
             members={name: list(map(attrgetter(name), self._members)) for name in MEMBER_FIELDS},
             arithmetic=ARITHMETIC,
         )
-        write_record(self._destination.out, record)
+        write_record(self._target.out, record)
         return record
 
     def _save(self, key: str, data: bytes | bytearray) -> None:
         while self._writes and (self._writes[0].done() or len(self._writes) >= _WRITES_IN_FLIGHT):
             self._writes.popleft().result()
         self._sizes[key] = len(data)
-        location = files.join(self._destination.out, layout.PARTS, self._name, key)
+        location = files.join(self._target.out, layout.PARTS, self._name, key)
         self._writes.append(self._threads.submit(files.write, location, data))

@@ -13,7 +13,7 @@ import numpy as np
 from asrbatch.compiled import compiled, helper
 from asrbatch.tokenizer.alphabet import BARRIER, TOKEN, Alphabet, Cells
 from asrbatch.tokenizer.counts import RIGHT, Counts, home_slot
-from asrbatch.tokenizer.machine import prefetch
+from asrbatch.tokenizer.intrinsics import prefetch
 
 KEY, COUNT, FIRST, END = 0, 1, 2, 3  # columns of `pairs`; FIRST and END delimit its `places`
 LENGTH, USES, STARTS_WORD, PARTS = 0, 1, 2, 3  # columns of `tokens`; PARTS is the merged key

@@ -6,7 +6,7 @@ import numpy as np
 
 from asrbatch.compiled import compiled
 from asrbatch.tokenizer.alphabet import BARRIER, TOKEN, Alphabet, Cells
-from asrbatch.tokenizer.machine import prefetch
+from asrbatch.tokenizer.intrinsics import prefetch
 
 MAX_PIECE_LENGTH = 16
 PREFIX, COUNT, PLACE, END = 0, 1, 2, 3  # columns of a level's rows; END is where its places end

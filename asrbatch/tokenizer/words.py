@@ -8,7 +8,13 @@ import numpy as np
 from numpy import uint64
 
 from asrbatch.compiled import compiled, helper
-from asrbatch.tokenizer.machine import load_8_bytes, lowest_bit, prefetch, space_bits, store_8_bytes
+from asrbatch.tokenizer.intrinsics import (
+    load_8_bytes,
+    lowest_bit,
+    prefetch,
+    space_bits,
+    store_8_bytes,
+)
 from asrbatch.tokenizer.text import may_change, normalize
 
 SPACE = 32

@@ -9,7 +9,7 @@ import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from asrbatch import files
-from asrbatch.audio import Span, read_spans, source
+from asrbatch.audio import Span, byte_reader, read_spans
 from asrbatch.errors import StorageError
 from tests.audio.helpers import (
     RATE,
@@ -162,7 +162,7 @@ def test_a_storage_fault_at_any_request_is_never_a_short_file(
     path = tmp_path / f"clip.{format}"
     ffmpeg(wav(speech(4)), output=path)
     expected = read(path)
-    monkeypatch.setattr(source.RemoteFile, "read_ahead", 2000)
+    monkeypatch.setattr(byte_reader.RemoteFile, "read_ahead", 2000)
     assert_same(read(f"remote://{path}"), expected)
     count = remote.requests
     assert count > 1

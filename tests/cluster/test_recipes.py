@@ -11,8 +11,8 @@ from distributed.cli import dask_scheduler, dask_worker
 from asrbatch.cli import run as run_command
 from asrbatch.cli.arguments import Parser
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.pipeline.workers.batch_system import BatchSystem, job_script
-from asrbatch.pipeline.workers.cluster_file import SYSTEMS, ClusterFile, read_cluster_file
+from asrbatch.execution.batch_system import BatchSystem, job_script
+from asrbatch.execution.cluster_file import SYSTEMS, ClusterFile, read_cluster_file
 from tests.cluster.common import need_jobqueue
 from tests.support import ROOT, TOOLS, need, need_module
 
@@ -83,7 +83,7 @@ def test_loading_jobqueue_in_a_thread_leaves_ctrl_c_alone():
     need_jobqueue()
     program = (
         "import signal, concurrent.futures as futures\n"
-        "from asrbatch.pipeline.workers.batch_system import job_class\n"
+        "from asrbatch.execution.batch_system import job_class\n"
         "before = signal.getsignal(signal.SIGINT)\n"
         "futures.ThreadPoolExecutor().submit(job_class, 'slurm').result()\n"
         "assert signal.getsignal(signal.SIGINT) is before"

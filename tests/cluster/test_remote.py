@@ -15,8 +15,8 @@ from distributed import Client, LocalCluster
 
 import asrbatch
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.pipeline.reduce import tree_reduce
-from asrbatch.pipeline.workers import WorkerOptions, connect, start_workers, window
+from asrbatch.execution import WorkerOptions, connect, start_workers, window
+from asrbatch.execution.reduce import tree_reduce
 from tests.cluster.common import background_run, hiding, need_namespaces, write_key
 from tests.pipeline.common import assert_same_data, kaldi_dir, run
 from tests.servers import LOOPBACK, dask_cluster, free_ports, kill_tree, wait_until

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch.corpus.archive import Entry, list_archive, read_ark, read_entries
 from asrbatch.errors import AsrbatchError
-from asrbatch.export.tables import write_table
+from asrbatch.exports.tables import write_table
 from tests.kaldi.common import assert_same_table, load_ark
 from tests.kaldi.regenerate import STORED
 from tests.support import kaldi, real_data

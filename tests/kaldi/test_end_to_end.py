@@ -8,8 +8,8 @@ import soundfile
 
 import asrbatch
 from asrbatch import cmvn
-from asrbatch.export.tables import write_table
-from tests.export.common import write_audio, write_lists
+from asrbatch.exports.tables import write_table
+from tests.exports.common import write_audio, write_lists
 from tests.kaldi.common import assert_same_info, assert_same_table, load_ark
 from tests.kaldi.regenerate import STORED
 from tests.support import DEMO_CORPUS, cli, kaldi, real_data

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asrbatch
-from asrbatch.features.context import splice
+from asrbatch.execution import WorkerOptions, start_workers
+from asrbatch.execution.reduce import tree_reduce
+from asrbatch.features.splice import splice
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import partition
-from asrbatch.pipeline.reduce import tree_reduce
-from asrbatch.pipeline.wanted import Wanted
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.pipeline.utterances import UtteranceTable
 from asrbatch.recipe import PRESETS, Recipe
 
 
@@ -39,7 +39,7 @@ def test_partitions_hold_every_row_once_and_split_no_recording(segments, workers
     table = pa.table({"end": ends} | {name: [value] * len(ends) for name, value in fixed.items()})
     rows = np.arange(len(ends))
     found = partition(
-        Wanted(table, recordings, rows, rows, rows, None, "."), rows, workers, spread=True
+        UtteranceTable(table, recordings, rows, rows, rows, None, "."), rows, workers, spread=True
     )
     assert sorted(np.concatenate(found)) == list(rows)
     assert all(map(len, found))

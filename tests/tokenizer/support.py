@@ -6,8 +6,8 @@ import random
 import subprocess
 from functools import cache
 
+from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.pipeline.tokens.training import train_on_texts
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 from tests.support import TOOLS, need, need_module, real_data

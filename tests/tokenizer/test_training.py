@@ -23,9 +23,9 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.pipeline.tokens import text_files, training
-from asrbatch.pipeline.tokens.shares import find_texts, share_out
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
+from asrbatch.pipeline.tokens.text_partitions import find_texts, share_out
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 from tests.support import cli, command_line
@@ -58,7 +58,7 @@ def test_files_are_the_same_for_any_workers_line_order_and_hash_seed(tmp_path):
     (tmp_path / "b.txt").write_text("\n".join(reversed(lines)), "utf-8")
     script = f"""
 import sys, asrbatch
-from asrbatch.pipeline import workers
+from asrbatch import execution as workers
 workers.usable_cores = lambda: int(sys.argv[1])
 for algorithm in {ALGORITHMS}:
     asrbatch.train_tokenizer(

@@ -8,11 +8,11 @@ import dask.local  # noqa: F401  # Like `training`, loaded now so that the first
 
 from asrbatch import files
 from asrbatch.errors import UsageError
+from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown, take
 from asrbatch.pipeline.tokens import folder as tokenizer_folder
-from asrbatch.pipeline.tokens.shares import find_texts, is_pipe, share_out
+from asrbatch.pipeline.tokens.text_partitions import find_texts, is_pipe, share_out
 from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
-from asrbatch.pipeline.workers import WorkerOptions, start_workers
 from asrbatch.store.owned import owning_out
 from asrbatch.tokenizer import training
 from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer

@@ -10,11 +10,11 @@ from google_crc32c import value as crc32c
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
+from asrbatch.execution import Workers
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options
 from asrbatch.pipeline.tokens.folder import open_tokenizer
 from asrbatch.pipeline.tokens.training import measure_texts, train_on_texts
-from asrbatch.pipeline.workers import Workers
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.tokenizer.codec import INFO, Files

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from asrbatch.pipeline.reduce import tree_reduce
-from asrbatch.pipeline.workers import Workers
+from asrbatch.execution import Workers
+from asrbatch.execution.reduce import tree_reduce
 from asrbatch.tokenizer import training, unigram
 from asrbatch.tokenizer.codec import Files
 from asrbatch.tokenizer.counts import Counts

@@ -18,7 +18,7 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": "zstandard
 _PACKED = re.compile(rb"(?s)\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04|.{257}ustar")
 
 
-class Stretch(NamedTuple):
+class ByteRange(NamedTuple):
     """Bytes `start` to `end` of a plain UTF-8 file, or (end None) a file to decode whole."""
 
     location: str
@@ -33,13 +33,13 @@ def compression_of(location: str) -> str | None:
     return _COMPRESSIONS.get(os.path.splitext(location.partition("?")[0])[1].lower())
 
 
-def read_blocks(stretch: Stretch, breaks: bytes) -> Iterator[bytes]:
+def read_blocks(stretch: ByteRange, breaks: bytes) -> Iterator[bytes]:
     """Blocks that end at one of the bytes `breaks`. Plain files are not checked; see `check`."""
     chunks = _decode(stretch) if stretch.end is None else _read_range(stretch, breaks)
     return cut_at(breaks, chunks)
 
 
-def check(stretch: Stretch) -> None:
+def check(stretch: ByteRange) -> None:
     """Raise an error that names the first line of the file that is not text."""
     for _ in _decode(stretch):
         pass
@@ -60,7 +60,7 @@ def cut_at(breaks: bytes, chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield b"".join(held)
 
 
-def _read_range(stretch: Stretch, breaks: bytes) -> Iterator[bytes]:
+def _read_range(stretch: ByteRange, breaks: bytes) -> Iterator[bytes]:
     """From the first break at or after the stretch's start, to the first at or after its end."""
     assert stretch.end is not None
     location = stretch.location
@@ -81,7 +81,7 @@ def _next_break(location: str, offset: int, breaks: bytes) -> int:
     return offset
 
 
-def _decode(stretch: Stretch) -> Iterator[bytes]:
+def _decode(stretch: ByteRange) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(stretch.encoding)()
     line, first = 1, True
     for chunk in _read_stream(stretch.location):

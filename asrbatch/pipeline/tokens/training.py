@@ -9,10 +9,10 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from asrbatch.errors import UsageError
-from asrbatch.pipeline.reduce import tree_reduce
+from asrbatch.execution import Workers
+from asrbatch.execution.reduce import tree_reduce
 from asrbatch.pipeline.tokens import text_files
-from asrbatch.pipeline.tokens.text_files import Stretch
-from asrbatch.pipeline.workers import Workers
+from asrbatch.pipeline.tokens.text_files import ByteRange
 from asrbatch.tokenizer.codec import Files, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from asrbatch.tokenizer.counts import Counts
 
-Share = bytes | list[Stretch]  # lines of transcripts, or parts of files
+Share = bytes | list[ByteRange]  # lines of transcripts, or parts of files
 
 # Each share lists its own distinct words, so there is one per worker unless they grow too big.
 _SHARE_BYTES = (1 << 18, 1 << 30)

@@ -1,0 +1,1 @@
+"""Other toolkits' files, made from a finished OUT."""

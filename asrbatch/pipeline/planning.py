@@ -1,0 +1,132 @@
+"""Compares a corpus with what its OUT holds already. It writes nothing."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
+
+import numpy as np
+import pyarrow as pa
+
+from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
+from asrbatch.execution import Workers
+from asrbatch.features.options import Mfcc
+from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.omitted import refuse_omitted
+from asrbatch.pipeline.reuse import reuse_parts
+from asrbatch.pipeline.run_plan import RunPlan
+from asrbatch.pipeline.utterances import UtteranceTable, list_utterances
+from asrbatch.recipe import Recipe
+from asrbatch.store import layout
+from asrbatch.store.arrays import array_specs
+from asrbatch.store.generation import Generation, current_generation
+from asrbatch.store.part import PartTarget
+from asrbatch.store.records import recorded_parts
+
+_MATRICES_SAMPLED = 25
+_APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
+
+
+def inspect_out(job: Job) -> Generation | None:
+    """The OUT's current generation, once it is clear that the job may go there."""
+    try:
+        previous = current_generation(job.out)
+    except DamagedStore:
+        previous = None  # the parts are still there, and the run finishes them again
+    stored = previous.recipe if previous else layout.read_root(job.out)
+    if stored is None:
+        layout.refuse_foreign(job.out)
+    elif not job.options.overwrite and (previous or recorded_parts(job.out)):
+        differences = job.recipe.differences(stored)
+        if previous and stored.like != job.recipe.like:
+            differences.insert(0, "--like" if job.recipe.like else "no --like")
+        if differences:
+            raise UsageError(
+                f"{job.out} was made with other options: this run has {', '.join(differences)}; "
+                "to keep it as before, give the same options; "
+                "to change them, give another OUT or --overwrite"
+            )
+        if previous:
+            refuse_omitted(job, previous)
+    return previous
+
+
+def settle_recipe(job: Job, corpus: pa.Table) -> Job:
+    """Features that come from Kaldi archives have the width that they have."""
+    usable = corpus.select(["audio", "features"]).filter(corpus["problem"].is_null())
+    if usable["features"].null_count < len(usable):
+        if job.recipe.speed != (1,):
+            raise UsageError("--speed needs audio, and this corpus is features; drop it")
+        if not job.like:
+            _refuse_front_end(job.recipe)
+        recipe = dataclasses.replace(job.recipe, imported_dim=_commonest_width(usable))
+        job = dataclasses.replace(job, recipe=recipe)
+    if job.like and len(usable) and job.like.recipe.imported_dim != job.recipe.imported_dim:
+        raise UsageError(
+            f"{job.like.out} holds {job.like.recipe.describe()}, and this corpus gives "
+            f"{job.recipe.describe()}; --like needs the same kind, so give the corpus "
+            "as the training set was given (audio or feats.scp), or drop --like"
+        )
+    return job
+
+
+def _refuse_front_end(recipe: Recipe) -> None:
+    """Nothing is computed from audio, so the OUT must not claim a front end."""
+    applied = {name: getattr(recipe.front_end, name) for name in _APPLIED_TO_FEATURES}
+    if unused := recipe.differences(dataclasses.replace(recipe, front_end=Mfcc(**applied))):
+        names = ", ".join(difference.partition(" ")[0] for difference in unused)
+        raise UsageError(
+            f"this corpus is features already, so {names} would change nothing; "
+            "give its audio, or drop the front end's options, --preset and --config"
+        )
+
+
+def _commonest_width(entries: pa.Table) -> int:
+    from asrbatch.corpus.archive import Entry, read_entries
+
+    widths: Counter[int] = Counter()
+    cause = "they have no rows"
+    rows = range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED))
+    arks, places = entries["audio"], entries["features"]
+    sample = (Entry("", arks[row].as_py(), places[row].as_py()) for row in rows)
+    for _, matrix in read_entries(sample):
+        if isinstance(matrix, str):
+            cause = matrix
+        else:
+            widths[matrix.shape[1]] += len(matrix) > 0
+    with suppress(IndexError):
+        return (+widths).most_common(1)[0][0]
+    raise AsrbatchError(f"the corpus's matrices cannot be read ({cause}); check its archives")
+
+
+def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> str:
+    """Parts are reused only within a lineage. Overwriting a generation starts a new one."""
+    if previous and not overwrite:
+        if previous.recipe.imported_dim != recipe.imported_dim:
+            raise UsageError(
+                f"{previous.out} holds {previous.recipe.describe()}, and this corpus gives "
+                f"{recipe.describe()}; give another OUT, or --overwrite"
+            )
+        return previous.manifest["lineage"]
+    numbers = [recipe.feature_options(), recipe.imported_dim, array_specs(recipe)]
+    return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
+
+
+def make_plan(
+    job: Job,
+    corpus: pa.Table,
+    previous: Generation | None,
+    get_workers: Callable[[UtteranceTable, np.ndarray], Workers],
+) -> RunPlan:
+    """A ledger in which every utterance that can be kept is entered."""
+    lineage = _lineage(job.recipe, previous, job.options.overwrite)
+    target = PartTarget(job.out, job.recipe, lineage, previous.name if previous else None)
+    parts = recorded_parts(job.out)
+    format_1 = any(map(layout.is_format_1, parts))
+    utterances = list_utterances(corpus, job.recipe.speed, job.reading.working_directory, format_1)
+    plan = RunPlan(utterances, target)
+    if parts:
+        reuse_parts(plan, parts, previous, partial(get_workers, utterances))
+    return plan

@@ -1,0 +1,71 @@
+"""What has become of each wanted utterance: in a part, skipped, or still to do."""
+
+import numpy as np
+
+from asrbatch.pipeline.utterances import MISSING, UtteranceTable
+from asrbatch.store.part import PartTarget
+from asrbatch.store.records import Record, place_rows
+
+NO_PART = -1
+_FACTS = {
+    "frames": np.int64,
+    "seconds": np.float64,
+    "source_rate": np.int32,
+    "source_channels": np.int16,
+    "converted": np.bool_,
+    "plain_wav": np.bool_,
+    "peak": np.int32,
+    "clipped": np.int64,
+    "sample_digest": np.int64,
+    "fingerprint": np.int64,
+}
+_PLACES = dict.fromkeys(("offset", "spliced_offset", "spliced_frames", "sums_row"), np.int64)
+
+
+class RunPlan:
+    """Arrays with an element for each row of `wanted`, so that a million rows stay small."""
+
+    def __init__(self, utterances: UtteranceTable, target: PartTarget) -> None:
+        self.utterances, self.target = utterances, target
+        count = len(utterances.table)
+        self.parts: dict[str, int] = {}  # each one's number
+        self.stored_counts: dict[str, int] = {}  # of utterances in each part, wanted or not
+        self.part_numbers = np.full(count, NO_PART, np.int32)
+        self.columns = {name: np.zeros(count, dtype) for name, dtype in (_FACTS | _PLACES).items()}
+        self.causes: dict[int, str] = {}
+        self._skip_hopeless()
+
+    @property
+    def written(self) -> np.ndarray:
+        return self.columns["frames"] > 0
+
+    def remaining(self) -> np.ndarray:
+        return np.flatnonzero(self.open_rows())
+
+    def open_rows(self) -> np.ndarray:
+        open_rows = self.part_numbers == NO_PART
+        open_rows[list(self.causes)] = False
+        return open_rows
+
+    def _skip_hopeless(self) -> None:
+        table = self.utterances.table
+        rows = np.flatnonzero(
+            (self.utterances.sizes == MISSING) | table["problem"].is_valid().to_numpy()
+        )
+        problems, audio = (table[name].take(rows).to_pylist() for name in ("problem", "audio"))
+        for row, problem, location in zip(rows.tolist(), problems, audio, strict=True):
+            self.causes[row] = problem or f"missing file: {location}"
+
+    def enter(self, record: Record, rows: np.ndarray, members: np.ndarray | None = None) -> None:
+        """Note that a part holds these rows, as the `members` with these numbers, or as all."""
+        if record.part not in self.parts:
+            self.parts[record.part] = len(self.parts)
+            self.stored_counts[record.part] = sum(map(bool, record.members["frames"]))
+        self.part_numbers[rows] = self.parts[record.part]
+        columns: dict[str, np.ndarray]
+        columns = {name: np.array(record.members[name], kind) for name, kind in _FACTS.items()}
+        recipe = self.target.recipe
+        columns |= place_rows(columns["frames"], recipe)
+        columns["frames"][recipe.filters_out(columns["seconds"])] = 0
+        for name, column in columns.items():
+            self.columns[name][rows] = column if members is None else column[members]
