@@ -41,7 +41,11 @@ class Workers(ABC):
 
     @abstractmethod
     def attempt(
-        self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
+        self,
+        function: Callable,
+        items: Sequence[Any],
+        prepare: Callable = unchanged,
+        name: str = "task",
     ) -> Iterator[tuple[Any, Any]]:
         """Yield (item, function(prepare(item))) as tasks finish.
 
@@ -56,13 +60,15 @@ class Workers(ABC):
     def expect(self, tasks: int) -> None:  # noqa: B027
         """A hint that at least so many tasks are coming, for workers that start on demand."""
 
-    def map(self, function: Callable, items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    def map(
+        self, function: Callable, items: Sequence[Any], name: str = "task"
+    ) -> Iterator[tuple[Any, Any]]:
         """Yield (item, function(item)) as tasks finish."""
-        for item, result in self.attempt(function, list(items)):
+        for item, result in self.attempt(function, list(items), name=name):
             yield item, self.call(function, item) if isinstance(result, WorkerDied) else result
 
-    def call(self, function: Callable, *arguments: Any) -> Any:
-        return self.compute({"call": (partial(function, *arguments),)}, "call")
+    def call(self, function: Callable, *arguments: Any, name: str = "task") -> Any:
+        return self.compute({name: (partial(function, *arguments),)}, name)
 
     def check(self, out: str | None, inputs: Sequence[str]) -> None:
         """Name a worker that differs from this process, or cannot see `out` or `inputs`."""

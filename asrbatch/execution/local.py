@@ -47,7 +47,11 @@ class LocalWorkers(Workers):
         return pickle.loads(result) if self._pool else result
 
     def attempt(
-        self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
+        self,
+        function: Callable,
+        items: Sequence[Any],
+        prepare: Callable = unchanged,
+        name: str = "task",
     ) -> Iterator[tuple[Any, Any]]:
         self.expect(len(items))  # they load while this process imports Dask
         finished: SimpleQueue = SimpleQueue()

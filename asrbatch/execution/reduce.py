@@ -20,16 +20,17 @@ def tree_reduce(
     merge: Callable,
     finish: Callable | None = None,
     fan_in: int = FAN_IN,
+    names: tuple[str, str] = ("leaf", "merge"),
 ) -> Any:
     """finish(merge(...merge([leaf(item), ...])...)) on the workers, for one item or more.
 
     No task holds more than `fan_in` values, and the tree's shape depends only on the items.
     """
-    graph: Graph = {f"leaf-{n}": (partial(leaf, item),) for n, item in enumerate(items)}
+    graph: Graph = {f"{names[0]}-{n}": (partial(leaf, item),) for n, item in enumerate(items)}
     level = list(graph)
     while len(level) > 1:
         groups = [level[start : start + fan_in] for start in range(0, len(level), fan_in)]
-        level = [f"merge-{len(graph) + n}" for n in range(len(groups))]
+        level = [f"{names[1]}-{len(graph) + n}" for n in range(len(groups))]
         for name, group in zip(level, groups, strict=True):
             graph[name] = (partial(_merge_arguments, merge), *group)
     (root,) = level

@@ -81,7 +81,11 @@ class RemoteWorkers(Workers):
             raise AsrbatchError(faults[0] + others)
 
     def attempt(
-        self, function: Callable, items: Sequence[Any], prepare: Callable = unchanged
+        self,
+        function: Callable,
+        items: Sequence[Any],
+        prepare: Callable = unchanged,
+        name: str = "task",
     ) -> Iterator[tuple[Any, Any]]:
         waiting = deque(items)
         with closing(self._window()) as window:
