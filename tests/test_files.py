@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 import asrbatch
 from asrbatch import files
 from asrbatch.errors import StorageError, UsageError, redact
+from asrbatch.files import retry
 from tests.pipeline.common import assert_same_data, kaldi_dir, run
 from tests.servers import LOOPBACK, free_ports, s3_server, wait_until  # noqa: F401
 from tests.support import DEMO_CORPUS, cli, need_module
@@ -39,7 +40,7 @@ def folder(request, tmp_path):
 
 @pytest.fixture
 def short_retries(monkeypatch):
-    monkeypatch.setattr(files, "RETRY_DELAYS_S", (0.01, 0.01, 0.01))
+    monkeypatch.setattr("asrbatch.files.retry.RETRY_DELAYS_S", (0.01, 0.01, 0.01))
 
 
 @pytest.fixture(scope="module")
@@ -137,7 +138,7 @@ def test_a_folder_per_utterance_takes_a_few_requests(s3, monkeypatch):
     folder = s3.folder()
     names = [f"{number:04d}/audio.wav" for number in range(300)]
     files.write_all(folder, dict.fromkeys(names, b"x"))
-    monkeypatch.setattr("asrbatch.files.listing._PAGE_KEYS", 100)
+    monkeypatch.setattr("asrbatch.files.remote_listing._PAGE_KEYS", 100)
     requests, kind = Counter(), type(s3.fs)
     original = kind.get_s3
 
@@ -162,7 +163,7 @@ def test_a_folder_per_utterance_takes_a_few_requests(s3, monkeypatch):
 def test_lasting_faults_are_not_retried(s3, monkeypatch, tmp_path, bucket, settings, cause):
     for name, value in {"HOME": str(tmp_path), **settings}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pytest.fail))
+    monkeypatch.setattr(retry, "time", SimpleNamespace(monotonic=time.monotonic, sleep=pytest.fail))
     url = f"s3://{bucket}/x"
     type(s3.fs).clear_instance_cache()
     try:
@@ -271,7 +272,7 @@ def test_a_failure_ends_the_retries_of_other_threads(web):
 
     with pytest.raises(KeyboardInterrupt):
         list(files.at_once(fail_or_read, [True, False]))
-    assert web.requests < len(files.RETRY_DELAYS_S)
+    assert web.requests < len(retry.RETRY_DELAYS_S)
 
 
 def test_redact_leaves_plain_locations():

@@ -3,8 +3,6 @@
 import errno
 import os
 import stat
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
@@ -115,47 +113,22 @@ class RemoteFile(ByteReader):
     read_ahead = 2 * SHORT_FILE_BYTES
 
     def __init__(self, url: str) -> None:
-        self._url = url
-        filesystem, path = files.filesystem(url)
-        self._filesystem: Any = filesystem
-        self._path: str = path
+        self._file = files.RangeReader(url)
         try:
-            head = files.retrying(url, self._fetch_head)
+            head = self._file.read_range(0, self.read_ahead)
         except (FileNotFoundError, IsADirectoryError):
             raise BadAudio("missing file") from None
         self._window, self.size = memoryview(bytearray(head)), len(head)
         self._hash_window()
-        # A web server that ignores ranges has sent more than was asked for: the whole file.
         if len(head) == self.read_ahead:
-            self.size = self._request(lambda: int(filesystem.size(path)))
-
-    def _fetch_head(self) -> bytes:
-        try:
-            return self._filesystem.cat_file(self._path, start=0, end=self.read_ahead)
-        except FileNotFoundError:
-            raise
-        except Exception:
-            # Servers refuse any range of an empty file.
-            if self._filesystem.size(self._path) == 0:
-                return b""
-            raise
+            try:
+                self.size = self._file.size
+            except FileNotFoundError:
+                raise files.storage_error(url, OSError("vanished while it was read")) from None
 
     def _fill(self, buffer: memoryview, start: int) -> int:
-        def fetch() -> int:
-            data = self._filesystem.cat_file(self._path, start=start, end=start + len(buffer))
-            if len(data) != len(buffer):
-                raise OSError(f"asked for {len(buffer)} bytes and got {len(data)}")
-            buffer[:] = data
-            return len(data)
-
-        return self._request(fetch)
-
-    def _request(self, action: Callable[[], int]) -> int:
-        try:
-            return files.retrying(self._url, action)
-        except FileNotFoundError:
-            # A restarting store can answer so, and this file was there a moment ago.
-            raise files.storage_error(self._url, OSError("vanished while it was read")) from None
+        self._file.seek(start)
+        return self._file.readinto(buffer)
 
 
 def open_file(location: str) -> ByteReader:

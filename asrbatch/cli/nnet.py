@@ -98,7 +98,7 @@ def load(name: str) -> "Nnet":
 
 
 def _parse(name: str, parse: Callable[[bytes], T], usual_name: str) -> T:
-    from asrbatch.exports.tables import open_input
+    from asrbatch.kaldi_io.tables import open_input
 
     with open_input(name, usual_name) as file:
         data = file.read(MAX_FILE_BYTES + 1)
@@ -113,8 +113,8 @@ def _parse(name: str, parse: Callable[[bytes], T], usual_name: str) -> T:
 
 
 def _save(nnet: "Nnet", name: str, options: WriteOptions) -> None:
-    from asrbatch.exports.tables import open_output
     from asrbatch.files import resolve
+    from asrbatch.kaldi_io.tables import open_output
     from asrbatch.store.owned import owning_out
 
     if name != "-" and (out := owning_out(resolve(name))):
@@ -172,7 +172,7 @@ def _concat(arguments: argparse.Namespace, options: WriteOptions) -> None:
 
 def _forward(arguments: argparse.Namespace, options: ForwardOptions) -> None:
     """apply a transform to Kaldi features, as nnet-forward does"""
-    from asrbatch.exports.tables import Table, read_table, write_table
+    from asrbatch.kaldi_io.tables import Table, read_table, write_table
 
     nnet = _join([*filter(None, [options.feature_transform]), arguments.nnet])
 

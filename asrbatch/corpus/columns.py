@@ -17,7 +17,7 @@ from asrbatch.corpus.arrays import Column, flags, matches, repeated, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.folder import look_beside
-from asrbatch.corpus.lines import opened, read_texts
+from asrbatch.corpus.lines import read_texts
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, Place
 from asrbatch.corpus.paths import bases, ids_from_paths, locate
@@ -25,6 +25,7 @@ from asrbatch.corpus.records import read_records
 from asrbatch.corpus.speeds import refuse_false_copies
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.files.text import open_decompressed
 
 _NO_CONTENT = r"(?i)^\s*(totals?|sum|합계|`*)\s*$"
 # An object or a list in one of these is refused. In another field, it means something else.
@@ -81,7 +82,7 @@ def read_json(location: str, options: CorpusOptions, first: dict[str, Any]) -> L
 def read_parquet(location: str, options: CorpusOptions) -> Listing:
     from pyarrow.parquet import ParquetFile
 
-    with opened(location) as file:
+    with open_decompressed(location) as file:
         try:
             parquet = ParquetFile(file)
             schema = parquet.schema_arrow

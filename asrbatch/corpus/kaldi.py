@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.archive import list_archive
 from asrbatch.corpus.arrays import (
     Column,
     batches,
@@ -21,13 +20,14 @@ from asrbatch.corpus.arrays import (
 )
 from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.keyed import Keyed, read_keyed
-from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import bases, file_name, locate, match_names, parent
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.files.text import open_decompressed
+from asrbatch.kaldi_io.archive import list_archive
 
 _ARK_OFFSET = re.compile(rb"\S:\d+(\[.*\])?\s*(\n|$)")
 
@@ -37,7 +37,7 @@ def read_table(location: str, is_ark: bool, options: CorpusOptions) -> Listing:
     if not files.is_web(location) and files.is_folder(location):
         raise UsageError(f"{location} is a folder; give it without scp: or ark:")
     name = file_name(location).lower().removesuffix(".gz")
-    with opened(location) as file:
+    with open_decompressed(location) as file:
         offsets = name != "wav.scp" and _ARK_OFFSET.search(file.read(4096))
     read = _read_features if is_ark or offsets or name == "feats.scp" else _read_wav_scp
     return read(location, options)

@@ -11,9 +11,7 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import fields, folder
-from asrbatch.corpus.archive import ARK_START
 from asrbatch.corpus.arrays import Column, first_true, matches, positions, unambiguous, unpaired
-from asrbatch.corpus.lines import opened
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, match_names, parent
 from asrbatch.corpus.sources import KaldiTable, flatten
@@ -22,6 +20,8 @@ from asrbatch.corpus.table import Corpus, Listing, combine
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.tree import list_tree, printable
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.files.text import open_decompressed
+from asrbatch.kaldi_io.archive import ARK_START
 
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
 _OTHER_MANIFESTS = r"(?i)/(metadata|transcript\.v[\d.]+)\.txt$"  # the second is KSS's
@@ -109,7 +109,7 @@ def _read_file(
         raise AsrbatchError(f"{location} is a spreadsheet; save it as CSV in UTF-8")
     if name in _KALDI_PARTS and files.exists(files.join(parent(location), "wav.scp")):
         raise AsrbatchError(f"{location} is one file of a Kaldi data directory; give its folder")
-    with opened(location) as file:
+    with open_decompressed(location) as file:
         start = file.read(4096)
     name = name.removesuffix(".gz")
     if start.startswith(b"PAR1") or name.endswith((".parquet", ".pq")):

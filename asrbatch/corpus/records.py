@@ -15,16 +15,10 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
-from asrbatch.corpus.lines import (
-    BLOCK_BYTES,
-    MAX_LINE_BYTES,
-    read_chunks,
-    split_lines,
-    too_long,
-    whole_lines,
-)
+from asrbatch.corpus.lines import split_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
+from asrbatch.files.text import BLOCK_BYTES, MAX_LINE_BYTES, read_chunks, too_long, whole_lines
 
 Shape = Any
 
@@ -100,7 +94,7 @@ def _load(line: bytes, place: str) -> dict[str, Any]:
         cause = "too large or too deep"
         if isinstance(error, json.JSONDecodeError):
             cause = f"{error.msg} at column {error.colno}"
-        raise AsrbatchError(f"{place} is not valid JSON ({cause}); mend that line") from None
+        raise AsrbatchError(f"{place} is not valid JSON ({cause}); fix that line") from None
     if not isinstance(record, dict):
         raise AsrbatchError(f"{place} must hold one JSON object for each utterance")
     return record
@@ -194,7 +188,7 @@ def _cut_objects(
             raise too_long(f"the record at {location} line {line}")
     if rest.strip(b" \t\n,[]") or brackets + rest.count(b"[") != rest.count(b"]"):
         raise AsrbatchError(
-            f"{location} is cut short, or no list of JSON objects, from line {line}; mend it"
+            f"{location} is cut short, or no list of JSON objects, from line {line}; fix it"
         )
 
 

@@ -24,11 +24,12 @@ from asrbatch.corpus.arrays import (
 )
 from asrbatch.corpus.keyed import Keyed, to_keyed
 from asrbatch.corpus.kspon import read_trn_lines
-from asrbatch.corpus.lines import NotText, read_lines, read_texts
+from asrbatch.corpus.lines import read_lines, read_texts
 from asrbatch.corpus.origin import refuse_repeats
 from asrbatch.corpus.paths import forward_slashes, match_names, stems
 from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.corpus.table import Listing
+from asrbatch.files.text import NotText
 
 _LISTS = r"(?i)(\.trans\.txt|/(trans|transcript(ion)?s?|text|aishell_transcript[^/]*)\.txt|/text)$"
 _TRN = r"(?i)\.trn$"

@@ -1,8 +1,8 @@
 """A folder that an export writes to, perhaps beside other people's files or an earlier export.
 
 An export is a few lists and one folder of features. A hidden record names those that are ours, so
-that nothing else is replaced. The list that makes the rest usable goes first and comes back last.
-A lease, like an OUT's, keeps a second export out meanwhile.
+that nothing else is replaced. The main list, such as feats.scp, is deleted first and written last,
+so that a partial export is unusable. A lease, like an OUT's, keeps a second export out meanwhile.
 """
 
 import hashlib
@@ -14,7 +14,6 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
-from asrbatch.exports.partials import remove_partials
 from asrbatch.store.lease import Lease
 
 _LEASE_FOLDER = ".asrbatch-export"
@@ -36,17 +35,19 @@ class Destination:
     def __enter__(self) -> "Destination":
         if files.exists(self.location) and not files.is_folder(self.location):
             raise AsrbatchError(f"{self.location} is a file; export to a folder")
-        if not files.exists(self._lease.out):  # a folder that is refused gets no lease either
-            self._take_stock()
+        if not files.exists(self._lease.out):  # check first, to leave no lease in a refused folder
+            self._check_existing()
         with ExitStack() as held:
             held.enter_context(self._lease)
-            self._take_stock()
-            # An export that was frozen, and has lost its lease, then has nothing to rename.
-            remove_partials([self._record, *map(self.path, self._names)])
+            self._check_existing()
+            # A stalled export that has lost its lease then has nothing left to rename.
+            paths = [path.rpartition("/") for path in (self._record, *map(self.path, self._names))]
+            for folder in {folder for folder, _, _ in paths if not files.is_url(folder)}:
+                files.remove_partial(folder, {name for _, _, name in paths})
             self._held = held.pop_all()
         return self
 
-    def _take_stock(self) -> None:
+    def _check_existing(self) -> None:
         self._digests, self._folders = self._read_record()
         self._present = [name for name in self._names if files.exists(self.path(name))]
         for name in self._present:

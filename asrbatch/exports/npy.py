@@ -11,7 +11,6 @@ import numpy as np
 from asrbatch import files
 from asrbatch.files.local import start_writeback, sync
 
-_START = b"\x93NUMPY\x01\x00\x76\x00"  # version 1.0, then the length of the text that follows
 _BUFFER_BYTES = 1 << 16  # a short clip takes one write
 _SYNCS_AT_ONCE = 32  # a file system serves waiting syncs together
 # Large files go to the disk while the next are written. Small ones are quicker all at the end.
@@ -30,9 +29,9 @@ def write_folder(
     with ThreadPoolExecutor(_SYNCS_AT_ONCE) as threads:
         syncs, small, large = [], [folder, os.path.dirname(folder)], []
         for path, shape, blocks in zip(paths, shapes, matrices, strict=True):
-            text = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}, }}"
+            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
             with (_open_in_place if local else files.open_write)(path) as file:
-                file.write(_START + text.ljust(0x75).encode() + b"\n")
+                np.lib.format.write_array_header_1_0(file, header)
                 file.writelines(block.data for block in blocks)
                 if local and 4 * shape[0] * shape[1] > _LARGE_BYTES:
                     start_writeback(file)
@@ -44,8 +43,8 @@ def write_folder(
                 large = []
         if local:
             rest = small + large
-            shares = (rest[n::_SYNCS_AT_ONCE] for n in range(_SYNCS_AT_ONCE))
-            syncs += [threads.submit(_sync, share) for share in shares]
+            groups = (rest[n::_SYNCS_AT_ONCE] for n in range(_SYNCS_AT_ONCE))
+            syncs += [threads.submit(_sync, group) for group in groups]
     for done in syncs:
         done.result()
     return names

@@ -1,4 +1,4 @@
-"""Tells a missing file from a fault of the storage, and a passing fault from a lasting one."""
+"""Tells a missing file from a storage fault, and a transient one from a permanent one."""
 
 import errno
 import re
@@ -8,12 +8,12 @@ from asrbatch.errors import StorageError
 from asrbatch.files.urls import is_s3, without_secrets
 
 ABOUT_ONE_FILE = (FileNotFoundError, FileExistsError, IsADirectoryError, NotADirectoryError)
-_PASSING_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY}
-_LASTING_ERRNOS = {errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.EROFS}
-_PASSING_STATUSES = {408, 409, 425, 429}
+_TRANSIENT_ERRNOS = {errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ETIMEDOUT, errno.EBUSY}
+_PERMANENT_ERRNOS = {errno.EACCES, errno.EPERM, errno.ENOSPC, errno.EDQUOT, errno.EROFS}
+_TRANSIENT_STATUSES = {408, 409, 425, 429}
 _GONE_STATUSES = {404, 410}
 # By name, since the libraries that raise them are optional.
-_LASTING_ERRORS = {
+_PERMANENT_ERRORS = {
     *("PermissionError", "NotImplementedError", "UnsupportedOperation", "BadZipFile"),
     *("NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "ParamValidationError"),
     *("InvalidURL", "SSLCertVerificationError"),
@@ -23,38 +23,38 @@ _SECRETS_OF_URL = re.compile(r"://[^/:@]*:(?!:|\d+/)(.+)@|\?(.+)")
 
 class Fault(Enum):
     ONE_FILE = auto()
-    PASSING = auto()
-    LASTING = auto()
+    TRANSIENT = auto()
+    PERMANENT = auto()
 
 
-def judge_local(error: OSError) -> Fault:
+def classify_local(error: OSError) -> Fault:
     if isinstance(error, ABOUT_ONE_FILE):
         return Fault.ONE_FILE
-    return Fault.PASSING if error.errno in _PASSING_ERRNOS else Fault.LASTING
+    return Fault.TRANSIENT if error.errno in _TRANSIENT_ERRNOS else Fault.PERMANENT
 
 
-def judge_remote(error: BaseException) -> Fault:
+def classify_remote(error: BaseException) -> Fault:
     status = _http_status(error) or _http_status(error.__cause__)
     if "bucket does not exist" in str(error):
-        return Fault.LASTING
+        return Fault.PERMANENT
     if isinstance(error, ABOUT_ONE_FILE):
         # fsspec reports any failure to reach a web server as a missing file.
-        if is_disguised(error) and error.__cause__:
-            return judge_remote(error.__cause__)
+        if _is_wrapped_web_error(error) and error.__cause__:
+            return classify_remote(error.__cause__)
         return Fault.ONE_FILE
     if status in _GONE_STATUSES and not isinstance(error, OSError):
         return Fault.ONE_FILE
-    refused = 400 <= status < 500 and status not in _PASSING_STATUSES | _GONE_STATUSES
+    refused = 400 <= status < 500 and status not in _TRANSIENT_STATUSES | _GONE_STATUSES
     if (
         (refused and not isinstance(error, TimeoutError))
-        or _LASTING_ERRORS & {kind.__name__ for kind in type(error).__mro__}
-        or getattr(error, "errno", None) in _LASTING_ERRNOS
+        or _PERMANENT_ERRORS & {kind.__name__ for kind in type(error).__mro__}
+        or getattr(error, "errno", None) in _PERMANENT_ERRNOS
     ):
-        return Fault.LASTING
-    return Fault.PASSING
+        return Fault.PERMANENT
+    return Fault.TRANSIENT
 
 
-def is_disguised(error: BaseException) -> bool:
+def _is_wrapped_web_error(error: BaseException) -> bool:
     cause = error.__cause__
     from_web = type(cause).__module__.startswith("aiohttp") or isinstance(cause, TimeoutError)
     return isinstance(error, FileNotFoundError) and from_web
@@ -67,7 +67,7 @@ def _http_status(error: BaseException | None) -> int:
 
 
 def storage_error(location: str, error: BaseException) -> StorageError:
-    if is_disguised(error) and error.__cause__:
+    if _is_wrapped_web_error(error) and error.__cause__:
         error = error.__cause__
     if isinstance(status := getattr(error, "status", None), int):  # its text repeats the URL
         cause = f"HTTP status {status} {getattr(error, 'message', '')}".strip()

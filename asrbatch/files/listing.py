@@ -1,124 +1,87 @@
-"""Stamps remote files by the million, with few requests and several at once."""
+"""Which files exist, and their sizes and versions."""
 
+import errno
 import os
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import chain, islice
+from typing import Any
 
-from asrbatch.files.retry import at_once
-from asrbatch.files.urls import is_s3, is_web
+from asrbatch.files.faults import ABOUT_ONE_FILE
+from asrbatch.files.local import paths_below
+from asrbatch.files.remote_listing import Stamp, remote_stamps, stamp_of, walk_keys
+from asrbatch.files.retry import call_remote, retrying
+from asrbatch.files.urls import is_s3, is_url, is_web
 
-# Runs action(file system, path) for a URL, with retries.
-Ask = Callable[[str, Callable[[Any, str], Any]], Any]
-
-_PAGE_KEYS = 1000
-_KEYS_PER_STRETCH = 8 * _PAGE_KEYS
-_WORTH_LISTING = 16
-# Reading this many unwanted keys of a listing costs about as much as one more request.
-_KEYS_PER_REQUEST = 8
-_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created", "CRC")
-# What stores call a checksum of the bytes, or a number that every write changes.
-_CHANGE_KEYS = ("blob_id", "crc32c", "md5Hash", "generation", "Content-MD5", "Digest", "ctime")
+_STAMP_BATCH = 1 << 18
 
 
-class Stamp(NamedTuple):
-    """What changes when a file does."""
-
-    size: int
-    version: str  # modification time or ETag
-    changed: str = ""  # change time or checksum, which `touch` and `tar` cannot set
-
-
-def stamp_of(info: dict[str, Any]) -> Stamp:
-    version = next((info[key] for key in (*_VERSION_KEYS, "Last-Modified") if key in info), "")
-    if isinstance(version, datetime):  # one store gives a date for a file and a number in a listing
-        version = version.timestamp()
-    changed = next((info[key] for key in _CHANGE_KEYS if info.get(key)), "")
-    return Stamp(info.get("size") or 0, str(version), str(changed))
+def _describe(url: str) -> dict[str, Any] | None:
+    """fsspec's own `exists` and `isdir` take an unreachable store for a missing file."""
+    with suppress(FileNotFoundError):
+        return call_remote(url, lambda fs, path: fs.info(path))
+    return None
 
 
-def remote_stamps(urls: list[str], ask: Ask) -> dict[str, Stamp]:
-    """Listings find most. A file counts as missing only when it was asked for by name."""
-    urls = sorted(set(urls))
-    groups: dict[str, list[str]] = defaultdict(list)
-    for url in urls:
-        if is_s3(url):
-            groups["/".join(url.split("/", 3)[:3])].append(url)
-        elif not is_web(url):
-            groups[url.rpartition("/")[0]].append(url)
-    listings = []
-    for root, members in groups.items():
-        if len(members) >= _WORTH_LISTING:
-            step = _KEYS_PER_STRETCH if is_s3(root) else len(members)
-            listings += [(root, members[n : n + step]) for n in range(0, len(members), step)]
+def exists(location: str) -> bool:
+    return _describe(location) is not None if is_url(location) else os.path.exists(location)
 
-    def list_some(listing: tuple[str, list[str]]) -> dict[str, Stamp]:
+
+def is_folder(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isdir(location)
+    info = _describe(location) or {}
+    is_index_page = is_web(location) and info.get("mimetype") == "text/html"
+    return info.get("type") == "directory" or is_index_page
+
+
+def names(folder: str) -> list[str]:
+    """The names directly in `folder`, sorted; nothing if there is no such folder."""
+    try:
+        if not is_url(folder):
+            return sorted(retrying(folder, lambda: os.listdir(folder)))
+        paths = call_remote(folder, lambda fs, path: fs.ls(path, detail=False))
+        return sorted(filter(None, (path.rstrip("/").rpartition("/")[2] for path in paths)))
+    except FileNotFoundError:
+        return []
+
+
+def walk(folder: str) -> dict[str, Stamp]:
+    """Every file below `folder`, by relative path."""
+    if is_s3(folder):
+        return walk_keys(folder)
+    if is_url(folder):
         with suppress(FileNotFoundError):
-            return (_list_keys if is_s3(listing[0]) else _list_folder)(*listing, ask)
+            root, found = call_remote(folder, lambda fs, path: (path, fs.find(path, detail=True)))
+            start = len(root.rstrip("/")) + 1 if root else 0
+            # Some stores list a folder too, as an empty object.
+            members = (p for p in found if found[p].get("type") != "directory" and p[-1] != "/")
+            return {path[start:]: stamp_of(found[path]) for path in members}
         return {}
+    paths = retrying(folder, lambda: paths_below(folder))
+    pairs = zip(paths, stamps(paths), strict=True)
+    return {path[len(folder) + 1 :]: stamp for path, stamp in pairs if stamp}
 
-    def ask_one(url: str) -> Stamp | None:
-        with suppress(FileNotFoundError):
-            return stamp_of(ask(url, lambda fs, path: fs.info(path)))
+
+def stamps(locations: Iterable[str]) -> Iterator[Stamp | None]:
+    """Each file's stamp, or None where it is missing."""
+    following = iter(locations)
+    for location in following:
+        if not is_url(location):
+            yield _local_stamp(location)
+            continue
+        batch = list(chain([location], islice(following, _STAMP_BATCH)))
+        found = remote_stamps(list(filter(is_url, batch)))
+        yield from (found.get(name) if is_url(name) else _local_stamp(name) for name in batch)
+
+
+def _local_stamp(path: str) -> Stamp | None:
+    try:
+        status = os.stat(path)
+    except (*ABOUT_ONE_FILE, PermissionError, ValueError):
         return None
-
-    found: dict[str, Stamp] = {}
-    for listed in at_once(list_some, listings):
-        found |= listed
-    rest = [url for url in urls if url not in found]
-    found |= {url: stamp for url, stamp in zip(rest, at_once(ask_one, rest), strict=True) if stamp}
-    return found
-
-
-def _list_folder(folder: str, urls: list[str], ask: Ask) -> dict[str, Stamp]:
-    infos = ask(folder, lambda fs, path: fs.ls(path, detail=True))
-    listed = {f"{folder}/{info['name'].rpartition('/')[2]}": info for info in infos}
-    return {url: stamp_of(listed[url]) for url in urls if url in listed}
-
-
-def _list_keys(bucket: str, urls: list[str], ask: Ask) -> dict[str, Stamp]:
-    """Pages of the bucket's flat listing, whatever its folders. Each starts at a wanted key."""
-    wanted = {url[len(bucket) + 1 :]: url for url in urls}
-    keys, found = list(wanted), {}
-    query = {"Prefix": os.path.commonprefix(keys)}
-    position, count = 0, min(_PAGE_KEYS, 2 * len(keys))
-
-    def fetch(fs: Any, name: str) -> dict[str, Any]:
-        with suppress(PermissionError):  # some keys may read, but not list
-            return fs.call_s3("list_objects_v2", Bucket=name, MaxKeys=count, **query, **fs.req_kw)
-        return {}
-
-    while position < len(keys):
-        query["StartAfter"] = _just_before(keys[position])
-        page = ask(bucket, fetch)
-        entries = page.get("Contents", [])
-        for entry in entries:
-            if url := wanted.get(entry["Key"]):
-                found[url] = Stamp(entry["Size"], entry["ETag"])
-        if not entries or not page["IsTruncated"]:
-            break
-        passed = max(1, bisect_right(keys, entries[-1]["Key"]) - position)
-        position, count = position + passed, min(_PAGE_KEYS, _KEYS_PER_REQUEST * passed)
-    return found
-
-
-def walk_keys(folder: str, ask: Ask) -> dict[str, Stamp]:
-    """s3fs's own `find` takes a kilobyte for each key, and time in the square of the folders."""
-    bucket, _, prefix = folder.partition("://")[2].partition("/")
-    prefix = prefix and prefix.rstrip("/") + "/"
-    query, found = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": _PAGE_KEYS}, {}
-    while True:
-        page = ask(folder, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw))
-        for entry in page.get("Contents", []):
-            if not entry["Key"].endswith("/"):
-                found[entry["Key"][len(prefix) :]] = Stamp(entry["Size"], entry["ETag"])
-        if not page["IsTruncated"]:
-            return found
-        query["ContinuationToken"] = page["NextContinuationToken"]
-
-
-def _just_before(key: str) -> str:
-    return key[:-1] + (chr(ord(key[-1]) - 1) + "~" if key[-1:].isalnum() and key[-1] != "0" else "")
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
+            return None
+        status = retrying(path, lambda: os.stat(path))
+    return Stamp(status.st_size, str(status.st_mtime_ns), str(status.st_ctime_ns))

@@ -22,31 +22,31 @@ def partial_name(location: str) -> str:
 
 
 @contextmanager
-def open_whole(path: str, exclusive: bool = False, tidy: bool = False) -> Iterator[IO[bytes]]:
-    """With `tidy`, killed writes of `path` are cleared, and a lock shows that this one lives."""
+def open_atomic(path: str, exclusive: bool = False, tidy: bool = False) -> Iterator[IO[bytes]]:
+    """With `tidy`, delete abandoned partial files of `path`, and lock ours to protect it."""
     folder, name = os.path.split(path)
     _make_folders(folder)
     if tidy:
         remove_abandoned(folder, [name])
-    with ExitStack() as ending:
+    with ExitStack() as cleanup:
         while True:
             partial = partial_name(path)
-            ending.callback(_unlink, partial)
+            cleanup.callback(_unlink, partial)
             with open(partial, "wb") as file:
-                if tidy and not _lock(file, ending):
+                if tidy and not _lock(file, cleanup):
                     continue
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
             break
-        (_claim if exclusive else os.replace)(partial, path)
+        (_link_exclusively if exclusive else os.replace)(partial, path)
         sync(folder)
 
 
-def _lock(file: IO[bytes], ending: ExitStack) -> bool:
-    """Lock a new file until `ending` closes. False if it was just taken for abandoned."""
+def _lock(file: IO[bytes], cleanup: ExitStack) -> bool:
+    """Lock a new file until `cleanup` closes. False if another writer has just deleted it."""
     descriptor = os.dup(file.fileno())  # the lock must last past the closing, until the rename
-    ending.callback(os.close, descriptor)
+    cleanup.callback(os.close, descriptor)
     with suppress(OSError):  # not every mount has locks
         fcntl.flock(descriptor, fcntl.LOCK_EX)
     return os.path.exists(file.name)
@@ -76,7 +76,7 @@ def remove_abandoned(folder: str, targets: Container[str] | None = None) -> None
                     with_descriptor(path := os.path.join(folder, partial[0]), remove_unless_locked)
 
 
-def _claim(partial: str, path: str) -> None:
+def _link_exclusively(partial: str, path: str) -> None:
     try:
         os.link(partial, path)
     except OSError as error:
@@ -113,9 +113,9 @@ def sync(path: str) -> None:
 
 
 def start_writeback(file: IO[bytes]) -> None:
-    """Linux starts writing what is new, so a later sync has little left.
+    """Make Linux start writing the file's new pages, so that a later sync has little left.
 
-    It also frees what is on the disk already. Reusing those pages is quicker than taking fresh.
+    It also frees the pages already written. Reusing those pages is quicker than taking fresh.
     """
     file.flush()
     with suppress(AttributeError, OSError):

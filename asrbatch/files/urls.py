@@ -21,6 +21,9 @@ _URL_AS_PATH = re.compile(
 _REOPEN_ARCHIVE_S = 60
 _URL_ENDS, _STAND_INS = " '\"", "\0\1\2"
 
+# Kept for good: a forked child would collect them, and so close the sockets of its parent.
+_connections: dict[int, Any] = {}
+
 
 def is_url(location: str) -> bool:
     return not location.startswith("/") and _URL.match(location) is not None
@@ -74,7 +77,8 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         # A cached listing would hide what other processes wrote.
         if fsspec.get_filesystem_class(re.split("::|://", url)[0]).async_impl:
-            return fsspec.core.url_to_fs(url, use_listings_cache=False)
+            fs, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+            return _connections.setdefault(id(fs), fs), path
         fs, path = fsspec.core.url_to_fs(url)
     except (ImportError, ValueError) as error:
         advice = "; pip install 'asrbatch[s3]'" if is_s3(url) else ""

@@ -21,49 +21,22 @@ from asrbatch.store.shards import ABSENT, TAG_BYTES, chunk_tag, decompress, is_i
 REQUESTS_IN_FLIGHT = 32
 _BLOCK_BYTES = 2 << 20
 _KEPT_INDEX_BYTES = 16 << 20
-# Of rows from one fetch. A local fetch should stay in the CPU's cache; a remote one is dear.
+# Of rows from one fetch. A local fetch should stay in the CPU's cache; a remote one is slow.
 _LOCAL_FETCH_BYTES = 1 << 19
 _REMOTE_FETCH_BYTES = 8 << 20
 
-_connections: dict[int, Any] = {}
+connect = files.filesystem
 
 
 def damaged(location: str, how: str) -> DamagedStore:
-    return DamagedStore(f"{location} {how}; see 'asrbatch verify' for how to mend the OUT")
+    return DamagedStore(f"{location} {how}; see 'asrbatch verify' for how to repair the OUT")
 
 
 def _fetch_local(location: str, start: int, end: int) -> bytes:
     try:
         return with_descriptor(location, os.pread, end - start, start)
     except OSError:
-        return files.read(location, start, end)  # which retries, and words the fault
-
-
-def connect(url: str) -> tuple[Any, str]:
-    """As `files.filesystem`, but the file system is held for good.
-
-    A forked child would otherwise collect it, and so close the sockets that its parent is using.
-    """
-    fs, path = files.filesystem(url)
-    if fs.async_impl:
-        _connections[id(fs)] = fs
-    return fs, path
-
-
-def _fetch_remote(location: str, start: int, end: int) -> bytes:
-    def attempt() -> bytes:
-        fs, path = connect(location)
-        try:
-            return files.fetch(fs, path, start, end)
-        except FileNotFoundError:
-            raise
-        except Exception:
-            # A range past the end is refused like any passing fault, but no retry will mend it.
-            if fs.size(path) < end:
-                return b""
-            raise
-
-    return files.retrying(location, attempt)
+        return files.read(location, start, end)  # which retries, and explains the fault
 
 
 class Ranges(NamedTuple):
@@ -103,7 +76,7 @@ class _Fetch(NamedTuple):
 
 class _Shard(NamedTuple):
     location: str
-    places: memoryview  # its checked index: an offset and a length for each chunk
+    extents: memoryview  # its checked index: an offset and a length for each chunk
     tag: int | None  # format 1 has none
 
 
@@ -115,7 +88,7 @@ class ArrayReader:
         self.is_remote = files.is_url(out)
         self.row_bytes = spec.chunk_bytes // spec.chunk_rows
         self._dtype = np.dtype(spec.dtype)
-        self._fetch_bytes = _fetch_remote if self.is_remote else _fetch_local
+        self._fetch_bytes = files.read if self.is_remote else _fetch_local
         fetch_bytes = _REMOTE_FETCH_BYTES if self.is_remote else _LOCAL_FETCH_BYTES
         chunks = 1 << (fetch_bytes // spec.chunk_bytes).bit_length()
         self._fetch_rows = min(chunks * spec.chunk_rows, spec.shard_rows)  # divides a shard
@@ -170,7 +143,7 @@ class ArrayReader:
         if len(items) < 2:
             list(map(action, items))
             return
-        connect(self.out)  # once, not once in each thread
+        files.filesystem(self.out)  # connect once, not once in each thread
         with ThreadPoolExecutor(REQUESTS_IN_FLIGHT) as threads:
             list(threads.map(action, items))
 
@@ -226,15 +199,15 @@ class ArrayReader:
     def _fill(
         self, shard: tuple[str, int], start: int, end: int, targets: list[tuple[np.ndarray, int]]
     ) -> None:
-        location, places, tag = self._shards.get(shard) or self._load(shard)
+        location, extents, tag = self._shards.get(shard) or self._load(shard)
         spec, chunk_rows, compressed = self.spec, self.spec.chunk_rows, self.spec.compressed
         first, last = start // chunk_rows, (end - 1) // chunk_rows
-        if places[2 * last] == ABSENT:
+        if extents[2 * last] == ABSENT:
             raise damaged(location, "lacks a chunk")
-        stop = places[2 * last] + places[2 * last + 1] + (0 if tag is None else TAG_BYTES)
-        data = self._fetch(location, places[2 * first], stop)
+        stop = extents[2 * last] + extents[2 * last + 1] + (0 if tag is None else TAG_BYTES)
+        data = self._fetch(location, extents[2 * first], stop)
         chunks, taken, chunk_bytes = [], 0, chunk_rows * self.row_bytes
-        for number, size in enumerate(places[2 * first + 1 : 2 * last + 2 : 2], first):
+        for number, size in enumerate(extents[2 * first + 1 : 2 * last + 2 : 2], first):
             chunk = data[taken : (taken := taken + size)]
             if not is_intact(chunk):
                 raise damaged(location, "fails its checksum")

@@ -8,7 +8,6 @@ import psutil
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from asrbatch import files
 from asrbatch.audio import Span, byte_reader, read_spans
 from asrbatch.errors import StorageError
 from tests.audio.helpers import (
@@ -141,7 +140,7 @@ class Remote(LocalFileSystem):
 @pytest.fixture
 def remote(monkeypatch):
     fsspec.register_implementation("remote", Remote, clobber=True)
-    monkeypatch.setattr(files, "RETRY_DELAYS_S", (0,))
+    monkeypatch.setattr("asrbatch.files.retry.RETRY_DELAYS_S", (0,))
     Remote.requests, Remote.failing = 0, ()
     return Remote
 
@@ -184,7 +183,7 @@ def test_a_failing_disk_is_no_bad_file(save, monkeypatch):
     def fail(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    monkeypatch.setattr(files, "RETRY_DELAYS_S", (0,))
+    monkeypatch.setattr("asrbatch.files.retry.RETRY_DELAYS_S", (0,))
     monkeypatch.setattr(os, "preadv", fail)
     for seconds in (1, 200):
         with pytest.raises(StorageError, match="Input/output error"):

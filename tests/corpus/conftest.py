@@ -1,6 +1,7 @@
 import pytest
 
-from asrbatch.corpus import arrays, lines
+from asrbatch.corpus import arrays
+from asrbatch.files import text
 
 
 @pytest.fixture(autouse=True)
@@ -13,8 +14,8 @@ def elsewhere(tmp_path_factory, monkeypatch):
 def small_blocks():
     """Put block and batch borders inside small files."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "BLOCK_BYTES", 97)
-        patch.setattr(lines, "_SMALL_FILE_BYTES", 41)
+        patch.setattr(text, "BLOCK_BYTES", 97)
+        patch.setattr(text, "SMALL_FILE_BYTES", 41)
         patch.setattr(arrays, "_BATCH_ROWS", 3)
         patch.setattr(arrays, "_MOST_STRING_BYTES", 60)
         yield

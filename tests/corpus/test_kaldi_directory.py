@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.corpus.lines import MAX_LINE_BYTES
 from asrbatch.errors import UsageError
+from asrbatch.files.text import MAX_LINE_BYTES
 from tests.corpus.helpers import make, nfd, read, refusal, rows, tidy, write
 
 CLEAN = {
@@ -111,7 +111,7 @@ def test_a_gzip_file_that_is_cut_short_or_is_none(tmp_path):
     assert len(read(path).table) == 9999
     for damaged in (path.read_bytes()[:-900], b"a /a.wav\n"):
         path.write_bytes(damaged)
-        assert "no whole gzip file" in refusal(path)
+        assert "as a whole gzip file" in refusal(path)
 
 
 def test_features_take_their_text_from_beside_them(tmp_path):

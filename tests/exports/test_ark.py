@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from asrbatch import kaldi_io
-from asrbatch.exports.ark import ArkWriter
+from asrbatch.kaldi_io.writer import ArkWriter
 
 
 @pytest.mark.parametrize("overlap", [False, True])

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import asrbatch
-from asrbatch.corpus.archive import Entry, list_archive, read_ark, read_entries
 from asrbatch.errors import AsrbatchError
-from asrbatch.exports.tables import write_table
+from asrbatch.kaldi_io.archive import Entry, list_archive, read_ark, read_entries
+from asrbatch.kaldi_io.tables import write_table
 from tests.kaldi.common import assert_same_table, load_ark
 from tests.kaldi.regenerate import STORED
 from tests.support import kaldi, real_data
@@ -114,7 +114,7 @@ def test_nothing_is_executed(tmp_path):
     (tmp_path / "a.scp").write_text(f"c touch {tmp_path}/ran |\nu {tmp_path}/a.ark:2\nlone\n")
     piped, pickled, lone = list_archive(str(tmp_path / "a.scp"))
     assert "command" in piped.problem and "names no archive" in lone.problem
-    assert "no Kaldi matrix" in read_one(pickled.ark, pickled.place)
+    assert "no Kaldi matrix" in read_one(pickled.ark, pickled.position)
     assert not (tmp_path / "ran").exists()
 
 

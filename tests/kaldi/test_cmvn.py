@@ -67,7 +67,7 @@ def test_no_frames_have_no_mean():
 
 def test_reading_needs_neither_numba_nor_pyarrow():
     code = (
-        "import sys, asrbatch.cmvn, asrbatch.nnet, asrbatch.corpus.archive;"
+        "import sys, asrbatch.cmvn, asrbatch.nnet, asrbatch.kaldi_io.archive;"
         "assert not {'numba', 'pyarrow', 'kaldiio'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,7 @@ import soundfile
 
 import asrbatch
 from asrbatch import cmvn
-from asrbatch.exports.tables import write_table
+from asrbatch.kaldi_io.tables import write_table
 from tests.exports.common import write_audio, write_lists
 from tests.kaldi.common import assert_same_info, assert_same_table, load_ark
 from tests.kaldi.regenerate import STORED

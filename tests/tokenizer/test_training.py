@@ -165,10 +165,10 @@ def test_shares_hold_each_word_once(tmp_path_factory, texts, count):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", b"one\ntwo\n" + "한글".encode("cp949"), r"a\.txt, line 3: .*--encoding"),
-        ("b.txt", b"fine\n" * 300_000 + b"caf\xe9\n", r"b\.txt, line 300001: .*--encoding"),
-        ("c.txt", "one".encode("utf-16-le"), r"c\.txt, line 1: .*--encoding"),
-        ("d.gz", gzip.compress(b"one\n\xff"), r"d\.gz, line 2: .*--encoding"),
+        ("a.txt", b"one\ntwo\n" + "한글".encode("cp949"), r"a\.txt line 3 .*--encoding"),
+        ("b.txt", b"fine\n" * 300_000 + b"caf\xe9\n", r"b\.txt line 300001 .*--encoding"),
+        ("c.txt", "one".encode("utf-16-le"), r"c\.txt line 1 .*--encoding"),
+        ("d.gz", gzip.compress(b"one\n\xff"), r"d\.gz line 2 .*--encoding"),
         ("e.xz", lzma.compress(TEXT.encode())[:-40], r"cannot read .*e\.xz"),
         ("f.zst", zstandard.compress(TEXT.encode())[:-40], r"cannot read .*f\.zst"),
         ("g.txt", b" \n\n", "holds no word"),

@@ -7,7 +7,8 @@ from collections.abc import Container, Sequence
 from asrbatch import files
 from asrbatch.corpus.options import standard_encoding
 from asrbatch.errors import UsageError
-from asrbatch.pipeline.tokens.text_files import ByteRange, compression_of
+from asrbatch.files.text import compression_of
+from asrbatch.pipeline.tokens.text_files import ByteRange
 from asrbatch.store import layout
 
 _COMPRESSED_COST = 20  # plain bytes that take as long to count as one compressed byte
@@ -19,7 +20,7 @@ _BESIDE_KALDI_TEXT = ("wav.scp", "feats.scp", "utt2spk")
 def find_texts(
     paths: Sequence[files.PathLike], encoding: str, ignored: Container[str] = ()
 ) -> list[ByteRange]:
-    """One stretch for each file; a folder stands for the files in it that are not hidden."""
+    """One range for each file; a folder stands for the files in it that are not hidden."""
     encoding = standard_encoding(encoding)
     sizes = {}
     for location in map(files.resolve, paths):
@@ -69,8 +70,8 @@ def _whole(location: str, size: int, encoding: str) -> ByteRange:
     )
 
 
-def is_pipe(stretch: ByteRange) -> bool:
-    return not files.is_url(stretch.location) and not os.path.isfile(stretch.location)
+def is_pipe(text: ByteRange) -> bool:
+    return not files.is_url(text.location) and not os.path.isfile(text.location)
 
 
 def share_out(texts: Sequence[ByteRange], count: int) -> list[list[ByteRange]]:

@@ -11,11 +11,10 @@ from typing import IO
 import numpy as np
 
 from asrbatch import files, kaldi_io
-from asrbatch.corpus import archive
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.exports.ark import ArkWriter
-from asrbatch.exports.partials import remove_partials
 from asrbatch.files.specifiers import split_specifier
+from asrbatch.kaldi_io import archive
+from asrbatch.kaldi_io.writer import ArkWriter
 
 Table = Iterable[tuple[str, np.ndarray]]
 
@@ -34,7 +33,7 @@ def open_input(name: str, usual_name: str) -> io.BufferedReader:
     if name == "-":
         return io.BufferedReader(io.FileIO(sys.stdin.fileno(), closefd=False), _STREAM_BUFFER_BYTES)
     try:
-        return archive.open_archive(files.resolve(name))
+        return files.open_seekable(files.resolve(name))
     except FileNotFoundError:
         raise AsrbatchError(f"{name} does not exist; check the path") from None
     except IsADirectoryError:
@@ -47,7 +46,7 @@ def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
     """A file that appears whole or not at all, or standard output for `-`."""
     _refuse_command(name)
     if name == "-":
-        with suppress(AttributeError, OSError):  # a larger pipe, for fewer turns with its reader
+        with suppress(AttributeError, OSError):  # a larger pipe, for fewer context switches
             fcntl.fcntl(sys.stdout, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         return nullcontext(sys.stdout.buffer)
     location = files.resolve(name)
@@ -58,9 +57,7 @@ def open_output(name: str) -> AbstractContextManager[IO[bytes]]:
     ):
         return open(location, "wb")  # a device or a pipe, which must not be replaced
     location = location if files.is_url(location) else os.path.realpath(location)
-    with suppress(OSError, AsrbatchError):  # a folder may take files without showing them
-        remove_partials([location])
-    return files.open_write(location)
+    return files.open_write(location, tidy=True)
 
 
 def read_table(specifier: str, output: str) -> Table:
@@ -72,11 +69,11 @@ def read_table(specifier: str, output: str) -> Table:
     with open_input(name, "feats.scp") as stream:
         try:
             if "ark" in flags or ("scp" not in flags and archive.is_ark(stream)):
-                yield from _whole(archive.read_ark(stream), "ark", "p" in flags)
+                yield from _intact(archive.read_ark(stream), "ark", "p" in flags)
             else:
                 lines = io.TextIOWrapper(stream, "utf-8")
-                entries = _sparing(archive.list_scp(lines, files.resolve(name)), output)
-                yield from _whole(archive.read_entries(entries), "scp", "p" in flags)
+                entries = _refuse_overwrite(archive.list_scp(lines, files.resolve(name)), output)
+                yield from _intact(archive.read_entries(entries), "scp", "p" in flags)
         except kaldi_io.FormatError as error:
             raise AsrbatchError(
                 f"{name} cannot be read as Kaldi features: {error}; name a feats.scp or an ark"
@@ -88,7 +85,7 @@ def read_table(specifier: str, output: str) -> Table:
             ) from None
 
 
-def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.Entry]:
+def _refuse_overwrite(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.Entry]:
     written, checked = os.path.realpath(files.resolve(_output_names(output)[0])), ""
     for entry in entries:
         if entry.ark != checked and os.path.realpath(checked := entry.ark) == written:
@@ -96,14 +93,14 @@ def _sparing(entries: Iterable[archive.Entry], output: str) -> Iterable[archive.
         yield entry
 
 
-def _whole(entries: Iterable[tuple[str, np.ndarray | str]], kind: str, permissive: bool) -> Table:
+def _intact(entries: Iterable[tuple[str, np.ndarray | str]], kind: str, permissive: bool) -> Table:
     for id, matrix in entries:
         if not isinstance(matrix, str):
             yield id, matrix
         elif permissive:
             print(f"asrbatch: skipped {id}: {matrix}", file=sys.stderr)
         else:
-            raise AsrbatchError(f"{id}: {matrix}; mend it, or use what is whole with {kind},p:")
+            raise AsrbatchError(f"{id}: {matrix}; fix it, or skip bad matrices with {kind},p:")
 
 
 def _output_names(specifier: str) -> tuple[str, str | None]:
