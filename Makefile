@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lowest lint tools bench
+.PHONY: demo test lowest lint stub tools bench
 
 demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 	$(VENV)/bin/asrbatch run demo/corpus demo-out
@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+stub: $(INSTALLED)  ## after changing an option or a public name
+	$(VENV)/bin/python tools/write_stub.py
 
 tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
 	.ci/install-tools --benchmarks

@@ -8,6 +8,7 @@ from asrbatch.errors import refuse_windows
 __version__ = "0.2.0"
 
 # Each name is imported on first use, so that reading features never loads Numba or a scheduler.
+# Editors read __init__.pyi instead; `make stub` writes it from this table.
 _HOMES = {
     "run": "pipeline.api",
     "submit": "pipeline.submit",
@@ -24,6 +25,22 @@ _HOMES = {
     "Spectrogram": "features.options",
     "train_tokenizer": "pipeline.tokens.api",
     "open_tokenizer": "pipeline.tokens.folder",
+    "Dataset": "reading.dataset",
+    "View": "reading.views",
+    "Examples": "reading.training",
+    "Example": "reading.training",
+    "Batch": "reading.training",
+    "BucketSampler": "reading.buckets",
+    "FrameBatches": "reading.frames",
+    "FrameBatch": "reading.frames",
+    "Recipe": "recipe",
+    "Nnet": "nnet",
+    "Tokenizer": "tokenizer.codec",
+    "JobHandle": "pipeline.handle",
+    "Estimate": "pipeline.estimate",
+    "Exported": "exports.job",
+    "Cleaned": "store.clean",
+    "Picture": "report.plot",
     "AsrbatchError": "errors",
     "UsageError": "errors",
     "StorageError": "errors",
@@ -38,7 +55,12 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'asrbatch' has no attribute {name!r}")
     if _HOMES[name] != "errors":
         refuse_windows()
-    return getattr(import_module(f"asrbatch.{_HOMES[name]}"), name)
+    from inspect import CO_VARKEYWORDS, isfunction
+
+    value = getattr(import_module(f"asrbatch.{_HOMES[name]}"), name)
+    if isfunction(value) and value.__code__.co_flags & CO_VARKEYWORDS:
+        import_module("asrbatch.public.docstrings").document(value)
+    return value
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,12 @@
-"""What users can be told. Each message is one line: what failed, why, and what to do."""
+"""What users can be told. Each message is one line: what failed, why, and what to do.
+
+Write options in a message as flags. Python callers see them as keywords.
+"""
 
 import re
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 # The second form is a password that holds a slash, as AWS keys do.
 _URL_USER = re.compile(r"(?<![\w+-])([\w+-]*)://([^/\s?]+@|[^/\s:@]+:(?!:|\d+[/?])[^\s@]+@)")
@@ -35,8 +40,34 @@ def refuse_windows() -> None:
         )
 
 
-class AsrbatchError(Exception):
-    """The job failed for a reason that the user can mend."""
+# This changes only what `str` gives. An error's `args`, and so its pickle, keep the flags.
+_respell: Callable[[str], str] = str
+
+
+def respell_flags(respell: Callable[[str], str]) -> None:
+    """Set how messages name options. The package does this, since only it knows them all."""
+    global _respell
+    _respell = respell
+
+
+@contextmanager
+def keeping_flags() -> Iterator[None]:
+    """Show messages as they are written, for the command line."""
+    before = _respell
+    respell_flags(str)
+    try:
+        yield
+    finally:
+        respell_flags(before)
+
+
+class _NamesOptions(Exception):
+    def __str__(self) -> str:
+        return _respell(super().__str__())
+
+
+class AsrbatchError(_NamesOptions):
+    """The job failed for a reason that the user can fix."""
 
     exit_status = 1
 
@@ -53,6 +84,8 @@ class UsageError(AsrbatchError, ValueError):
 class BadAudio(AsrbatchError):
     """One recording or utterance is unusable. A run skips it and lists this cause."""
 
+    __str__ = Exception.__str__  # the cause is stored, and must not depend on who ran the job
+
 
 class StorageError(AsrbatchError):
     """Storage is full or unreachable. This fails the job and is never a skip."""
@@ -62,5 +95,5 @@ class DamagedStore(AsrbatchError):
     """Something that an OUT should hold is missing or fails its checksum."""
 
 
-class SkippedWarning(UserWarning):
+class SkippedWarning(_NamesOptions, UserWarning):
     """A run finished, but skipped more utterances than `max_skipped` allows."""

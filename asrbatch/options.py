@@ -46,6 +46,17 @@ def spell(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
+def describe_default(
+    name: str, default: Any, options_classes: Iterable[Any], show: Callable[[Any], str] = spell
+) -> str:
+    """The end of an option's help, which names the front ends that have another default."""
+    if default in (None, ()) or default is False:
+        return ""
+    others = [owner for owner in options_classes if getattr(owner, name, default) != default]
+    exceptions = "".join(f"; {show(getattr(owner, name))} for {owner.kind}" for owner in others)
+    return f" (default: {show(default)}{exceptions})"
+
+
 def declared(options_class: type) -> dict[str, tuple[Any, dataclasses.Field]]:
     """Name to (type, field) for each field made by `option`."""
     hints = _type_hints(options_class)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from asrbatch.errors import UsageError
-from asrbatch.options import declared, flag, refuse_unknown, spell
+from asrbatch.options import declared, describe_default, flag, refuse_unknown
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -61,7 +61,9 @@ class Parser(argparse.ArgumentParser):
             for name, (kind, field) in declared(options_class).items():
                 if name == omit or flag(name) in self._option_string_actions:
                     continue
-                text = field.metadata["help"] + _default(name, field.default, options_classes)
+                text = field.metadata["help"] + describe_default(
+                    name, field.default, options_classes
+                )
                 metavar = field.metadata["metavar"] or _metavar(kind)
                 settings: dict[str, Any] = {"nargs": "?", "const": "true"} if kind is bool else {}
                 if metavar.endswith(",..."):
@@ -116,14 +118,6 @@ class Parser(argparse.ArgumentParser):
                     equals, value = "=", "true"
                 words[position] = name + equals + value
         return words
-
-
-def _default(name: str, default: Any, options_classes: Sequence[Any]) -> str:
-    if default in (None, ()) or default is False:
-        return ""
-    others = [owner for owner in options_classes if getattr(owner, name, default) != default]
-    exceptions = "".join(f"; {spell(getattr(owner, name))} for {owner.kind}" for owner in others)
-    return f" (default: {spell(default)}{exceptions})"
 
 
 def _metavar(kind: Any) -> str:

@@ -14,15 +14,10 @@ import sys
 from argparse import SUPPRESS, Namespace
 
 from asrbatch.cli.arguments import Parser, typed_options
-from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import UsageError, redact
-from asrbatch.execution.options import WorkerOptions
 from asrbatch.features.config import ALWAYS_ALLOWED
-from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import flag
-from asrbatch.pipeline.options import Choices, RunOptions
-from asrbatch.recipe import Recipe
-from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.public.options import RUN
 
 FINISHED_WITH_SKIPS = 3
 
@@ -35,11 +30,8 @@ def add_arguments(parser: Parser) -> None:
         help="a folder of audio, a Kaldi directory, a manifest or a table; a path or a URL",
     )
     parser.add_argument("out", metavar="OUT", help="a new folder or URL, or an earlier run's")
-    parser.add_options("what to make", Choices, Recipe)
-    parser.add_options("reading the corpus", CorpusOptions)
-    parser.add_options("running", RunOptions, WorkerOptions)
-    parser.add_options("tokenizer", TokenizerOptions, omit="algorithm")
-    parser.add_options("features, with Kaldi's names and defaults", *FRONT_ENDS.values())
+    for title, options_classes in RUN.items():
+        parser.add_options(title, *options_classes, omit="algorithm")  # --tokenizer chooses it
     for name in ALWAYS_ALLOWED:
         parser.add_argument(flag(name), nargs="?", const="true", help=SUPPRESS)
 
@@ -68,7 +60,7 @@ def execute(arguments: Namespace) -> int:
 
 
 def _refuse_misplaced(corpora: list[str], out: str) -> None:
-    """A stray word, as after --speed 0.9 1.1, makes every name before it a corpus."""
+    """Catch a stray word, like the 1.1 of --speed 0.9 1.1, which turns OUT into a corpus."""
     from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
     from asrbatch.store import layout
 
@@ -77,7 +69,7 @@ def _refuse_misplaced(corpora: list[str], out: str) -> None:
         "are joined by commas, as in --speed 0.9,1.1"
     )
     for name in corpora:
-        # URLs, Kaldi's specifiers and patterns are no paths, and missing audio is only a skip.
+        # URLs, Kaldi's specifiers and patterns are not paths, and missing audio is only a skip.
         if re.search(r"[:*?[]", name) or name.lower().endswith(AUDIO_SUFFIXES):
             continue
         path = os.path.expanduser(name)

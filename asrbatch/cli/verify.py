@@ -1,6 +1,6 @@
 """Read all of an OUT back, checking every checksum, the index and the statistics.
 
-To mend a damaged OUT, add --forget-damaged, and then repeat its 'asrbatch run'.
+To fix a damaged OUT, add --forget-damaged, and then repeat its 'asrbatch run'.
 """
 
 from argparse import Namespace
@@ -30,5 +30,5 @@ def execute(arguments: Namespace) -> int:
     print("\n".join(problems) or redact(f"{out} is whole"))
     if problems:
         first = "" if forget else f"'asrbatch verify --forget-damaged {out}' and then "
-        raise DamagedStore(f"{out} is damaged; to mend it, run {first}its 'asrbatch run' again")
+        raise DamagedStore(f"{out} is damaged; to fix it, run {first}its 'asrbatch run' again")
     return 0

@@ -23,9 +23,11 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
     """Turn `corpus` into features, statistics, a transform and a tokenizer in `out`, and open it.
 
     `corpus` is a folder, a manifest, a DataFrame, a list of audio files, or a list of these.
-    `options` are those of `asrbatch run --help`, with underscores, and `features` also takes an
-    `Mfcc`, `Fbank` or `Spectrogram`, and `like` a dataset. `client` is a Dask client to run on.
-    The same call resumes or updates `out`. With `dry_run=True` it returns an estimate instead.
+    `client` is a Dask client to run on. The same call resumes or updates `out`. With
+    `dry_run=True` it returns an `Estimate` instead.
+
+    The options are the command's, with underscores. `features` also takes an extractor, such
+    as `Fbank(num_mel_bins=80)`, and `like` also takes a dataset.
     """
     job = make_job(corpus, out, options)
     if job.options.dry_run:
@@ -55,7 +57,7 @@ def excess_skips(options: RunOptions, generation: Generation) -> str | None:
     if options.allows_skipping(skipped, listed):
         return None
     return redact(
-        f"{skipped:,} of {listed:,} utterances were skipped; mend the causes in "
+        f"{skipped:,} of {listed:,} utterances were skipped; fix the causes in "
         f"{files.join(generation.out, layout.SKIPPED)} and run again, or raise --max-skipped"
     )
 

@@ -1,4 +1,4 @@
-"""Takes in the counts and names that users pass to a view."""
+"""Checks the counts and names that users pass to a view."""
 
 from collections.abc import Iterable
 from typing import Any

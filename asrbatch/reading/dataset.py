@@ -19,6 +19,7 @@ from asrbatch.store.arrays import FEATURES, SPLICED
 from asrbatch.store.generation import Generation, open_generation
 
 if TYPE_CHECKING:
+    from asrbatch.report.plot import Picture
     from asrbatch.tokenizer.codec import Tokenizer
 
 
@@ -115,11 +116,23 @@ class Dataset(View):
         """The cause for each skipped id."""
         return self._snapshot.skipped
 
-    def plot(self, id: str, *arguments: Any, **options: Any) -> Any:
-        """An utterance's waveform, spectrogram and features on one time axis."""
+    def plot(
+        self,
+        id: str,
+        image: files.PathLike | None = None,
+        *,
+        start: float | None = None,
+        end: float | None = None,
+        audio: files.PathLike | None = None,
+    ) -> "Picture":
+        """Draw an utterance's waveform, spectrogram and features on one time axis.
+
+        `start` and `end` are seconds within it. `audio` is where its recording is now, if that
+        has moved. With `image`, the figure is saved there too.
+        """
         from asrbatch.report.plot import plot_utterance
 
-        return plot_utterance(self, id, *arguments, **options)
+        return plot_utterance(self, id, image, start=start, end=end, audio=audio)
 
     def _repr_html_(self) -> str:
         from asrbatch.report.notebook import dataset_html

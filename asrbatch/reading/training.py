@@ -113,9 +113,26 @@ class Examples:
             examples.append(Example(id, index.speaker(position), text, features, tokens))
         return examples
 
-    def sampler(self, max_frames: int = 20_000, **options: Any) -> BucketSampler:
+    def sampler(
+        self,
+        max_frames: int = 20_000,
+        *,
+        max_utterances: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> BucketSampler:
         """A `batch_sampler` whose batches hold at most `max_frames` frames, padding included."""
-        return BucketSampler(self._rows.lengths, max_frames, **options)
+        return BucketSampler(
+            self._rows.lengths,
+            max_frames,
+            max_utterances=max_utterances,
+            shuffle=shuffle,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+        )
 
     def batches(self, sampler: Any) -> Iterator[Batch]:
         """One pass over `sampler` as NumPy batches, for training without PyTorch."""

@@ -2,7 +2,7 @@
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,10 @@ from asrbatch.reading.frames import FrameBatches
 from asrbatch.reading.rows import Rows
 from asrbatch.reading.selection import ByUtterance, Names
 from asrbatch.reading.training import Examples
+
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
 
 
 class View(ByUtterance[np.ndarray]):
@@ -76,13 +80,13 @@ class View(ByUtterance[np.ndarray]):
         conditions = ids, speakers, min_duration, max_duration, transcribed, where
         return _make(type(self), replace(self._rows, selection=self._selection.subset(*conditions)))
 
-    def to_dask(self, chunk_frames: int | None = None) -> Any:
+    def to_dask(self, chunk_frames: int | None = None) -> "dask.array.Array":
         """All frames as one lazy (frames, dim) array, in the order of `utterances`."""
         from asrbatch.reading.lazy import to_dask
 
         return to_dask(self._rows, chunk_frames)
 
-    def to_xarray(self, chunk_frames: int | None = None) -> Any:
+    def to_xarray(self, chunk_frames: int | None = None) -> "xarray.DataArray":
         """`to_dask()` as a DataArray, with each frame's id, speaker and time."""
         from asrbatch.reading.lazy import to_xarray
 
@@ -93,10 +97,27 @@ class View(ByUtterance[np.ndarray]):
         return Examples(self, self._rows, tokens)
 
     def frame_batches(
-        self, size: int = 256, targets: Mapping[str, Any] | None = None, **options: Any
+        self,
+        size: int = 256,
+        targets: Mapping[str, Any] | None = None,
+        *,
+        buffer_frames: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
     ) -> FrameBatches:
         """Batches of shuffled frames. `targets` maps each id to a label for each of its frames."""
-        return FrameBatches(self._rows, size, targets, **options)
+        return FrameBatches(
+            self._rows,
+            size,
+            targets,
+            buffer_frames=buffer_frames,
+            shuffle=shuffle,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+        )
 
 
 def _make(kind: Any, rows: Rows) -> Any:

@@ -1,15 +1,11 @@
 """How a dataset looks as the value of a notebook's cell."""
 
-from typing import TYPE_CHECKING
-
 import pyarrow.compute as pc
 
 from asrbatch.errors import redact
 from asrbatch.phrases import counted
 from asrbatch.report.markup import length, quoted, table, tag
-
-if TYPE_CHECKING:
-    from asrbatch.reading.dataset import Dataset
+from asrbatch.report.readable import ReadableDataset
 
 _ROWS = 5
 
@@ -18,7 +14,7 @@ def _at_left(content: str) -> str:
     return tag("div", content, style="text-align:left")
 
 
-def dataset_html(data: "Dataset") -> str:
+def dataset_html(data: ReadableDataset) -> str:
     """Its size, its features and its first utterances. Only the index is read."""
     index = data.utterances
     facts = [counted(len(index), "utterance"), length(pc.sum(index["seconds"]).as_py() or 0)]

@@ -1,0 +1,1 @@
+"""The options as Python callers meet them: in signatures, in `help` and in errors."""

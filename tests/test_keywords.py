@@ -1,0 +1,50 @@
+"""In Python, errors name options as keywords."""
+
+import pytest
+
+from asrbatch.public.keywords import in_keywords
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [
+        ("if it is meant, add --max-removed 21", "if it is meant, add max_removed=21"),
+        ("add --max-removed 5%.", "add max_removed='5%'."),
+        ("give another OUT, or --overwrite", "give another OUT, or overwrite=True"),
+        ("--quiet takes true or false", "quiet= takes true or false"),
+        ("give --vocab-size or --merges, not both", "give vocab_size= or merges=, not both"),
+        ("use --algorithm bpe, unigram", "use algorithm='bpe', unigram"),
+        ("add --features mfcc|fbank", "add features='mfcc'|'fbank'"),
+        ("with --text-rule no-punctuation; so", "with text_rule='no-punctuation'; so"),
+        ("has --splice=3,2 (not 5,5), --dither=0", "has splice=(3, 2) (not 5,5), dither=0"),
+        ("so (--check-like=false) is", "so (check_like=False) is"),
+        ("give --tokenizer none", "give tokenizer=None"),
+        ("or --tokenizer /my out/tokenizer to", "or tokenizer=/my out/tokenizer to"),
+        ("the run's --tokenizer FOLDER isn't --like", "the run's tokenizer=FOLDER isn't like="),
+        ("no option --sped; did you mean --speed?", "no option --sped; did you mean speed=?"),
+        ("there is no option --sp-ed; see", "there is no option sp_ed=; see"),
+        ("'a --like' is at /b; drop --like", "'a --like' is at /b; drop like="),
+    ],
+)
+def test_flags_become_keywords(written, shown):
+    assert in_keywords(written) == shown
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "refresh it with: asrbatch run --channel=1 'my; corpus' dev --like train --overwrite",
+        "run 'asrbatch verify --forget-damaged out' first",
+        "give the file that `dask scheduler --workers 2` writes",
+        "follow it by add-deltas --delta-order=2 --delta-window=2",
+        "steps/make_mfcc.sh --config conf",
+        "sbatch: unrecognized option --partition",
+        "there is no utterance '--like'",
+        'the transcript "it\'s --speed 2" is too long',
+        "/data/--like/a.wav and /data/b--speed and /data/take --speed 2.wav are missing",
+        "/data/my take --speed 2/a.wav is missing",
+        "--quiet.wav is missing",
+    ],
+)
+def test_commands_paths_and_users_text_stay(message):
+    assert in_keywords(message) == message
