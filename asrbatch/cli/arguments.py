@@ -103,7 +103,7 @@ class Parser(argparse.ArgumentParser):
         refuse_unknown(typed, known, self._advice())
 
     def _respell(self, argv: Sequence[str]) -> list[str]:
-        """Kaldi's names ignore case and take _ for -; a bare switch never swallows a path."""
+        """As in Kaldi, ignore case and take _ for -. Add =true to a switch that has no value."""
         options = self._option_string_actions
         switches = {name for name, action in options.items() if action.const == "true"}
         words = list(argv)

@@ -32,7 +32,7 @@ def _describe(path: str) -> str:
         from asrbatch.cli.nnet import load
 
         if name.endswith(_NO_TRANSFORMS):
-            raise UsageError(f"{path} is no nnet1 file; give an OUT or a tokenizer's folder")
+            raise UsageError(f"{path} is not an nnet1 file; give an OUT or a tokenizer's folder")
         return load(path).info()
     from asrbatch.store.summary import describe_out
 

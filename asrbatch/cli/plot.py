@@ -22,7 +22,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from asrbatch.report.plot import plot_utterance
 
     settings = {name: getattr(arguments, name) for name in ("start", "end", "audio")}
-    data = dataset.open(arguments.out, check_like=False)  # a picture shows no token
+    data = dataset.open(arguments.out, check_like=False)  # a plot does not use the tokenizer
     picture = plot_utterance(data, arguments.id, arguments.image, **settings)
     for note in picture.notes:
         print(note, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Pieces of utterances laid end to end, and blocks of rows read across them."""
+"""Ranges of frames from several utterances, read as one block of rows."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class FrameRanges(NamedTuple):
         return FrameRanges(*(column[which] for column in self))
 
     def cut(self, edges: np.ndarray) -> list["FrameRanges"]:
-        """The rows between each two of the rising `edges`."""
+        """Treat the ranges as one run of rows, and split it at the ascending `edges`."""
         ends, between = np.cumsum(self.counts), []
         for low, high in pairwise(edges.tolist()):
             first, last = ends.searchsorted(low, "right"), ends.searchsorted(high)
@@ -38,19 +38,19 @@ class FrameRanges(NamedTuple):
 
 
 class Block:
-    """All that a reader needs to know about some pieces. It is small, and holds no index."""
+    """Where some frame ranges are stored. It holds no index, so it is cheap to send."""
 
-    def __init__(self, pieces: FrameRanges, places: Ranges, scaling: Scaling | None) -> None:
-        own = places.take(pieces.positions)
+    def __init__(self, frames: FrameRanges, stored: Ranges, scaling: Scaling | None) -> None:
+        own = stored.take(frames.positions)
         self._ranges = own._replace(
-            starts=own.starts + pieces.starts, counts=pieces.counts
+            starts=own.starts + frames.starts, counts=frames.counts
         ).joined()
-        self._pieces = pieces if isinstance(scaling, Cmvn) else None
+        self._frames = frames if isinstance(scaling, Cmvn) else None
 
     def read(self, reader: ArrayReader, scaling: Scaling | None) -> np.ndarray:
         rows = reader.gather(self._ranges)
-        if scaling and self._pieces:
-            positions, _, counts = self._pieces
+        if scaling and self._frames:
+            positions, _, counts = self._frames
             scaling(np.split(rows, np.cumsum(counts))[:-1], positions.tolist())
         elif scaling:
             scaling([rows], ())

@@ -17,7 +17,7 @@ _BUCKET_SPREAD = 1.1  # a bucket's longest over its shortest, before it is fille
 class BucketSampler(Epochs):
     """A DataLoader's `batch_sampler`: lists of positions, as many on every rank.
 
-    Together the ranks get every position once. At each step their batches are of like length.
+    Together the ranks get every position once. At each step their batches are of similar length.
     """
 
     def __init__(
@@ -59,27 +59,29 @@ class BucketSampler(Epochs):
         return len(self._sizes) // self.world_size
 
     def __iter__(self) -> Iterator[list[int]]:
-        deal, order = self._next_pass()
-        # A step is `world_size` neighbouring batches, and the ranks take turns at its first.
-        steps, places = np.divmod(np.arange(len(self._sizes)), self.world_size)
-        own = (places + steps) % self.world_size == self.rank
+        assignment, order = self._next_pass()
+        # A step is `world_size` neighbouring batches. Rotate which rank gets the first.
+        steps, slots = np.divmod(np.arange(len(self._sizes)), self.world_size)
+        own = (slots + steps) % self.world_size == self.rank
         taken = np.repeat(own, self._sizes)
-        members = self._members[deal.within(self._buckets)][taken]
+        members = self._members[assignment.within(self._buckets)][taken]
         members = members[order.within(self._buckets[taken])]
         edges = np.append(0, np.cumsum(self._sizes[own]))
         for step in order.order(len(self)).tolist():
             yield members[edges[step] : edges[step + 1]].tolist()
 
 
-def _fill_buckets(falling: np.ndarray, max_frames: int, most: int) -> tuple[np.ndarray, list[int]]:
-    """Each utterance's bucket, and the batches' sizes. Any order within a bucket fits them."""
-    buckets, rising, start = np.empty(len(falling), np.int16), falling[::-1].copy(), 0
+def _fill_buckets(
+    descending: np.ndarray, max_frames: int, most: int
+) -> tuple[np.ndarray, list[int]]:
+    """Return each utterance's bucket and the batch sizes, which fit any order within a bucket."""
+    buckets, ascending, start = np.empty(len(descending), np.int16), descending[::-1].copy(), 0
     sizes: list[int] = []
-    while start < len(falling):
-        longest = int(falling[start])
+    while start < len(descending):
+        longest = int(descending[start])
         size = min(max_frames // longest, most)
-        alike = len(falling) - int(rising.searchsorted(int(longest / _BUCKET_SPREAD))) - start
-        count = min(-(-alike // size) * size, len(falling) - start)
+        alike = len(descending) - int(ascending.searchsorted(int(longest / _BUCKET_SPREAD))) - start
+        count = min(-(-alike // size) * size, len(descending) - start)
         buckets[start : start + count] = buckets[start - 1] + 1 if start else 0
         sizes += [size] * (count // size) + [count % size] * (count % size > 0)
         start += count
@@ -88,11 +90,11 @@ def _fill_buckets(falling: np.ndarray, max_frames: int, most: int) -> tuple[np.n
 
 def _split_for_ranks(sizes: list[int], world_size: int) -> list[int]:
     """Divide the largest batches until their number is a multiple of `world_size`, if it can be."""
-    shares = [1] * len(sizes)
+    splits = [1] * len(sizes)
     largest = heapq.nsmallest(world_size, ((-float(size), n) for n, size in enumerate(sizes)))
     for _ in range(min(-len(sizes) % world_size, sum(sizes) - len(sizes))):
         n = largest[0][1]
-        shares[n] += 1
-        heapq.heapreplace(largest, (-sizes[n] / shares[n], n))
-    pairs = zip(sizes, shares, strict=True)
-    return [(size + share) // count for size, count in pairs for share in range(count)]
+        splits[n] += 1
+        heapq.heapreplace(largest, (-sizes[n] / splits[n], n))
+    pairs = zip(sizes, splits, strict=True)
+    return [(size + n) // count for size, count in pairs for n in range(count)]

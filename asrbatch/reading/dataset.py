@@ -95,7 +95,7 @@ class Dataset(View):
 
     @property
     def speaker_cmvn(self) -> Mapping[str, np.ndarray]:
-        """Each speaker's statistics. An utterance without a speaker stands under its id."""
+        """Each speaker's statistics. An utterance without a speaker is listed under its id."""
         return _SpeakerCmvn(Selection(self._snapshot), "speaker_cmvn")
 
     @property

@@ -1,4 +1,4 @@
-"""Which rank this is and which epoch, and the random numbers that follow from them."""
+"""The rank and the epoch, and the shuffling that they seed."""
 
 import sys
 
@@ -24,9 +24,9 @@ def _rank_and_world(rank: int | None, world_size: int | None) -> tuple[int, int]
 
 
 class Epochs:
-    """Every pass has a new order, but the ranks' shares are dealt anew only by `set_epoch`.
+    """Every pass has a new order, but only `set_epoch` changes which rank gets which data.
 
-    So a rank that makes an extra pass, to look at one batch, cannot take another's share.
+    So a rank that makes an extra pass, to look at one batch, still gets only its own data.
     """
 
     def __init__(self, shuffle: bool, seed: int, rank: int | None, world_size: int | None) -> None:
@@ -39,10 +39,10 @@ class Epochs:
         self._epoch, self._passes = require_count("epoch", epoch, 0), 0
 
     def _next_pass(self) -> tuple["Shuffler", "Shuffler"]:
-        """One source of orders for dealing to the ranks, and one for this pass."""
+        """Return one shuffler that assigns data to ranks, and one that orders this pass."""
         self._passes += 1
-        deal, order = ([self.seed, self._epoch, passes] for passes in (0, self._passes))
-        return Shuffler(deal, self.shuffle), Shuffler(order, self.shuffle)
+        assignment, order = ([self.seed, self._epoch, passes] for passes in (0, self._passes))
+        return Shuffler(assignment, self.shuffle), Shuffler(order, self.shuffle)
 
 
 class Shuffler:
@@ -53,6 +53,6 @@ class Shuffler:
         return self._random.permutation(count) if self._random else np.arange(count)
 
     def within(self, groups: np.ndarray) -> np.ndarray:
-        """An order that keeps the sorted `groups` sorted."""
+        """A permutation that shuffles only within each of the sorted `groups`."""
         order = self.order(len(groups))
         return order[np.argsort(groups[order], kind="stable")]

@@ -29,7 +29,7 @@ class FrameBatch(NamedTuple):
 
 
 class FrameBatches(Epochs):
-    """Each pass gives every frame once, over all ranks, in as many batches on each."""
+    """In a pass, the ranks together get every frame once, in equal numbers of batches."""
 
     def __init__(
         self,
@@ -63,11 +63,11 @@ class FrameBatches(Epochs):
     def __iter__(self) -> Iterator[FrameBatch]:
         if not self._count:
             return
-        deal, order = self._next_pass()
-        pieces = _shorten(self._rows.pieces())
-        [pieces] = pieces.take(deal.order(len(pieces.counts))).cut(self._share)
+        assignment, order = self._next_pass()
+        pieces = _split_long(self._rows.frame_ranges())
+        [pieces] = pieces.take(assignment.order(len(pieces.counts))).cut(self._share)
         pieces = pieces.take(order.order(len(pieces.counts)))
-        # Full batches, but for the end, where each that is still owed keeps at least a frame.
+        # Batches are full, except that the last ones shrink so that none is empty.
         steps, frames = np.arange(self._count + 1), int(pieces.counts.sum())
         edges = np.minimum(steps * self._size, frames - steps[::-1])
         # Buffers of one size, since a small last one would be poorly mixed.
@@ -111,9 +111,9 @@ class FrameBatches(Epochs):
         return np.concatenate(found)
 
 
-def _shorten(whole: FrameRanges) -> FrameRanges:
-    """Long utterances in pieces, so that a buffer holds many voices."""
-    shares = -(-whole.counts // _PIECE_FRAMES)
-    starts = FrameRanges(whole.positions, whole.starts, shares).frames() * _PIECE_FRAMES
-    counts = np.minimum(np.repeat(whole.counts, shares) - starts, _PIECE_FRAMES)
-    return FrameRanges(np.repeat(whole.positions, shares), starts, counts)
+def _split_long(whole: FrameRanges) -> FrameRanges:
+    """Split long utterances, so that a buffer holds many speakers."""
+    splits = -(-whole.counts // _PIECE_FRAMES)
+    starts = FrameRanges(whole.positions, whole.starts, splits).frames() * _PIECE_FRAMES
+    counts = np.minimum(np.repeat(whole.counts, splits) - starts, _PIECE_FRAMES)
+    return FrameRanges(np.repeat(whole.positions, splits), starts, counts)

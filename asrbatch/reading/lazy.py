@@ -29,7 +29,7 @@ class _Chunks:
         edges = np.append(np.arange(0, max(total, 1), chunk_frames), total)
         self._rows, self._token = rows, tokenize(rows.name, rows.selection.key, chunk_frames)
         self._sizes = tuple(np.diff(edges).tolist())
-        self._pieces = rows.pieces().cut(edges)
+        self._pieces = rows.frame_ranges().cut(edges)
 
     def features(self) -> da.Array:
         rows = self._rows

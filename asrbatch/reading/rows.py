@@ -1,4 +1,4 @@
-"""The reading behind a view: by position in the index, where the view goes by id."""
+"""Reads a view's rows by position in the index. The view itself looks up the ids."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,21 +33,21 @@ class Rows:
         return self.selection.snapshot.readers[self.array]
 
     @cached_property
-    def places(self) -> Ranges:
+    def stored_ranges(self) -> Ranges:
         return self.selection.snapshot.index.places(self.array)
 
-    def pieces(self) -> FrameRanges:
-        """Each utterance, whole."""
+    def frame_ranges(self) -> FrameRanges:
+        """One range for each utterance, with all of its frames."""
         return FrameRanges(self.selection.positions, np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        lengths = self.places.counts[self.selection.positions]
+        lengths = self.stored_ranges.counts[self.selection.positions]
         lengths.setflags(write=False)
         return lengths
 
     def read(self, position: int, frames: slice | None = None) -> np.ndarray:
-        names, parts, starts, counts = self.places
+        names, parts, starts, counts = self.stored_ranges
         start, count = starts.item(position), counts.item(position)
         if frames is not None:
             try:
@@ -61,7 +61,7 @@ class Rows:
         return rows
 
     def read_many(self, positions: list[int]) -> list[np.ndarray]:
-        names, parts, starts, counts = self.places.take(np.array(positions, np.int64))
+        names, parts, starts, counts = self.stored_ranges.take(np.array(positions, np.int64))
         arrays = list(map(self.reader.empty, counts.tolist()))
         part_names = [names[part] for part in parts.tolist()]
         self.reader.read_all(zip(arrays, part_names, starts.tolist(), strict=True))
@@ -71,10 +71,10 @@ class Rows:
 
     def scan(self) -> Iterator[np.ndarray]:
         """Every utterance in turn, read several at a time."""
-        shares = np.cumsum(self.lengths) * self.reader.row_bytes // _READ_AHEAD_BYTES
-        edges = [*np.flatnonzero(np.diff(shares, prepend=-1)).tolist(), len(self.selection)]
+        groups = np.cumsum(self.lengths) * self.reader.row_bytes // _READ_AHEAD_BYTES
+        edges = [*np.flatnonzero(np.diff(groups, prepend=-1)).tolist(), len(self.selection)]
         for first, end in pairwise(edges):
             yield from self.read_many(self.selection.positions[first:end].tolist())
 
     def block(self, pieces: FrameRanges) -> Block:
-        return Block(pieces, self.places, self.scaling)
+        return Block(pieces, self.stored_ranges, self.scaling)

@@ -18,7 +18,7 @@ Scaling = Callable[[Sequence[np.ndarray], Sequence[int]], None]
 
 @dataclass(frozen=True)
 class Transform:
-    """The feature transform, less its Splice. It treats every row alike."""
+    """The feature transform, without its Splice. It treats every row alike."""
 
     nnet: Nnet
 

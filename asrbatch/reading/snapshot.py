@@ -66,7 +66,7 @@ class Snapshot:
 
 
 def _receive(out: str, name: str, manifest: dict[str, Any]) -> Snapshot:
-    """The latest few are kept, so that a worker does not read the index again for each task."""
+    """Cache the latest few, so that a worker does not read the index again for each task."""
     snapshot = _received.get((out, name))
     if snapshot is None:
         snapshot = _received[out, name] = Snapshot(Generation(out, name, manifest))

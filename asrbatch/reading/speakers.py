@@ -13,7 +13,7 @@ _READ_BYTES = 8 << 20
 
 
 class SpeakerStats:
-    """Over the whole OUT, whatever subset asks. The arrays are shared, so they are read-only."""
+    """They cover the whole OUT, also for a subset. The arrays are shared, so read-only."""
 
     def __init__(self, index: Index, sums: ArrayReader) -> None:
         self._index, self._sums = index, sums
@@ -37,7 +37,7 @@ class SpeakerStats:
 
     @cached_property
     def _members(self) -> tuple[np.ndarray, np.ndarray]:
-        """All positions by speaker, and where each speaker's begin among them."""
+        """All positions sorted by speaker, and the offset at which each speaker starts."""
         names, numbers = self._index.speakers
         order = np.argsort(numbers, kind="stable")
         return order, np.searchsorted(numbers[order], np.arange(len(names) + 1))

@@ -64,7 +64,7 @@ def _collate(examples: Sequence[Example], **_: Any) -> Batch:
     return Batch(*(convert(f) if isinstance(f, np.ndarray) else f for f in pad(examples)))  # type: ignore[arg-type]
 
 
-def _teach_torch() -> None:
+def _register_collate() -> None:
     """PyTorch documents this table as the way to extend its default collation to a new type."""
     if collation := sys.modules.get("torch.utils.data._utils.collate"):
         collation.default_collate_fn_map[Example] = _collate
@@ -80,7 +80,7 @@ class Examples:
         self.tokens = snapshot.tokenizer is not None if tokens is None else tokens
         # Decoded here, so that forked workers share the columns instead of each decoding them.
         index = snapshot.index
-        _ = index.ids.find(""), index.speakers, index.texts, rows.places
+        _ = index.ids.find(""), index.speakers, index.texts, rows.stored_ranges
         if self.tokens:
             snapshot.require_tokenizer()
             missing = selection.positions[~index.texts.present[selection.positions]]
@@ -102,7 +102,7 @@ class Examples:
 
     def __getitems__(self, positions: Sequence[int]) -> list[Example]:
         """A DataLoader fetches each batch through this, so that remote reads overlap."""
-        _teach_torch()
+        _register_collate()
         snapshot, examples = self._rows.selection.snapshot, []
         index, in_index = snapshot.index, list(map(self._rows.selection.position, positions))
         ids, arrays = index.ids.take(np.array(in_index)), self._rows.read_many(in_index)

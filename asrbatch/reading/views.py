@@ -121,7 +121,7 @@ class View(ByUtterance[np.ndarray]):
 
 
 def _make(kind: Any, rows: Rows) -> Any:
-    """A view of any class, without that class's own arguments."""
+    """Make a `View` or a subclass from rows, bypassing the subclass's constructor."""
     view = kind.__new__(kind)
     View.__init__(view, rows)
     return view

@@ -33,7 +33,7 @@ def _lacking(path: str, characters: set[str]) -> set[str]:
 
 
 def _installed() -> Iterator[font_manager.FontEntry]:
-    """The system's upright fonts, likeliest first."""
+    """The system's regular fonts, with the preferred ones first."""
     manager = font_manager.fontManager
     # Matplotlib lists the fonts once, and never notices those installed later.
     for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
@@ -41,8 +41,8 @@ def _installed() -> Iterator[font_manager.FontEntry]:
             manager.addfont(path)
     for font in sorted(manager.ttflist, key=lambda f: (not f.name.startswith(_PREFERRED), f.name)):
         # A font of last resort draws a box for every character.
-        unfit = font.fname.startswith(matplotlib.get_data_path()) or "Resort" in font.name
-        if not unfit and font.style == "normal" and font.weight == 400:
+        unusable = font.fname.startswith(matplotlib.get_data_path()) or "Resort" in font.name
+        if not unusable and font.style == "normal" and font.weight == 400:
             yield font
 
 

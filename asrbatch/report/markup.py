@@ -25,7 +25,7 @@ def tag(name: str, *children: Any, **attributes: Any) -> Markup:
 
 
 def quoted(text: str | None, limit: int = MAX_CHARACTERS) -> Markup:
-    """Users' text: of bounded length, and unable to reverse the direction of what follows."""
+    """Shorten a user's text, and keep its writing direction from affecting what follows."""
     text = text or ""
     return tag("bdi", text if len(text) <= limit else text[:limit] + "…")
 
@@ -37,7 +37,7 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Any]], **attributes: Any)
 
 
 def length(seconds: float) -> str:
-    """In the unit that suits it."""
+    """A duration in hours, minutes or seconds."""
     if seconds >= 3600:
         return f"{seconds / 3600:,.1f} h"
     return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.2f} s"

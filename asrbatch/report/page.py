@@ -12,7 +12,7 @@ from asrbatch.report.suspects import find_signs, generation_of, read_index
 from asrbatch.store.generation import Generation
 
 REPORT = "report.html"
-# By this opening a page is known as ours, and may be replaced.
+# Only a page that starts like this is ours to replace.
 _OPENING = '<!DOCTYPE html>\n<html lang="en"><head><meta name="generator" content="asrbatch">'
 _HEAD = (
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
