@@ -9,8 +9,6 @@ from functools import cache, partial
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.runtime import rtsys
 
 from asrbatch.errors import AsrbatchError
 
@@ -27,8 +25,10 @@ def compiled(function: Callable | None = None, /, signature: Any = None, **optio
         raise AsrbatchError("asrbatch needs Numba's compiler; unset NUMBA_DISABLE_JIT")
     defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher = numba.njit(**defaults | options)(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher._cache = _QuickCache(function)
+    # Without a writable folder, or with a Numba that lacks the cache's private names, each process
+    # compiles anew. Numba's public cache is no fallback: it would miss edits to inlined files.
+    with contextlib.suppress(RuntimeError, ImportError, AttributeError, TypeError):
+        dispatcher._cache = _cache_class()(function)
     if signature:
         dispatcher.compile(signature)
         dispatcher.disable_compile()
@@ -47,40 +47,48 @@ def helper(function: Callable | None = None, /, **options: Any) -> Any:
     return numba.njit(**defaults | options)(function)
 
 
-class _QuickCache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba would first load its whole compiler, and SciPy with it. A hit needs only this.
-        rtsys.initialize(context)
-        self._choose_file(signature, context.codegen())
-        with contextlib.suppress(Exception):  # A damaged file is a miss, and is written again.
-            return self._load_overload(signature, context)
+@cache
+def _cache_class() -> type:
+    """A disk cache that loads faster than Numba's. Any error in it only costs a compilation."""
+    from numba.core.caching import FunctionCache, IndexDataCacheFile
+    from numba.core.runtime import rtsys
 
-    def save_overload(self, signature: Any, result: Any) -> None:
-        self._choose_file(signature, result.codegen)
-        with contextlib.suppress(OSError):  # A full disk only costs the next start some time.
-            self._cache_file.flush()
-            super().save_overload(signature, result)
+    class DiskCache(FunctionCache):
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            with contextlib.suppress(Exception):  # A damaged file is a miss, and is written again.
+                # Numba would first load its whole compiler, and SciPy. A hit needs only this.
+                rtsys.initialize(context)
+                self._choose_file(signature, context.codegen())
+                return self._load_overload(signature, context)
 
-    def _choose_file(self, signature: Any, codegen: Any) -> None:
-        """Files for each CPU, signature and source: Numba's shared index races on a shared disk."""
-        stamp = _digest_sources(self._py_func.__module__)
-        name = hashlib.sha256(repr((signature, codegen.magic_tuple(), stamp)).encode()).hexdigest()
-        base = f"{self._impl.filename_base}.{name[:16]}"
-        self._cache_file = IndexDataCacheFile(self._cache_path, base, stamp)
+        def save_overload(self, signature: Any, result: Any) -> None:
+            with contextlib.suppress(Exception):  # A full disk, for one.
+                self._choose_file(signature, result.codegen)
+                self._cache_file.flush()
+                super().save_overload(signature, result)
+
+        def _choose_file(self, signature: Any, codegen: Any) -> None:
+            """Use one index for each CPU, signature and source, since a shared one has races."""
+            sources = _digest_sources(self._py_func.__module__)
+            key = hashlib.sha256(repr((signature, codegen.magic_tuple(), sources)).encode())
+            base = f"{self._impl.filename_base}.{key.hexdigest()[:16]}"
+            self._cache_file = IndexDataCacheFile(self._cache_path, base, sources)
+
+    return DiskCache
 
 
 @cache
 def _digest_sources(module_name: str) -> str:
-    """Numba watches only the function's own file. This adds the files that it takes code from."""
+    """Hash a module and those of our package that it imports. Numba checks only the first."""
     names, package = [module_name], module_name.partition(".")[0]
     digest = hashlib.sha256()
     for name in names:
         module = sys.modules[name]
         with open(inspect.getfile(module), "rb") as source:
             digest.update(source.read())
-        homes = {
+        imported = {
             value.__name__ if inspect.ismodule(value) else str(getattr(value, "__module__", ""))
             for value in list(vars(module).values())
         }
-        names += sorted(home for home in homes - set(names) if home.startswith(package + "."))
+        names += sorted(new for new in imported - set(names) if new.startswith(package + "."))
     return digest.hexdigest()

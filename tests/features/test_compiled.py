@@ -27,9 +27,9 @@ def package(tmp_path):
     return tmp_path / "sample"
 
 
-def result_and_hits(package, **environment):
+def result_and_hits(package, setup="", **environment):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": ""} | environment
-    command = [sys.executable, "-B", "-c", REPORT]
+    command = [sys.executable, "-B", "-c", setup + REPORT]
     printed = subprocess.check_output(command, cwd=package.parent, env=environment)
     return tuple(map(int, printed.split()))
 
@@ -42,6 +42,14 @@ def test_cache_follows_inlined_files_and_survives_damage(package):
         path.write_bytes(path.read_bytes()[:20])
     assert result_and_hits(package) == (30, 0)
     assert result_and_hits(package) == (30, 1)
+
+
+@pytest.mark.parametrize(
+    "name", ["IndexDataCacheFile", "Cache._load_overload", "Cache.save_overload"]
+)
+def test_a_numba_without_the_private_names_compiles_each_time(package, name):
+    setup = f"import numba; del numba.core.caching.{name}; "
+    assert [result_and_hits(package, setup) for _ in range(2)] == [(20, 0), (20, 0)]
 
 
 def test_no_folder_is_writable(package):
