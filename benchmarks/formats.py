@@ -54,6 +54,7 @@ CASES = [
     Case("MP3, 48 kHz", "mp3", SOX, 48000, "-b:a 64k"),
     Case("Ogg Vorbis", "ogg", SOX),
     Case("Opus", "opus", FFMPEG, encoding="-b:a 32k"),
+    Case("Opus, 48 kHz", "opus", FFMPEG, 48000, "-b:a 32k"),
     Case("M4A, 44.1 kHz", "m4a", FFMPEG, 44100, "-c:a aac"),
 ]
 

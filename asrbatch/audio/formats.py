@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from asrbatch import files
-from asrbatch.audio import ffmpeg, flac, mp3, ogg, other, pcm, sphere, tags, wav
+from asrbatch.audio import containers, flac, mp3, ogg, pcm, sndfile, sphere, tags, wav
 from asrbatch.audio.byte_reader import ByteReader, open_file
 from asrbatch.audio.recording import Recording
 from asrbatch.errors import BadAudio
@@ -32,10 +32,12 @@ def open_recording(source: ByteReader, name: str) -> Recording:
         return flac.open_flac(source.seekable(), start)
     if head.startswith(ogg.MAGIC):
         return ogg.open_ogg(source.seekable(), start)
-    if match := ffmpeg.MAGICS.match(head):
-        return ffmpeg.open_with_ffmpeg(source.seekable(), start, str(match.lastgroup))
-    if head.startswith(other.MAGICS):
-        return other.open_other(source, start, head[:4])
+    if match := containers.MAGICS.match(head):
+        return containers.open_container(source.seekable(), start, str(match.lastgroup))
+    if head[:4] in sndfile.SIZE_FIELDS:
+        return sndfile.open_whole(source, start, head[:4])
+    if head.startswith(sndfile.CAF_MAGIC):
+        return sndfile.open_caf(source, start)
     if head == _LFS_POINTER:
         raise BadAudio("not audio: a Git LFS pointer; fetch the audio with `git lfs pull`")
     # Decided before a command's output is copied to disk, since that may never end.
@@ -53,7 +55,7 @@ def _is_named_pcm(location: str) -> bool:
 def probe_seconds(location: str) -> float:
     """About how long a file is. It is decoded only if nothing else tells."""
     with closing(open_file(location)) as source:
-        rate, channels, frames, blocks, *_ = open_recording(source, location)
-        if frames is None:
-            frames = sum(len(samples) for samples, _ in blocks) // channels
-        return frames / rate
+        rate, channels, length, blocks, *_ = open_recording(source, location)
+        if length is None:
+            length = sum(len(samples) for samples, _ in blocks) // channels
+        return length / rate

@@ -1,7 +1,7 @@
-"""Find the runs of MPEG frames in a file, so that libsndfile decodes all of them.
+"""Split an MP3 file into its streams, and find holes, by following the frame headers.
 
-Left alone, it stops at the length that a first header declares or that it guesses from the first
-frame's bit rate, and it passes over holes, which shifts everything after them.
+FFmpeg alone would skip a hole, which shifts all later audio, and would keep the encoder's padding
+between files that were joined end to end.
 """
 
 import re
@@ -9,10 +9,9 @@ import struct
 from functools import cache
 from typing import NamedTuple
 
-from asrbatch.audio import sndfile, tags
+from asrbatch.audio import ffmpeg, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.excerpt import Excerpt
-from asrbatch.audio.recording import Recording, shortfall
+from asrbatch.audio.recording import Recording, concatenate, shortfall
 from asrbatch.errors import BadAudio
 
 _KBPS = {
@@ -23,13 +22,13 @@ _KBPS = {
 _SYNC = re.compile(rb"\xff(?=[\xe2\xe3\xf2-\xf5\xfa-\xfd][\x10-\xef])")
 _SIZE_BITS = 0xFFFEFEC0  # sync, version, layer, bit rate, rate, padding, channel mode
 _MAX_LEADING_BYTES = 8192  # a cut from a broadcast starts in the middle of a frame
-_CONVINCING_FRAMES = 4
+_MIN_RUN_FRAMES = 4  # fewer headers in a row can occur by chance
 _MISCOUNTED_FRAMES = 2  # encoders differ in what their headers count
 _WINDOW_BYTES = 1 << 18
 _unpack_header = struct.Struct(">I").unpack_from
 
 
-class _Kind(NamedTuple):
+class _Format(NamedTuple):
     """What the frames of one stream share."""
 
     rate: int
@@ -39,8 +38,8 @@ class _Kind(NamedTuple):
 
 
 @cache
-def _kinds() -> dict[int, _Kind]:
-    kinds = {}
+def _formats() -> dict[int, _Format]:
+    formats = {}
     for version, divisor in ((3, 1), (2, 2), (0, 4)):
         for layer, name in ((1, "III"), (2, "II")):
             bit_rates = _KBPS[f"MPEG-1 layer {name}" if version == 3 else "MPEG-2"]
@@ -56,9 +55,9 @@ def _kinds() -> dict[int, _Kind]:
                         for pad in (0, 1)
                         for mode in modes
                     }
-                    kind = _Kind(rate, samples, offsets[version == 3], sizes)
-                    kinds.update(dict.fromkeys(sizes, kind))
-    return kinds
+                    format = _Format(rate, samples, offsets[version == 3], sizes)
+                    formats.update(dict.fromkeys(sizes, format))
+    return formats
 
 
 def starts_at(source: ByteReader, start: int) -> bool:
@@ -72,54 +71,58 @@ def open_mp3(source: ByteReader, start: int, end: int, fault: BadAudio | None = 
         raise fault or BadAudio("damaged: the file holds no MP3 frames")
     streams, samples = [], 0
     while found:
-        start, kind = found
-        stream, stop, frames, declared = _measure_stream(source, start, end, kind)
-        streams.append(stream)
-        before, samples = samples, samples + frames * kind.samples
+        start, format = found
+        start, stop, frames, declared = _measure_stream(source, start, end, format)
+        streams.append((start, stop))
+        before, samples = samples, samples + frames * format.samples
         after = tags.skip_tags(source, stop)
         found = _find_frames(source, after, end, end)
-        missing = shortfall(samples / kind.rate, (before + declared * kind.samples) / kind.rate)
+        missing = shortfall(
+            samples / format.rate, (before + declared * format.samples) / format.rate
+        )
         if found and (missing or found[0] > after and _declared_frames(source, *found) is None):
-            fault = BadAudio(f"damaged: MP3 frames are missing at {samples / kind.rate:.2f} s")
+            fault = BadAudio(f"damaged: MP3 frames are missing at {samples / format.rate:.2f} s")
             break
         fault = fault or missing
     if not samples:
         raise fault or BadAudio("empty file: an MP3 header and no audio")
+    parts = (ffmpeg.open_range(source, start, stop, "mp3") for start, stop in streams)
     # The decoder drops the encoder's padding, so the count of frames is only an estimate.
-    return sndfile.open_streams(streams, fault)._replace(estimated_frames=samples)
+    return concatenate(parts, len(streams), fault)._replace(estimated_samples=samples)
 
 
 def _measure_stream(
-    source: ByteReader, start: int, end: int, kind: _Kind
-) -> tuple[Excerpt, int, int, int]:
-    """The stream at `start`, where it stops, its frames, and how many it declares."""
-    declared = _declared_frames(source, start, kind)
-    audio_start = start if declared is None else _walk(source, start, end, kind, 1)[0]
-    stop, frames = _walk(source, audio_start, end, kind, declared or end)
+    source: ByteReader, start: int, end: int, format: _Format
+) -> tuple[int, int, int, int]:
+    """Where to start and stop decoding a stream, its frames, and how many it declares."""
+    declared = _declared_frames(source, start, format)
+    audio_start = start if declared is None else _follow_frames(source, start, end, format, 1)[0]
+    stop, frames = _follow_frames(source, audio_start, end, format, declared or end)
     if declared:
         more = 0
-        if _declared_frames(source, stop, kind) is None:
-            stop, more = _walk(source, stop, end, kind, end)
+        if _declared_frames(source, stop, format) is None:
+            stop, more = _follow_frames(source, stop, end, format, end)
         if more <= _MISCOUNTED_FRAMES:
-            return Excerpt(source, start, stop), stop, frames, declared
+            return start, stop, frames, declared
         frames += more
-    # No frame is 64 times another's size, so the length guessed from this size is never short.
-    claimed_size = 64 * (stop - audio_start)
-    return Excerpt(source, audio_start, stop, claimed_size=claimed_size), stop, frames, 0
+    # The Xing header is missing or wrong, so the decoder is not shown it.
+    return audio_start, stop, frames, 0
 
 
-def _declared_frames(source: ByteReader, position: int, kind: _Kind) -> int | None:
+def _declared_frames(source: ByteReader, position: int, format: _Format) -> int | None:
     """The count in the Xing header at `position`, 0 if it gives none, or None without one."""
-    header = source.read(position + kind.xing_offset, 12)
+    header = source.read(position + format.xing_offset, 12)
     if len(header) < 12 or header[:4] not in (b"Xing", b"Info"):
         return None
     flags, frames = struct.unpack_from(">II", header, 4)
     return frames if flags & 1 else 0
 
 
-def _walk(source: ByteReader, position: int, end: int, kind: _Kind, most: int) -> tuple[int, int]:
-    """Where the whole frames that follow one another from `position` stop, and their number."""
-    frames, size_of = 0, kind.sizes.get
+def _follow_frames(
+    source: ByteReader, position: int, end: int, format: _Format, most: int
+) -> tuple[int, int]:
+    """Follow up to `most` consecutive frames. Return where they end, and their number."""
+    frames, size_of = 0, format.sizes.get
     while True:
         data = source.read(position, min(_WINDOW_BYTES, 2048 * most, max(0, end - position)))
         offset, length = 0, len(data)
@@ -134,16 +137,18 @@ def _walk(source: ByteReader, position: int, end: int, kind: _Kind, most: int) -
         position += offset
 
 
-def _find_frames(source: ByteReader, start: int, before: int, end: int) -> tuple[int, _Kind] | None:
-    """The first run of frames that starts from `start` and `before` that position."""
+def _find_frames(
+    source: ByteReader, start: int, before: int, end: int
+) -> tuple[int, _Format] | None:
+    """The first run of frames that starts between `start` and `before`."""
     for window_start in range(start, before, _WINDOW_BYTES):
         data = source.read(window_start, min(_WINDOW_BYTES, before - window_start) + 3)
         for match in _SYNC.finditer(data[:-1]):
             position = window_start + match.start()
-            if kind := _kinds().get(_unpack_header(data, match.start())[0] & _SIZE_BITS):
-                stop, frames = _walk(source, position, end, kind, _CONVINCING_FRAMES)
+            if format := _formats().get(_unpack_header(data, match.start())[0] & _SIZE_BITS):
+                stop, frames = _follow_frames(source, position, end, format, _MIN_RUN_FRAMES)
                 is_all = frames and position == start and tags.skip_tags(source, stop) >= end
-                has_header = frames and _declared_frames(source, position, kind) is not None
-                if frames == _CONVINCING_FRAMES or is_all or has_header:
-                    return position, kind
+                has_header = frames and _declared_frames(source, position, format) is not None
+                if frames == _MIN_RUN_FRAMES or is_all or has_header:
+                    return position, format
     return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from asrbatch.audio import tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_frames, missing_audio
+from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_samples, missing_audio
 from asrbatch.errors import BadAudio
 
 # Bytes per sample, under libsndfile's names.
@@ -25,14 +25,14 @@ class Layout(NamedTuple):
     channels: int
     coding: str
     order: str  # "<" or ">"
-    frame_bytes: int
+    block_align: int  # bytes in one sample of every channel
     block_bytes: int
 
 
 def make_layout(rate: int, channels: int, coding: str, order: str) -> Layout:
-    frame_bytes = channels * _WIDTHS[coding]
-    block_bytes = frame_bytes * block_frames(rate, channels)
-    return Layout(rate, channels, coding, order, frame_bytes, block_bytes)
+    block_align = channels * _WIDTHS[coding]
+    block_bytes = block_align * block_samples(rate, channels)
+    return Layout(rate, channels, coding, order, block_align, block_bytes)
 
 
 HEADERLESS = make_layout(16000, 1, "PCM_16", "<")
@@ -53,8 +53,8 @@ def open_pcm(
     else:
         blocks = _blocks(source, layout, start, declared_bytes)
         present = max(0, min(present, declared_bytes or present))
-    frames, converted = present // layout.frame_bytes, layout.coding != "PCM_16"
-    return Recording(layout.rate, layout.channels, frames, blocks, converted, plain_wav)
+    length, converted = present // layout.block_align, layout.coding != "PCM_16"
+    return Recording(layout.rate, layout.channels, length, blocks, converted, plain_wav)
 
 
 def _blocks(source: ByteReader, layout: Layout, start: int, declared: int | None) -> Blocks:
@@ -80,16 +80,16 @@ def _blocks(source: ByteReader, layout: Layout, start: int, declared: int | None
     fault = None
     if declared and not source.lengths_are_guesses:
         present = position + len(data) - start
-        fault = missing_audio(present, declared, layout.rate * layout.frame_bytes)
+        fault = missing_audio(present, declared, layout.rate * layout.block_align)
     yield _convert(data, layout), not fault
     if fault:
         raise fault
 
 
-def _is_more_audio(rest: memoryview, layout: Layout, first_frame: int) -> bool:
-    """Whether the audio outruns its header, as when a recorder died before correcting it.
+def _is_more_audio(rest: memoryview, layout: Layout, audio_start: int) -> bool:
+    """Whether audio follows the declared end, as when a recorder crashed before updating it.
 
-    `first_frame` is where the audio starts, counted from `rest`, which may begin in mid-frame.
+    `audio_start` is where the audio starts, counted from `rest`, which may begin within a sample.
     """
     if len(rest) < 12:
         return False
@@ -101,7 +101,7 @@ def _is_more_audio(rest: memoryview, layout: Layout, first_frame: int) -> bool:
         is_chunk = tags.CHUNK_NAME.match(head) and size < 1 << 24
         if is_chunk or head.startswith((b"ID3", b"TAG", b"APETAGEX")):
             return False
-    rest = rest[first_frame % layout.frame_bytes : tags.end_before_chunks(rest, layout.order)]
+    rest = rest[audio_start % layout.block_align : tags.end_before_chunks(rest, layout.order)]
     if len(bytes(rest).rstrip(b"\0")) <= _MAX_PADDING_BYTES:
         return False
     # Text and random bytes, taken for samples, are louder than any speech.
@@ -111,8 +111,8 @@ def _is_more_audio(rest: memoryview, layout: Layout, first_frame: int) -> bool:
 
 
 def _convert(data: memoryview, layout: Layout) -> np.ndarray:
-    _, channels, coding, order, frame_bytes, _ = layout
-    count = len(data) // frame_bytes * channels
+    _, channels, coding, order, block_align, _ = layout
+    count = len(data) // block_align * channels
     if coding == "PCM_16":
         samples = np.frombuffer(data, order + "i2", count)
         return samples if count and order == "<" and samples.flags.aligned else samples.astype("i2")

@@ -1,7 +1,8 @@
 """What every decoder gives, and the rules that they share."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from asrbatch.errors import BadAudio
 MIN_RATE, MAX_RATE = 1_000, 768_000
 MAX_CHANNELS = 256
 FULL_SCALE = 32768
-# Encoders disagree by a few frames on whether their padding counts towards the length.
+# Encoders disagree by a few codec frames on whether their padding counts towards the length.
 MAX_SHORTFALL_S = 0.2
 
 # Interleaved samples, int16 or float32 on the int16 scale, and whether they are the last.
@@ -20,18 +21,18 @@ Blocks = Iterable[tuple[np.ndarray, bool]]
 
 
 class Recording(NamedTuple):
-    """A recording whose header has been read. A frame is one sample of each channel."""
+    """A recording whose header has been read. Lengths count the samples of one channel."""
 
     rate: int
     channels: int
-    estimated_frames: int | None
+    estimated_samples: int | None
     blocks: Blocks
     converted: bool  # from anything but lossless 16-bit samples
     plain_wav: bool = False  # 16-bit RIFF, the only audio that Kaldi reads without a command
 
 
-def block_frames(rate: int, channels: int) -> int:
-    """How many frames to decode at once: a minute, or fewer if that would pass 16 MB."""
+def block_samples(rate: int, channels: int) -> int:
+    """Samples per channel to decode at once: a minute, or less if that would pass 16 MB."""
     if not MIN_RATE <= rate <= MAX_RATE:
         raise BadAudio(f"beyond the limits: {rate:,} Hz is not in {MIN_RATE:,} to {MAX_RATE:,}")
     if not 1 <= channels <= MAX_CHANNELS:
@@ -52,7 +53,7 @@ def is_placeholder(size: int) -> bool:
 
 
 def missing_audio(present: int, declared: int, bytes_per_second: float) -> BadAudio | None:
-    """The fault of a file with fewer bytes than it declares, unless that number is made up."""
+    """The fault of a file with fewer bytes than it declares, unless that size is a placeholder."""
     if declared >= max(10**8, 100 * present) or _is_round(declared):
         return None
     return shortfall(present / bytes_per_second, declared / bytes_per_second)
@@ -67,3 +68,28 @@ def _is_round(size: int) -> bool:
 
 def format_change(seconds: float) -> BadAudio:
     return BadAudio(f"unsupported format: the rate or the channels change at {seconds:.2f} s")
+
+
+def concatenate(parts: Iterator[Recording], count: int, fault: BadAudio | None) -> Recording:
+    """`count` parts as one recording, which ends in the `fault` that was found after them."""
+    try:
+        first = next(parts)
+    except BadAudio as error:
+        raise fault or error from None
+    if count == 1 and not fault:
+        return first
+
+    def blocks() -> Blocks:
+        length = 0
+        for part in chain([first], parts):
+            if (part.rate, part.channels) != (first.rate, first.channels):
+                raise format_change(length / first.rate)
+            for samples, _ in part.blocks:
+                length += len(samples) // first.channels
+                yield samples, False
+        if fault:
+            raise fault
+        yield np.empty(0, np.float32), True
+
+    estimate = first.estimated_samples if count == 1 else None
+    return first._replace(estimated_samples=estimate, blocks=blocks())

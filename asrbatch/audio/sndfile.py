@@ -1,146 +1,104 @@
-"""Decode with libsndfile.
+"""Vorbis, AIFF, AU, CAF, Wave64 and compressed WAV, which libsndfile reads better than FFmpeg."""
 
-This calls the C functions that soundfile loads. Its own class seeks after every read, which
-changes an MP3's samples, and takes an exception in a callback (a fault of the storage, or Ctrl-C)
-for the end of the file.
-"""
-
-import io
-from collections.abc import Sequence
-from typing import Any
+import os
+import struct
+import tempfile
 
 import numpy as np
 
-from asrbatch.audio.excerpt import Excerpt
-from asrbatch.audio.quiet import quiet_libraries
+from asrbatch.audio import containers
+from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.recording import (
     FULL_SCALE,
     Blocks,
     Recording,
-    block_frames,
-    format_change,
-    shortfall,
+    block_samples,
+    is_placeholder,
+    missing_audio,
 )
 from asrbatch.errors import BadAudio
 
-# Samples asked for at once. A fault spoils one step, and a step stays in the cache.
-_STEP = 1 << 15
-_UNKNOWN_LENGTH = 1 << 62
-_TYPE_MASK, _MPEG = 0x0FFF0000, 0x230000
-_SUBTYPE_MASK, _PCM_16 = 0xFFFF, 0x0002
+# By magic, the header's fields that add up to about the file's size.
+SIZE_FIELDS = {b"FORM": ">4xI", b".snd": ">4xII", b"riff": "<16xQ"}
+CAF_MAGIC = b"caff"
+_MAX_CAF_CHUNKS = 1000
 
 
 class Refused(BadAudio):
-    """libsndfile would not open the file."""
+    """libsndfile cannot read the file."""
 
 
-class Decoder:
-    def __init__(self, file: Excerpt) -> None:
-        from soundfile import _ffi, _snd
-
-        self._ffi, self._library, self._file = _ffi, _snd, file
-
-        # mpg123 reads twice for each frame, so that must cost no more Python than it has to.
-        buffered, as_buffer = io.BufferedReader(file, 1 << 16), _ffi.buffer
-        self._buffered = buffered
-
-        def keep_fault(_: Any, error: BaseException, __: Any) -> None:
-            file.fault = error
-
-        actions = {
-            "get_filelen": lambda _: file.size,
-            "seek": lambda offset, whence, _: buffered.seek(offset, whence),
-            "tell": lambda _: buffered.tell(),
-            "read": lambda pointer, count, _: buffered.readinto(as_buffer(pointer, count)),
-        }
-        self._callbacks = {
-            name: _ffi.callback(f"sf_vio_{name}", action, onerror=keep_fault)
-            for name, action in actions.items()
-        }
-        callbacks, info = _ffi.new("SF_VIRTUAL_IO*", self._callbacks), _ffi.new("SF_INFO*")
-        with quiet_libraries:
-            handle = _snd.sf_open_virtual(callbacks, _snd.SFM_READ, info, _ffi.NULL)
-        self._handle = _ffi.gc(handle, _snd.sf_close) if handle else handle
-        file.check()
-        if not handle:
-            reason = self._error()
-            unknown = "unimplemented" in reason or "unsupported" in reason
-            kind = "unsupported format" if unknown else "damaged"
-            raise Refused(f"{kind}: the decoder says '{reason}'")
-        if info.format & _TYPE_MASK == _MPEG:
-            # As soundfile.read does. It changes the rounding, so that the two agree to the bit.
-            _snd.sf_seek(handle, 0, 0)
-        self.rate, self.channels = info.samplerate, info.channels
-        self.frames = info.frames if info.frames < _UNKNOWN_LENGTH else None
-        self.dtype = np.int16 if info.format & _SUBTYPE_MASK == _PCM_16 else np.float32
-
-    def read_into(self, samples: np.ndarray) -> tuple[int, str]:
-        """How many samples were decoded, and what is wrong with them, if anything."""
-        kind = "short" if self.dtype is np.int16 else "float"
-        pointer = self._ffi.from_buffer(f"{kind}[]", samples)
-        with quiet_libraries:
-            count = getattr(self._library, f"sf_read_{kind}")(self._handle, pointer, len(samples))
-        self._file.check()
-        if kind == "float":
-            with np.errstate(over="ignore", invalid="ignore"):
-                samples[:count] *= FULL_SCALE
-        return count, self._error() if self._library.sf_error(self._handle) else ""
-
-    def has_read_everything(self) -> bool:
-        return self._buffered.tell() >= self._file.size
-
-    def _error(self) -> str:
-        text = self._ffi.string(self._library.sf_strerror(self._handle)).decode(errors="replace")
-        return text.removeprefix("Error : ").strip(". ")
+def open_whole(source: ByteReader, start: int, magic: bytes) -> Recording:
+    whole = source.seekable()
+    sizes = struct.unpack_from(SIZE_FIELDS[magic], bytes(whole.read(start, 24)) + bytes(24))
+    is_known = not source.lengths_are_guesses and not any(map(is_placeholder, sizes))
+    return open_range(whole, b"", start, whole.size, sum(sizes) if is_known else 0)
 
 
-def open_streams(
-    streams: Sequence[Excerpt], fault: BadAudio | None = None, frames: int | None = None
-) -> Recording:
-    """`streams` one after another, and then the `fault` that the caller found behind them.
-
-    `frames` is the length, if the caller knows it better than libsndfile.
-    """
+def open_caf(source: ByteReader, start: int) -> Recording:
+    whole, position = source.seekable(), start + 8
+    for _ in range(_MAX_CAF_CHUNKS):
+        if len(head := whole.read(position, 12)) < 12:
+            raise BadAudio("truncated: the CAF file ends before its audio starts")
+        name, size = struct.unpack(">4sq", head)
+        position += 12
+        if name == b"data":
+            break
+        position += max(size, 0)
+    else:
+        raise BadAudio("damaged: the CAF header leads to no audio")
+    # libsndfile refuses a CAF file that was streamed or cut short, so it is told the true size.
+    present = whole.size - position
+    header = bytes(whole.read(start, position - 8 - start))
+    header += struct.pack(">q", size if 0 < size <= present else present)
+    declared = 0 if source.lengths_are_guesses or is_placeholder(size) else size
     try:
-        first = Decoder(streams[0])
-    except Refused as refusal:
-        raise fault or refusal from None
-    size = block_frames(first.rate, first.channels) * first.channels
-    estimate = frames or (first.frames if len(streams) == 1 else None)
-    blocks = _blocks(first, streams, size, fault, frames or 0)
-    return Recording(first.rate, first.channels, estimate, blocks, first.dtype is not np.int16)
+        return open_range(whole, header, position, whole.size, declared)
+    except Refused as error:
+        if not str(error).startswith("unsupported"):
+            raise
+        return containers.open_container(whole, start, "caf")  # Apple's recorders write AAC
 
 
-def _blocks(
-    decoder: Decoder, streams: Sequence[Excerpt], size: int, fault: BadAudio | None, frames: int
-) -> Blocks:
-    rate, channels = decoder.rate, decoder.channels
-    block, filled, total = np.empty(size, decoder.dtype), 0, 0
-    waiting = list(streams[:0:-1])
-    expected = frames * channels
-    while True:
-        step = min(_STEP // channels * channels, size - filled)
-        if total < expected:
-            step = min(step, expected - total)  # what follows the last frame may be no audio
-        count, problem = decoder.read_into(block[filled : filled + step])
-        if problem and (count or not 0 < expected <= total):
-            where = total / channels / rate
-            fault = BadAudio(f"damaged: after {where:.2f} s the decoder says '{problem}'")
-            if count < step and decoder.has_read_everything():
-                fault = shortfall((total + count) / channels / rate, frames / rate) or fault
-            break
-        filled, total = filled + count, total + count
-        if filled == size:
-            yield block, False
-            block, filled = np.empty(size, decoder.dtype), 0
-        elif not count and waiting:
-            decoder = Decoder(waiting.pop())
-            if (decoder.rate, decoder.channels) != (rate, channels):
-                fault = format_change(total / channels / rate)
-                break
-        elif not count:
-            fault = fault or shortfall(total / channels / rate, frames / rate)
-            break
-    yield block[:filled], not fault
-    if fault:
-        raise fault
+def open_range(source: ByteReader, header: bytes, start: int, end: int, declared: int) -> Recording:
+    """`header`, then the bytes from `start` to `end`, of which there should be `declared`."""
+    import soundfile
+
+    # A copy on disk, since soundfile takes an error in a Python file object for the file's end.
+    with tempfile.TemporaryFile() as copy:
+        copy.write(header)
+        for position in range(start, end, source.read_ahead):
+            copy.write(source.read(position, min(source.read_ahead, end - position)))
+        copy.flush()
+        os.lseek(copy.fileno(), 0, os.SEEK_SET)
+        try:
+            sound = soundfile.SoundFile(os.dup(copy.fileno()))
+        except soundfile.LibsndfileError as error:
+            raise _cause(error.error_string) from None
+    rate, channels, length = sound.samplerate, sound.channels, sound.frames
+    size = block_samples(rate, channels)
+    fault = missing_audio(end - start, declared, rate * ((end - start) / length if length else 2))
+
+    def blocks() -> Blocks:
+        with sound:
+            while True:
+                try:
+                    samples = sound.read(size, "float32").reshape(-1)
+                except soundfile.LibsndfileError as error:
+                    raise _cause(error.error_string) from None
+                with np.errstate(over="ignore", invalid="ignore"):  # refused when they are cut
+                    samples *= FULL_SCALE
+                is_end = len(samples) < size * channels
+                yield samples, is_end and not fault
+                if is_end:
+                    break
+        if fault:
+            raise fault
+
+    return Recording(rate, channels, length, blocks(), sound.subtype != "PCM_16")
+
+
+def _cause(message: str) -> Refused:
+    is_unknown = "unimplemented" in message or "unsupported" in message
+    kind = "unsupported format" if is_unknown else "damaged"
+    return Refused(f"{kind}: the decoder says '{message.removeprefix('Error : ').strip('. ')}'")

@@ -22,7 +22,7 @@ def open_sphere(source: ByteReader, start: int) -> Recording:
         rate = round(float(fields["sample_rate"]))
         channels = int(fields.get("channel_count", 1))
         width = int(fields.get("sample_n_bytes", 2))
-        frames = int(fields.get("sample_count", 0))
+        length = int(fields.get("sample_count", 0))
     except (ValueError, KeyError, OverflowError):
         raise BadAudio("damaged: the SPHERE header cannot be read") from None
 
@@ -37,5 +37,5 @@ def open_sphere(source: ByteReader, start: int) -> Recording:
     if not coding:
         raise BadAudio(f"unsupported format: SPHERE coding {name[:40]!r} with {width} bytes")
     layout = pcm.make_layout(rate, channels, coding, "<" if byte_format.startswith("0") else ">")
-    declared = frames * layout.frame_bytes if frames > 0 else None
+    declared = length * layout.block_align if length > 0 else None
     return pcm.open_pcm(source, layout, start + header_bytes, declared)

@@ -1,11 +1,10 @@
-"""WAV headers. They are read here because libsndfile trusts the lengths in them."""
+"""WAV headers. They are read here because decoders trust the lengths in them."""
 
 import struct
 from functools import lru_cache
 
 from asrbatch.audio import mp3, pcm, sndfile, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.excerpt import Excerpt
 from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
 from asrbatch.errors import BadAudio
 
@@ -37,23 +36,22 @@ def open_wav(source: ByteReader, start: int, magic: bytes) -> Recording:
         return pcm.open_pcm(source, layout, data_start, declared, plain)
 
     whole = source.seekable()
-    present, fault = whole.size - data_start, None
+    present = whole.size - data_start
     if declared is None:
         tail = whole.read(max(data_start, whole.size - tags.MAX_TRAILER_BYTES), present)
         declared = present - len(tail) + tags.end_before_chunks(tail, order)
-    elif not source.lengths_are_guesses:
-        fault = missing_audio(present, declared, max(1, bytes_per_second))
     size = min(present, declared, 2**32 - 1 - data_start)
+    declared = size if source.lengths_are_guesses else declared
     if tag in _MPEG_TAGS:
+        fault = missing_audio(present, declared, max(1, bytes_per_second))
         return mp3.open_mp3(whole, data_start, data_start + size, fault)
-    head = struct.pack(
+    header = struct.pack(
         f"{order}4sI8sI{len(fmt)}s4sI",
         *(b"RIFX" if order == ">" else b"RIFF", 20 + len(fmt) + size, b"WAVEfmt "),
         *(len(fmt), fmt, b"data", size),
     )
-    repaired = Excerpt(whole, data_start - len(head), data_start + size, [(0, head)])
     try:
-        return sndfile.open_streams([repaired], fault)
+        return sndfile.open_range(whole, header, data_start, data_start + size, declared)
     except sndfile.Refused:
         raise BadAudio(f"unsupported format: WAV format tag {tag:#x}") from None
 
@@ -61,12 +59,12 @@ def open_wav(source: ByteReader, start: int, magic: bytes) -> Recording:
 @lru_cache(64)
 def _read_format(fmt: bytes, order: str) -> tuple[int, int, pcm.Layout | None]:
     """The format tag, the bytes per second, and the layout if nothing is compressed."""
-    tag, channels, rate, per_second, frame_bytes, bits = struct.unpack_from(order + "HHIIHH", fmt)
+    tag, channels, rate, per_second, block_align, bits = struct.unpack_from(order + "HHIIHH", fmt)
     if tag == _EXTENSIBLE and len(fmt) >= 28:
         (tag,) = struct.unpack_from(order + "I", fmt, 24)
         tag = tag >> 16 or tag  # sox writes two bytes, which in RIFX are the upper ones
     coding = _CODINGS.get((tag, (bits + 7) // 8))
-    if coding == "PCM_24" and frame_bytes == 4 * channels:
+    if coding == "PCM_24" and block_align == 4 * channels:
         raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
     return tag, per_second, pcm.make_layout(rate, channels, coding, order) if coding else None
 

@@ -3,9 +3,11 @@ import struct
 import subprocess
 from functools import cache
 
+import av
 import numpy as np
 import pytest
 import soundfile
+import soxr
 
 from asrbatch.audio import Span, read_spans
 from asrbatch.errors import BadAudio
@@ -37,9 +39,16 @@ def encode(samples, format="WAV", subtype=None, rate=RATE, **settings):
     return file.getvalue()
 
 
-def decode(data):
-    """What soundfile makes of a well-formed file, on the int16 scale."""
-    return soundfile.read(io.BytesIO(data), dtype="float32")[0] * 32768
+def decode(data, seconds=None):
+    """What the library alone makes of a well-formed file or its start, on the int16 scale."""
+    if soundfile.info(io.BytesIO(data)).subtype not in ("MPEG_LAYER_III", "OPUS"):
+        samples, rate = soundfile.read(io.BytesIO(data), dtype="float32")
+    else:
+        with av.open(io.BytesIO(data)) as container:
+            frames = list(container.decode(audio=0))
+        samples, rate = np.concatenate([frame.to_ndarray()[0] for frame in frames]), frames[0].rate
+    samples = samples[: seconds and seconds * rate] * 32768
+    return samples if rate == RATE else soxr.resample(samples, rate, RATE)  # Opus is at 48 kHz
 
 
 def ffmpeg(data, *arguments, output="-"):

@@ -1,6 +1,6 @@
-import sys
 from functools import cache
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asrbatch.audio
-from asrbatch.audio import Span, probe_seconds, read_spans, sndfile
+from asrbatch.audio import Span, probe_seconds, read_spans
+from asrbatch.audio.ffmpeg import Decoder
 from tests.audio.helpers import (
     ID3V1,
     ID3V2,
@@ -23,7 +24,7 @@ from tests.audio.helpers import (
     speech,
     wav,
 )
-from tests.support import need_module, real_data
+from tests.support import real_data
 
 FORMATS = {
     "flac": ("FLAC", "PCM_16"),
@@ -44,16 +45,21 @@ def test_every_real_file_equals_its_library_reading(capfd):
     assert len(paths) > 40
     for path in paths:
         expected, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        if path.suffix == ".opus":  # libsndfile may decode at a lower rate
+            printed = ffmpeg(path.read_bytes(), "-f", "f32le")
+            expected, rate = np.frombuffer(printed, "f4").reshape(-1, expected.shape[1]), 48000
+        # Two decoders of a lossy format round differently, by under half an int16 step.
+        rounding = 0.5 if path.suffix in (".mp3", ".opus") else 0
         capfd.readouterr()
         channels = [Span(channel=channel) for channel in range(expected.shape[1])]
-        assert_same(np.transpose(cut(path, channels, rate)), expected * 32768)
+        samples = np.transpose(cut(path, channels, rate))
+        np.testing.assert_allclose(samples, expected * 32768, rtol=0, atol=rounding)
         assert len(read(path)) == pytest.approx(len(expected) * RATE / rate, abs=0.5)
         assert probe_seconds(str(path)) == pytest.approx(len(expected) / rate, abs=0.2)
         assert not capfd.readouterr().err
 
 
 def test_every_real_m4a_equals_ffmpeg():
-    av = need_module("av")
     paths = list(real_data("formats/audio").rglob("*.m4a"))
     assert paths
     for path in paths:
@@ -70,6 +76,12 @@ def test_blocks_join_without_a_seam(save, name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("length", [100, 700, 7777, 20001])
+def test_the_encoders_padding_is_dropped(save, name, length):
+    assert len(read(save(encode(speech(2)[:length], *FORMATS[name])))) == length
+
+
+@pytest.mark.parametrize("name", FORMATS)
 def test_tags_change_nothing(save, name):
     assert_same(read(save(ID3V2 + sample(name) + ID3V1)), decode(sample(name)))
 
@@ -77,7 +89,7 @@ def test_tags_change_nothing(save, name):
 @pytest.mark.parametrize("subtype", ["PCM_S8", "PCM_16", "PCM_24"])
 @pytest.mark.parametrize("channels", [1, 2])
 def test_sound_flac_never_needs_the_slower_decoder(save, monkeypatch, subtype, channels):
-    monkeypatch.delattr(sndfile, "Decoder")
+    monkeypatch.delattr(Decoder, "frames")
     data = encode(speech(65 * channels).reshape(-1, channels) / 40000, "FLAC", subtype)
     assert_same(read(save(data), Span(channel=0)), decode(data).reshape(-1, channels)[:, 0])
 
@@ -110,12 +122,14 @@ def test_variable_rate_mp3_without_a_header_is_read_to_its_end(save, quiet_start
 @pytest.mark.parametrize("between", [b"", ID3V1 + ID3V2])
 def test_joined_files_are_read_in_full(save, name, between):
     first, second = sample(name, 1), sample(name)
-    assert_same(read(save(first + between + second)), np.append(decode(first), decode(second)))
+    rate = 48000 if name == "opus" else RATE  # resampling would blur the joint
+    expected = [read(save(data), rate=rate) for data in (first, second)]
+    assert list(map(len, expected)) == [rate, 8 * rate]
+    assert_same(read(save(first + between + second), rate=rate), np.concatenate(expected))
 
 
 @pytest.mark.parametrize("shift", ["0.5", "-0.01", "-0.3"])
-def test_opus_with_inexact_time_stamps(save, monkeypatch, shift):
-    monkeypatch.setitem(sys.modules, "av", None)
+def test_opus_with_inexact_time_stamps(save, shift):
     clock = f"asetpts='if(gt(T,0.5),PTS+({shift})/TB,PTS)'"
     exact = decode(ffmpeg(wav(speech(3)), "-f", "opus"))
     assert_same(read(save(ffmpeg(wav(speech(3)), "-af", clock, "-f", "opus"))), exact)
@@ -144,7 +158,7 @@ def test_a_truncated_file_keeps_only_segments_before_the_cut(save, capfd, name):
     data = sample(name)
     whole, early = cut(save(data[: len(data) * 3 // 4]), [Span(), Span(0, 2)])
     assert_cause(whole, "truncated")
-    assert_same(early, decode(data)[: 2 * RATE])
+    assert_same(early, decode(data, 2))
     assert not capfd.readouterr().err
 
 
@@ -157,7 +171,7 @@ def test_a_hole_never_shifts_later_segments(save, capfd, name, filler):
     whole, early, late = cut(path, [Span(), Span(0, 2), Span(7, 7.5)])
     assert_cause(whole, "damaged")
     assert_cause(late, "damaged")
-    assert_same(early, decode(data)[: 2 * RATE])
+    assert_same(early, decode(data, 2))
     assert not capfd.readouterr().err
 
 
@@ -165,16 +179,15 @@ def test_the_mp3_decoder_does_not_print(save, capfd):
     data = bytearray(encode(speech(2), "MP3", bitrate_mode="CONSTANT", compression_level=0.5))
     at = data.index(data[:2], len(data) // 2)
     data[at + 5 : at + 13] = b"\xff" * 8
-    decode(data)
+    soundfile.read(save(data))
     assert capfd.readouterr().err
     assert len(read(save(data))) == 2 * RATE
     assert not capfd.readouterr().err
-    decode(data)
+    soundfile.read(save(data))
     assert capfd.readouterr().err
 
 
 def test_a_tag_in_cp949_changes_nothing(save, tmp_path):
-    need_module("av")
     path, title = tmp_path / "a.m4a", "제목제목".encode("cp949")
     ffmpeg(wav(speech(1)), "-c:a", "alac", "-metadata", "title=12345678", output=path)
     assert b"12345678" in path.read_bytes()
@@ -182,7 +195,6 @@ def test_a_tag_in_cp949_changes_nothing(save, tmp_path):
 
 
 def test_m4a(save, tmp_path):
-    need_module("av")
     path, stereo = tmp_path / "a.m4a", speech(130).reshape(-1, 2)
     ffmpeg(wav(stereo, channels=2), "-c:a", "alac", "-movflags", "faststart", output=path)
     assert_same(read(path, Span(channel=1)), stereo[:, 1])
@@ -191,8 +203,7 @@ def test_m4a(save, tmp_path):
 
 
 @pytest.mark.parametrize("format", ["adts", "webm", "oga", "asf", "ac3"])
-def test_other_formats_of_the_av_extra(save, format):
-    need_module("av")
+def test_other_formats_of_ffmpeg(save, format):
     samples = read(save(ffmpeg(wav(speech(2)), "-f", format)))
     assert len(samples) == pytest.approx(2 * RATE, abs=2048)
     assert samples.std() == pytest.approx(speech(2).std(), rel=0.1)
@@ -201,21 +212,18 @@ def test_other_formats_of_the_av_extra(save, format):
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.wv", "wavpack"), ("a.avi", "pcm_s16le"), ("a.caf", "alac")]
 )
-def test_lossless_formats_of_the_av_extra(tmp_path, name, codec):
-    need_module("av")
+def test_lossless_formats_of_ffmpeg(tmp_path, name, codec):
     ffmpeg(wav(speech(2)), "-c:a", codec, output=tmp_path / name)
     assert_same(read(tmp_path / name), speech(2))
 
 
 def test_amr(save):
-    need_module("av")
     frame = b"\x3c" + bytes(31)  # 20 ms at 12.2 kbit/s
     assert len(read(save(b"#!AMR\n" + 50 * frame), rate=8000)) == 8000
 
 
 @pytest.mark.parametrize("name", ["a.webm", "a.wv", "a.flv"])
-def test_truncated_formats_of_the_av_extra(save, tmp_path, name):
-    need_module("av")
+def test_truncated_formats_of_ffmpeg(save, tmp_path, name):
     ffmpeg(wav(speech(4)), "-ar", "48000" if name == "a.webm" else "22050", output=tmp_path / name)
     data = (tmp_path / name).read_bytes()
     assert len(read(save(data))) == pytest.approx(4 * RATE, abs=2048)
@@ -224,7 +232,6 @@ def test_truncated_formats_of_the_av_extra(save, tmp_path, name):
 
 @pytest.mark.parametrize("suffix", ["mkv", "webm", "flv"])
 def test_a_cut_video_is_truncated_and_one_whose_sound_ends_early_is_not(save, tmp_path, suffix):
-    need_module("av")
     picture = ["-f", "lavfi", "-i", "testsrc=duration=5:size=32x32:rate=5"]
     rate = "22050" if suffix == "flv" else "48000"
     ffmpeg(wav(speech(4)), *picture, "-ar", rate, output=tmp_path / f"a.{suffix}")
@@ -236,30 +243,24 @@ def test_a_cut_video_is_truncated_and_one_whose_sound_ends_early_is_not(save, tm
 
 
 def test_a_cut_that_ffmpeg_takes_for_a_new_track(save, tmp_path):
-    need_module("av")
     ffmpeg(wav(speech(10)), "-ar", "22050", output=tmp_path / "a.flv")
     data = (tmp_path / "a.flv").read_bytes()
     header_end = data.index(b"\xff\xf3", len(data) * 3 // 4)  # an MP3 frame starts here
     assert_cause(read(save(data[: header_end - 1])), "truncated")
 
 
-def test_m4a_without_av_names_the_extra(save, monkeypatch):
-    monkeypatch.setitem(sys.modules, "av", None)
-    cause = read(save(b"\0\0\0\x18ftypM4A " + bytes(99)))
-    assert_cause(cause, "needs the av extra: pip install 'asrbatch[av]'")
-
-
 def test_decoding_stops_after_the_last_span(save, monkeypatch):
-    counts, read_into = [], sndfile.Decoder.read_into
+    counts, frames = [], Decoder.frames
 
-    def counting(decoder, samples):
-        counts.append(len(samples))
-        return read_into(decoder, samples)
+    def counting(decoder):
+        for frame in frames(decoder):
+            counts.append(frame.samples)
+            yield frame
 
-    monkeypatch.setattr(sndfile.Decoder, "read_into", counting)
+    monkeypatch.setattr(Decoder, "frames", counting)
     spans = [Span(number / 40, number / 40 + 1) for number in range(2000)]
     assert len(list(read_spans(str(save(sample("mp3", 125))), spans, RATE))) == 2000
-    assert sum(counts) == 60 * RATE
+    assert sum(counts[:-1]) < 60 * RATE <= sum(counts)
 
 
 @cache

@@ -5,7 +5,7 @@ import pytest
 
 import asrbatch
 from tests.audio.helpers import RATE, decode, encode, speech, wav
-from tests.support import cli, need_module, real_data
+from tests.support import cli, real_data
 
 MFCC = asrbatch.Mfcc(dither=0)
 
@@ -110,7 +110,6 @@ def test_an_mp3_shorter_than_its_manifest_says(tmp_path):
 
 
 def test_every_real_file_runs_or_is_too_short(tmp_path):
-    need_module("av")
     corpus = tmp_path / "corpus"
     corpus.symlink_to(real_data("formats/audio"))
     data, skipped, _ = run(corpus, "--tokenizer", "none", status=3)

@@ -57,6 +57,8 @@ def test_one_signal_is_the_same_in_every_sample_format(save, subtype, format, en
         *(("NIST", name, "FILE") for name in ("PCM_S8", "PCM_16", "PCM_32", "ULAW", "ALAW")),
         *((name, "PCM_24", "BIG") for name in ("WAV", "NIST", "AIFF", "AU", "CAF")),
         *((name, "PCM_24", "FILE") for name in ("WAV", "W64")),
+        *(("WAV", name, "FILE") for name in ("GSM610", "G721_32", "NMS_ADPCM_16")),
+        ("CAF", "ALAC_16", "FILE"),
     ],
 )
 def test_other_codings_equal_libsndfile(save, format, subtype, endian):
