@@ -1,21 +1,11 @@
-"""Shortens the start of processes that are asrbatch's own: the command and its local workers."""
+"""Speeds up the processes that are asrbatch's own: the command and its workers."""
 
 import gc
 import os
-import sys
-
-
-class _NoPandas:
-    """Arrow imports pandas if it can, which takes a quarter of a second for nothing."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError("asrbatch's own processes do without pandas", name=name)
 
 
 def trim_start_up() -> None:
     """Call it before any heavy import, and never in a user's own process."""
-    sys.meta_path.insert(0, _NoPandas())
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage, and the work itself makes few cycles.
     gc.set_threshold(50_000, 20, 100)

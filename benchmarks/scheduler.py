@@ -14,7 +14,7 @@ from distributed.protocol.pickle import dumps
 
 from asrbatch import cmvn
 from asrbatch.corpus.read import read_corpus
-from asrbatch.execution import WorkerOptions, start_workers, window
+from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.execution.reduce import tree_reduce
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import LARGEST_PART_S, describe
@@ -45,9 +45,9 @@ def _full_partition(bench: Bench) -> tuple[Callable, list]:
 
 def _bytes_of_task(workers: Any, function: Callable, item: Any) -> tuple[int, Any]:
     """Run the task once: the size of what the scheduler was sent, and the result."""
-    with mock.patch.object(window, "submit", wraps=window.submit) as submit:
+    with mock.patch.object(workers, "_submit", wraps=workers._submit) as submit:
         ((_, result),) = workers.map(function, [item])
-    return len(dumps(submit.call_args.args[2])), result
+    return len(dumps(submit.call_args.args[0])), result
 
 
 def _cpu_ms(

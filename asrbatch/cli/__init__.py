@@ -69,18 +69,19 @@ def main(argv: Sequence[str]) -> int:
         return error.exit_status
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}; check the path and its permissions"
-        unnamed = f"{error.strerror or error}; mend that, then run the same command again"
+        unnamed = f"{error.strerror or error}; fix that, then run the same command again"
         print(f"asrbatch: {redact(cause if error.filename else unnamed)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("asrbatch: interrupted; the same command takes it up again", file=sys.stderr)
+        print("asrbatch: interrupted; the same command resumes it", file=sys.stderr)
         return INTERRUPTED
 
 
 def console() -> int:
     """`main`, for a process that does nothing else."""
     trim_start_up()
-    logging.disable()  # a fault is told in one line; libraries would add tracebacks, even at exit
+    # The command reports a fault in one line. Libraries would add tracebacks, even at exit.
+    logging.disable()
     status = main(sys.argv[1:])
     gc.freeze()  # or Python walks every object once more on its way out
     return status

@@ -1,8 +1,8 @@
-"""Starts, or joins, the workers that a job asked for."""
+"""Gets workers for a job, and maps and reduces on them. No other package knows Dask."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from asrbatch.execution.base import WorkerDied, Workers
@@ -10,12 +10,21 @@ from asrbatch.execution.options import WorkerOptions
 
 __all__ = ["WorkerDied", "WorkerOptions", "Workers", "start_workers", "usable_cores"]
 
+_BYTES_PER_WORKER = 512 << 20
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
 
 def usable_cores() -> int:
-    """The cores that this process may use, which in a batch job are fewer than the host's."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The default number of workers: one per core, within a container's CPU and memory limits."""
+    import psutil
+    from dask.system import cpu_count
+
+    # distributed.system has this number too, but takes 0.2 s to import.
+    memory = psutil.virtual_memory().total
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            memory = min(memory, int(Path(path).read_text()))
+    return max(1, min(cpu_count(), memory // _BYTES_PER_WORKER))
 
 
 @contextmanager
@@ -33,5 +42,5 @@ def start_workers(
         from asrbatch.execution.processes import ProcessPool
 
         pool = None if small and options.workers is None else ProcessPool(preload)
-        with closing(LocalWorkers(options.workers or usable_cores(), pool)) as workers:
+        with closing(LocalWorkers(options.workers, pool)) as workers:
             yield workers

@@ -1,6 +1,5 @@
-"""What the pipeline asks of any set of workers."""
+"""What the pipeline asks of any set of workers. A `name` labels tasks on Dask's dashboard."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -8,25 +7,17 @@ from typing import Any
 
 from asrbatch.errors import AsrbatchError, UsageError
 
-# Task name to (function, names of the tasks whose results it takes): a Dask graph.
-Graph = dict[str, tuple[Any, ...]]
+# A Dask graph: the key (name, number) gives (function, keys of the results that it takes).
+Key = tuple[str, int]
+Graph = dict[Key, tuple[Any, ...]]
 
 
 class WorkerDied(AsrbatchError):
-    """The process that ran a task ended without an answer."""
+    """The process that ran a task ended without a result."""
 
 
 def unchanged(item: Any) -> Any:
     return item
-
-
-def _in_memory(out: str | None, inputs: Sequence[str]) -> str | None:
-    return next((place for place in [out or "", *inputs] if "memory://" in place), None)
-
-
-def refuse_memory(out: str | None, inputs: Sequence[str]) -> None:
-    if location := _in_memory(out, inputs):
-        raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
 
 
 class Workers(ABC):
@@ -36,21 +27,17 @@ class Workers(ABC):
         """How many tasks can run at once."""
 
     @abstractmethod
-    def compute(self, graph: Graph, name: str) -> Any:
-        """Run a graph and return the result of its task `name`."""
+    def compute(self, graph: Graph, key: Key) -> Any:
+        """Run a tree of tasks and return the result of its root, `key`."""
 
     @abstractmethod
     def attempt(
-        self,
-        function: Callable,
-        items: Sequence[Any],
-        prepare: Callable = unchanged,
-        name: str = "task",
+        self, function: Callable, items: Sequence, prepare: Callable = unchanged, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:
         """Yield (item, function(prepare(item))) as tasks finish.
 
-        `prepare` runs in this process, shortly before its task is sent. A task that took its
-        worker down has a WorkerDied as its result.
+        `prepare` runs in this process, shortly before its task is sent. A task that crashed its
+        process has a WorkerDied as its result.
         """
 
     @abstractmethod
@@ -61,16 +48,24 @@ class Workers(ABC):
         """A hint that at least so many tasks are coming, for workers that start on demand."""
 
     def map(
-        self, function: Callable, items: Sequence[Any], name: str = "task"
+        self, function: Callable, items: Sequence, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:
-        """Yield (item, function(item)) as tasks finish."""
+        """Yield (item, function(item)) as tasks finish. A task that crashes is tried again."""
         for item, result in self.attempt(function, list(items), name=name):
-            yield item, self.call(function, item) if isinstance(result, WorkerDied) else result
+            died = isinstance(result, WorkerDied)
+            yield item, self.call(function, item, name=name) if died else result
 
     def call(self, function: Callable, *arguments: Any, name: str = "task") -> Any:
-        return self.compute({name: (partial(function, *arguments),)}, name)
+        return self.compute({(name, 0): (partial(function, *arguments),)}, (name, 0))
 
-    def check(self, out: str | None, inputs: Sequence[str]) -> None:
-        """Name a worker that differs from this process, or cannot see `out` or `inputs`."""
-        if _in_memory(out, inputs) and self.call(os.getpid) != os.getpid():
-            refuse_memory(out, inputs)
+    def check(self, out: str | None, inputs: Sequence[str], marker: str | None = None) -> None:
+        """Name a worker that has another version, or cannot see `out` or `inputs`.
+
+        `marker` is a file that identifies `out`, in case that folder is read-only.
+        """
+        for location in [out or "", *inputs]:
+            if "memory://" in location and not self._runs_here():
+                raise UsageError(f"worker processes cannot see {location}; use a folder or a store")
+
+    def _runs_here(self) -> bool:
+        return False

@@ -1,11 +1,12 @@
-"""Whether a worker sees the same files as the job's own process."""
+"""Whether a worker has the same asrbatch, and sees the same files, as the job's own process."""
 
 import os
+import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError
@@ -18,14 +19,16 @@ class SharedFiles(NamedTuple):
     """What every worker should find."""
 
     out: str | None
-    witness: str  # a file in `out`
+    token_file: str  # a file in `out`
     content: bytes
     inputs: tuple[tuple[str, int], ...]  # with their sizes
     token: bytes  # so that a worker looks anew for each job
 
 
 @contextmanager
-def publish_view(out: str | None, inputs: Sequence[str]) -> Iterator[SharedFiles]:
+def shared_files(
+    out: str | None, inputs: Sequence[str], marker: str | None
+) -> Iterator[SharedFiles]:
     """A fresh token lies in `out` until the block ends, for workers that join late."""
     token = os.urandom(16).hex().encode()
     # An input that this process cannot read either is a skip, and no fault of a worker.
@@ -33,21 +36,18 @@ def publish_view(out: str | None, inputs: Sequence[str]) -> Iterator[SharedFiles
     if out is None:
         yield SharedFiles(None, "", b"", sizes, token)
         return
-    witness = files.partial_name(files.join(out, "check"))
+    token_file = files.partial_name(files.join(out, "check"))
     try:
-        files.write(witness, token)
+        files.write(token_file, token)
     except StorageError:
-        from asrbatch.store.layout import POINTER
-
-        # A read-only OUT is known by its pointer, which names a generation that no other has.
-        if not files.exists(pointer := files.join(out, POINTER)):
+        if not marker:
             raise
-        yield SharedFiles(out, pointer, files.read(pointer), sizes, token)
+        yield SharedFiles(out, marker, files.read(marker), sizes, token)
         return
     try:
-        yield SharedFiles(out, witness, token, sizes, token)
+        yield SharedFiles(out, token_file, token, sizes, token)
     finally:
-        files.discard(witness)
+        files.discard(token_file)
 
 
 def _size(location: str) -> int | None:
@@ -60,24 +60,48 @@ def _size(location: str) -> int | None:
     return None
 
 
-def _finds_witness(view: SharedFiles) -> bool:
+def _finds_token_file(shared: SharedFiles) -> bool:
     for pause in _PAUSES_S:
         time.sleep(pause)
         with suppress(OSError):
-            return files.read(view.witness) == view.content
+            return files.read(shared.token_file) == shared.content
     return False
 
 
 @lru_cache(maxsize=64)
-def difference(view: SharedFiles) -> str | None:
+def difference(pickled: bytes) -> str | None:
     """On a worker: the end of a sentence that starts with its name, or None if all is well."""
+    shared: SharedFiles = pickle.loads(pickled)
     try:
-        for location, size in view.inputs:
+        for location, size in shared.inputs:
             if (found := _size(location)) != size:
                 fault = "cannot read" if found is None else "has another file at"
                 return f"{fault} {location}; put the input on storage that every worker shares"
-        if view.out and not _finds_witness(view):
-            return f"does not see the same {view.out}; put it on storage that every worker shares"
+        if shared.out and not _finds_token_file(shared):
+            return f"does not see the same {shared.out}; put it on storage that every worker shares"
     except AsrbatchError as error:
         return f"cannot use {error}"
     return None
+
+
+def worker_check(version: str, shared: bytes) -> Callable[[Any], str | None]:
+    """A function that says why a Dask worker cannot serve the job.
+
+    It is a closure, so it travels by value, and runs even on a worker without asrbatch.
+    """
+
+    def check(worker: Any) -> str | None:
+        from importlib import import_module
+        from socket import gethostname
+
+        try:
+            found = f"asrbatch {import_module('asrbatch').__version__}"
+        except (ImportError, AttributeError):
+            found = "no asrbatch"
+        fault: Any = f"has {found}; install asrbatch {version} there, as here"
+        if found == f"asrbatch {version}":
+            fault = shared and import_module("asrbatch.execution.checks").difference(shared)
+        name = "" if worker.name == worker.address else f"{worker.name} at "
+        return f"worker {name}{worker.address} on {gethostname()} {fault}" if fault else None
+
+    return check

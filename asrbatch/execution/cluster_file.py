@@ -21,29 +21,26 @@ _ALIASES = {
     **dict.fromkeys(["type", "kind", "scheduler"], "system"),
     "partition": "queue",
     "project": "account",
+    "n_workers": "jobs",
 }
 
 
 @dataclass(frozen=True)
 class ClusterFile:
-    """Keys that dask-jobqueue has too keep its names."""
-
+    location: str
     system: str
+    jobs: int
     cores: int  # of each job, and as many worker processes
-    memory: int
-    jobs: int = 1
-    walltime: int = 3600  # seconds
-    queue: str | None = None
-    account: str | None = None
-    interface: str | None = None
-    scheduler_interface: str | None = None
-    scheduler_port: int = 0
-    python: str | None = None
-    job_extra_directives: tuple[str, ...] = ()
-    job_script_prologue: tuple[str, ...] = ()
-    log_directory: str | None = None
-    shared_temp_directory: str = "~"
-    dashboard_address: str | None = None
+    settings: dict[str, Any]  # the other keys, under dask-jobqueue's names where it has them
+    lines: dict[str, int]  # of each key
+
+    def refuse_unknown(self, jobqueue_keys: set[str]) -> None:
+        known = sorted({*_READERS, *jobqueue_keys})
+        for key in sorted(self.settings.keys() - set(known), key=self.lines.__getitem__):
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"did you mean {close[0]}?" if close else "the keys are " + ", ".join(known)
+            where = f"{self.location}, line {self.lines[key]}"
+            raise UsageError(f"{where}: there is no key {key!r}; {hint}")
 
 
 def _text(value: Any) -> str:
@@ -82,11 +79,11 @@ def _walltime(value: Any) -> int:
     return total
 
 
-def _lines(value: Any) -> tuple[str, ...]:
+def _lines(value: Any) -> list[str]:
     lines = value.splitlines() if isinstance(value, str) else value
     if not isinstance(lines, list) or not all(isinstance(line, str) for line in lines):
         raise ValueError("a list of lines, with quotes around any that holds a colon")
-    return tuple(filter(None, lines))
+    return list(filter(None, lines))
 
 
 def _listener(value: Any) -> str:
@@ -95,7 +92,11 @@ def _listener(value: Any) -> str:
     return _text(value)
 
 
-_READERS: dict[str, Callable[[Any], Any]] = dict.fromkeys(ClusterFile.__annotations__, _text) | {
+# These keys are read as text, since to YAML 1:00:00 is a number and `no` is false. Any other key
+# goes to dask-jobqueue as YAML reads it.
+_READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["queue", "account", "interface", "scheduler_interface", "python"], _text),
+    **dict.fromkeys(["log_directory", "shared_temp_directory"], _text),
     "system": _system,
     "cores": _up_to(_MAX_COUNT),
     "jobs": _up_to(_MAX_COUNT),
@@ -110,21 +111,17 @@ _READERS: dict[str, Callable[[Any], Any]] = dict.fromkeys(ClusterFile.__annotati
 
 def read_cluster_file(location: str) -> ClusterFile:
     values: dict[str, Any] = {}
-    seen = set()
-    for line, typed, value in _entries(location):
+    lines: dict[str, int] = {}
+    for line, typed, value, parsed in _entries(location):
         where = f"{location}, line {line}"
         key = re.sub(r"[-\s]+", "_", typed.strip().lower())
         key = _ALIASES.get(key, key)
-        if key not in _READERS:
-            close = difflib.get_close_matches(key, _READERS, n=1)
-            hint = f"did you mean {close[0]}?" if close else "the keys are " + ", ".join(_READERS)
-            raise UsageError(f"{where}: there is no key {typed!r}; {hint}")
-        if key in seen:
+        if key in lines:
             raise UsageError(f"{where}: {key} is given twice; keep one")
-        seen.add(key)
+        lines[key] = line
         try:
             if value not in ("", "null", "Null", "NULL", "None"):
-                values[key] = _READERS[key](value)
+                values[key] = _READERS[key](value) if key in _READERS else parsed
         except ValueError as wanted:
             # The lines of a script may hold secrets.
             found = f", not {value!r}" if isinstance(value, str) and "\n" not in value else ""
@@ -136,11 +133,12 @@ def read_cluster_file(location: str) -> ClusterFile:
         )
     if values["memory"] < _LEAST_BYTES_PER_CORE * values["cores"]:
         raise UsageError(f"{location}: memory is for all the cores of a job; give 1GB a core")
-    return ClusterFile(**values)
+    system, jobs, cores = values.pop("system"), values.pop("jobs", 1), values.pop("cores")
+    return ClusterFile(location, system, jobs, cores, values, lines)
 
 
-def _entries(location: str) -> list[tuple[int, str, Any]]:
-    """(line, key, value). Values stay text: to YAML, 1:00:00 is a number and `no` is false."""
+def _entries(location: str) -> list[tuple[int, str, Any, Any]]:
+    """(line, key, value as text, value as YAML reads it)."""
     try:
         data = files.read(files.resolve(location), 0, _MAX_FILE_BYTES)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -148,16 +146,17 @@ def _entries(location: str) -> list[tuple[int, str, Any]]:
     if len(data) == _MAX_FILE_BYTES:
         raise UsageError(f"--cluster {location} is over 64 kB; give a cluster's YAML file")
     try:
-        loader = yaml.BaseLoader(data.replace("\xa0".encode(), b"  "))  # as pasted from a web page
+        loader = yaml.SafeLoader(data.replace("\xa0".encode(), b"  "))  # as pasted from a web page
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise UsageError(f"{location} needs `key: value` lines, such as `system: slurm`")
-        build = loader.construct_object
+        as_text, parse = yaml.BaseLoader("").construct_object, loader.construct_document
         return [
-            (key.start_mark.line + 1, str(build(key)), build(value)) for key, value in root.value
+            (key.start_mark.line + 1, str(as_text(key)), as_text(value), parse(value))
+            for key, value in root.value
         ]
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or "it is not UTF-8 text"
         where = f"{location}, line {mark.line + 1}" if mark else location
-        raise UsageError(f"{where}: {cause}; mend the YAML") from None
+        raise UsageError(f"{where}: {cause}; fix the YAML") from None

@@ -1,14 +1,12 @@
 """Joins a scheduler that someone else started."""
 
 import json
-import logging
 import os
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-import dask
 from distributed import Client, Security
 from distributed.comm.addressing import parse_address, parse_host_port, unparse_host_port
 
@@ -22,31 +20,14 @@ _DASK_PORT = 8786
 
 
 @contextmanager
-def quiet_dask() -> Iterator[None]:
-    """What goes wrong is told in one line; Dask would add pages of tracebacks."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
-    loggers += [logging.getLogger("distributed.client"), logging.getLogger("tornado.application")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL + 1)
-    try:
-        # For debugging, each connection would keep its last 1,000 messages, with all their data.
-        with dask.config.set({"distributed.admin.low-level-log-length": 0}):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
-
-
-@contextmanager
 def own_client(address: str, security: Security, timeout: float) -> Iterator[Client]:
     client = Client(address, security=security, timeout=timeout, set_as_default=False)
     try:
         yield client
     finally:
-        with suppress(OSError):  # a scheduler that is gone says no goodbye
+        with suppress(OSError):  # the scheduler may be gone
             client.close(timeout=_CLOSE_S)
-        client.status = "closed"  # or Dask waits for that goodbye again, when it is collected
+        client.status = "closed"  # or Dask waits for it again when the client is collected
 
 
 @contextmanager
@@ -54,8 +35,9 @@ def connect(options: WorkerOptions) -> Iterator[Client]:
     given = (options.scheduler or "").strip()
     is_file = "://" not in given and (os.path.isfile(given) or "/" in given or ".json" in given)
     address = _read_scheduler_file(os.path.expanduser(given)) if is_file else given.rstrip("/")
+    default = "tls://" if options.tls_cert else "tcp://"
     try:
-        scheme, place = parse_address(address if "://" in address else _guess(options) + address)
+        scheme, place = parse_address(address if "://" in address else default + address)
         host, port = parse_host_port(place, _DASK_PORT)
         if scheme.lower() not in ("tcp", "tls") or not host or not 0 < port < 65536:
             raise ValueError
@@ -66,16 +48,12 @@ def connect(options: WorkerOptions) -> Iterator[Client]:
     scheme = scheme.lower()
     address = f"{scheme}://{unparse_host_port(host, port)}"
     security = _security(options, scheme)
-    with quiet_dask(), ExitStack() as stack:
+    with ExitStack() as stack:
         try:
             client = stack.enter_context(own_client(address, security, _CONNECT_S))
         except (OSError, RuntimeError, MemoryError):
             raise AsrbatchError(_diagnose(address, host, port)) from None
         yield client
-
-
-def _guess(options: WorkerOptions) -> str:
-    return "tls://" if options.tls_cert else "tcp://"
 
 
 def _read_scheduler_file(path: str) -> str:

@@ -1,92 +1,79 @@
-"""Dask's local scheduler, over this machine's processes or this process. It opens no port."""
+"""Workers on this machine, under Dask's local scheduler. They open no port."""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from queue import SimpleQueue
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cached_property, partial
 from typing import Any
 
-from asrbatch.execution.base import Graph, WorkerDied, Workers, unchanged
-from asrbatch.execution.processes import ProcessPool, on_pickles
+import cloudpickle
 
-_DEATHS_FORGIVEN = 3
+from asrbatch import execution
+from asrbatch.execution.base import Graph, Key, WorkerDied, Workers, unchanged
+from asrbatch.execution.processes import CRASH_RETRIES, ProcessPool
 
 
 class LocalWorkers(Workers):
-    """Each of the scheduler's threads hands its task to `pool` or, without one, runs it."""
+    """Each thread hands its task to a process of `pool` or, without one, runs it."""
 
-    def __init__(self, count: int, pool: ProcessPool | None) -> None:
-        self._count = count
-        self._pool = pool
-        self._threads = ThreadPoolExecutor(count)
-        self._closed = False
+    def __init__(self, count: int | None, pool: ProcessPool | None) -> None:
+        self._count, self._pool = count, pool
+        self._stopped = False
+        if pool:
+            pool.grow(1)  # it loads while the caller imports Dask and plans
 
-    @property
+    @cached_property
     def count(self) -> int:
-        return self._count
+        return self._count or execution.usable_cores()
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.count)
 
     def stop(self) -> None:
-        self._closed = True
+        self._stopped = True
         if self._pool:
             self._pool.close()
 
     def close(self) -> None:
         self.stop()
-        self._threads.shutdown()
+        self._threads.shutdown(cancel_futures=True)
 
     def expect(self, tasks: int) -> None:
         if self._pool:
-            self._pool.grow(min(self._count, tasks))
+            self._pool.grow(min(self.count, tasks))
 
-    def compute(self, graph: Graph, name: str) -> Any:
-        run = partial(self._persist, on_pickles) if self._pool else self._persist
-        sent = {key: (partial(run, task[0]), *task[1:]) for key, task in graph.items()}
-        result = self._schedule(sent, name)
+    def compute(self, graph: Graph, key: Key) -> Any:
+        from dask.local import get_async
+
+        tasks = {
+            name: (partial(self._run, function, CRASH_RETRIES), *inputs)
+            for name, (function, *inputs) in graph.items()
+        }
+        # No callbacks: a progress bar that the user registered with Dask is not for these tasks.
+        result = get_async(self._threads.submit, self.count, tasks, key, chunksize=1, callbacks=())
         return pickle.loads(result) if self._pool else result
 
     def attempt(
-        self,
-        function: Callable,
-        items: Sequence[Any],
-        prepare: Callable = unchanged,
-        name: str = "task",
+        self, function: Callable, items: Sequence, prepare: Callable = unchanged, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:
-        self.expect(len(items))  # they load while this process imports Dask
-        finished: SimpleQueue = SimpleQueue()
-
-        def run(item: Any) -> None:
+        def run(item: Any) -> tuple[Any, Any]:
             try:
-                finished.put((item, self._run(function, prepare(item))))
+                result = self._run(partial(function, prepare(item)), 0)
             except WorkerDied as death:
-                finished.put((item, death))
+                return item, death
+            return item, pickle.loads(result) if self._pool else result
 
-        # Dask starts independent tasks from the greatest name down.
-        graph: Graph = {
-            f"task-{len(items) - position:09d}": (partial(run, item),)
-            for position, item in enumerate(items)
-        }
-        scheduler = ThreadPoolExecutor(1)
-        scheduler.submit(self._schedule, graph, list(graph)).add_done_callback(finished.put)
-        scheduler.shutdown(wait=False)
-        while not isinstance(outcome := finished.get(), Future):
-            yield outcome
-        outcome.result()
+        self.expect(len(items))
+        for future in as_completed([self._threads.submit(run, item) for item in items]):
+            yield future.result()
 
-    def _schedule(self, graph: Graph, names: str | list[str]) -> Any:
-        from dask.local import get_async
-
-        # No callbacks: a progress bar that the user registered with Dask is not for these tasks.
-        return get_async(self._threads.submit, self._count, graph, names, chunksize=1, callbacks=())
-
-    def _run(self, function: Callable, *arguments: Any) -> Any:
-        if self._closed:
+    def _run(self, function: Callable, retries: int, *inputs: Any) -> Any:
+        if self._stopped:
             raise InterruptedError("the workers were stopped")
-        return self._pool.call(function, *arguments) if self._pool else function(*arguments)
+        if self._pool:
+            return self._pool.run(cloudpickle.dumps(function), inputs, retries)
+        return function(*inputs)
 
-    def _persist(self, function: Callable, *arguments: Any) -> Any:
-        for _ in range(_DEATHS_FORGIVEN):
-            with suppress(WorkerDied):
-                return self._run(function, *arguments)
-        return self._run(function, *arguments)
+    def _runs_here(self) -> bool:
+        return self._pool is None

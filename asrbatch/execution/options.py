@@ -10,7 +10,7 @@ MAX_LOCAL_WORKERS = 1024
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerOptions:
-    workers: int | None = option(None, "local worker processes (default: one per core)")
+    workers: int | None = option(None, "local worker processes (default: one per usable core)")
     scheduler: str | None = option(
         None, "use the running Dask scheduler at this address or in this scheduler file", "ADDRESS"
     )

@@ -1,173 +1,191 @@
-"""Worker processes on this machine, each at the end of a private socket pair.
+"""Worker processes, each at the end of a private socket pair.
 
-The standard pools do not fit: they run the user's script again unless it has a `__main__` guard,
-and one crash fails every task in flight, which hides the file that caused it.
+Not loky's: it hangs if a process is killed while sending a result, and it cannot start inside a
+Dask worker that has a nanny. tests/cluster/test_processes.py shows both.
 """
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
+from tblib import Traceback
 
 from asrbatch.errors import AsrbatchError
 from asrbatch.execution.base import WorkerDied
 from asrbatch.startup import trim_start_up
 
-# Ctrl-C reaches the whole process group; the caller decides what becomes of its workers.
+CRASH_RETRIES = 3
+_START_ATTEMPTS = 3
+_POLL_S = 0.2
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# Ctrl-C reaches the whole process group, but only the parent should act on it.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:]\n"
-    f"from {__name__} import serve; serve(int(sys.argv[1]), int(sys.argv[2]))"
+    "from {} import serve; serve(int(sys.argv[1]), int(sys.argv[2]))"
 )
-_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_START_ATTEMPTS = 3
+
+
+def start_process(module: str, **settings: Any) -> tuple[subprocess.Popen, Connection]:
+    """Run `module.serve(descriptor, parent's id)` in a new Python, and connect to it."""
+    channel, far_end = Pipe()
+    with far_end:
+        arguments = map(str, [far_end.fileno(), os.getpid(), *sys.path])
+        command = [sys.executable, "-P", "-c", _START.format(module), *arguments]
+        settings |= {"pass_fds": [far_end.fileno()], "stdin": subprocess.DEVNULL}
+        return subprocess.Popen(command, **settings), channel
+
+
+def fsspec_settings() -> dict | None:
+    return getattr(sys.modules.get("fsspec.config"), "conf", None) or None
 
 
 class _Process:
     def __init__(self, preload: Sequence[str]) -> None:
-        self.channel, far_end = Pipe()
-        with far_end:
-            arguments = [str(far_end.fileno()), str(os.getpid()), *map(str, sys.path)]
-            self.child = subprocess.Popen(
-                [sys.executable, "-P", "-c", _START, *arguments],
-                pass_fds=[far_end.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=_ENVIRONMENT | dict(os.environ),
-            )
-        self.ready = False
-        storage = getattr(sys.modules.get("fsspec.config"), "conf", None)
-        self.channel.send_bytes(cloudpickle.dumps((_prepare, (preload, storage))))
+        self.child, self.channel = start_process(__name__, env=_ENVIRONMENT | dict(os.environ))
+        self.channel.send_bytes(cloudpickle.dumps((preload, fsspec_settings())))
+        self.ready, self.last_used = False, time.monotonic()
 
-    def exchange(self, request: bytes | None) -> Any:
+    def exchange(self, request: tuple | None, cancelled: threading.Event | None) -> Any:
+        """Send `request`, if any, and wait for the reply."""
         try:
             if request:
-                self.channel.send_bytes(request)
-            failed, value = self.channel.recv()
+                self.channel.send(request)
+            while not self.channel.poll(_POLL_S):
+                if cancelled and cancelled.is_set():
+                    self.kill()
+            return self.channel.recv()
         except (EOFError, OSError):
-            self.child.kill()
+            self.kill()
             status = self.child.wait()
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise WorkerDied(f"a worker process died ({cause})") from None
-        if failed:
-            raise value
-        return value
+
+    def kill(self, busy: bool = True) -> None:
+        if busy and self.child.poll() is None:
+            _kill_descendants(self.child.pid)
+        self.child.kill()
 
 
 class ProcessPool:
-    """Starts one process at once, so that it loads while the caller plans, and more on demand."""
+    """Gives each calling thread a process to itself, so a crash fails one task only."""
 
-    def __init__(self, preload: Sequence[str]) -> None:
+    def __init__(self, preload: Sequence[str] = ()) -> None:
         self._preload = tuple(preload)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
-        self._started = [_Process(self._preload)]
-        self._idle = list(self._started)
+        self._all: set[_Process] = set()
+        self._idle: list[_Process] = []
 
     def grow(self, count: int) -> None:
         """Have `count` processes loading or ready."""
         with self._lock:
-            while len(self._started) < count and not self._closed:
-                self._start_one()
+            while len(self._all) < count and not self._closed:
+                self._idle.insert(0, _Process(self._preload))  # ready ones are taken first
+                self._all.add(self._idle[0])
 
-    def _start_one(self) -> None:
-        self._started.append(_Process(self._preload))
-        self._idle.insert(0, self._started[-1])  # so that ready ones are taken first
-
-    def call(self, function: Callable, *arguments: Any) -> Any:
-        request = cloudpickle.dumps((function, arguments))
-        process = self._ready_process()
+    def run(
+        self,
+        function: bytes,
+        inputs: Sequence[bytes],
+        retries: int,
+        cancelled: threading.Event | None = None,
+    ) -> bytes:
+        """All in pickles, so that a process that only passes them on imports nothing for them."""
+        process = self._take(cancelled)
         try:
-            return process.exchange(request)
-        finally:
-            if process.child.returncode is None:
-                self._idle.append(process)
-            else:
-                process.channel.close()
+            result, traceback = process.exchange((function, inputs), cancelled)
+        except WorkerDied:
+            self._all.discard(process)
+            if not retries:
+                raise
+            return self.run(function, inputs, retries - 1, cancelled)
+        process.last_used = time.monotonic()
+        self._idle.append(process)
+        if traceback:
+            raise pickle.loads(result).with_traceback(Traceback.from_dict(traceback).as_traceback())
+        return result
 
-    def _ready_process(self) -> _Process:
+    def _take(self, cancelled: threading.Event | None) -> _Process:
         for _ in range(_START_ATTEMPTS):
             with self._lock:
-                if self._closed:
+                if self._closed or (cancelled and cancelled.is_set()):
                     raise InterruptedError("the workers were stopped")
-                if not self._idle:
-                    self._start_one()
+                while not self._idle:
+                    self.grow(len(self._all) + 1)
                 process = self._idle.pop()
             try:
-                if not process.ready:
-                    process.exchange(None)
-                    process.ready = True
+                process.ready = process.ready or process.exchange(None, cancelled)
                 return process
             except WorkerDied as death:
+                self._all.discard(process)
                 cause = death
         raise AsrbatchError(f"cannot start workers: {cause}; try fewer --workers")
+
+    def end_idle(self, seconds: float) -> None:
+        with self._lock:
+            for process in [p for p in self._idle if p.last_used < time.monotonic() - seconds]:
+                self._idle.remove(process)
+                self._all.remove(process)
+                process.kill(busy=False)
+                process.child.wait()
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for process in self._started:
-            if process.child.poll() is None:
-                _kill(process.child.pid, busy=process not in self._idle)
-        for process in self._started:
+        for process in (processes := list(self._all)):
+            process.kill(busy=process not in self._idle)
+        for process in processes:
             process.child.wait()
 
 
-def on_pickles(function: Callable, *inputs: bytes) -> bytes:
-    """For results on their way between tasks: the caller need not load them, nor their modules."""
-    return cloudpickle.dumps(function(*map(cloudpickle.loads, inputs)))
+def _kill_descendants(pid: int) -> None:
+    """A task may be running a command."""
+    import psutil
 
-
-def _prepare(modules: Sequence[str], storage_settings: dict | None) -> None:
-    if storage_settings:
-        import_module("fsspec.config").conf.update(storage_settings)
-    for module in modules:
-        import_module(module)
+    with suppress(psutil.NoSuchProcess):
+        for descendant in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                descendant.kill()
 
 
 def _exit_with(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.1)
-    _kill(os.getpid(), busy=True)
-
-
-def _kill(pid: int, busy: bool) -> None:
-    """End a worker and, if it is in a task, any manifest's command that it is running."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        for command in psutil.Process(pid).children(recursive=True) if busy else ():
-            with suppress(psutil.NoSuchProcess):
-                command.kill()
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)
+    _kill_descendants(os.getpid())
+    os._exit(1)
 
 
 def serve(descriptor: int, parent: int) -> None:
-    """A worker's life: answer calls until the caller ends."""
+    """The main loop of a worker process."""
     trim_start_up()
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     os.set_inheritable(descriptor, False)
     channel = Connection(descriptor)
-    try:
+    with suppress(EOFError, ConnectionError):
+        preload, storage = channel.recv()
+        if storage:
+            import_module("fsspec.config").conf.update(storage)
+        for module in preload:
+            with suppress(Exception):  # the first task that needs it reports why
+                import_module(module)
+        channel.send(True)
         while True:
-            channel.send_bytes(_answer(channel.recv_bytes()))
-    except (EOFError, OSError):
-        os._exit(0)
+            channel.send(_run_task(*channel.recv()))
+    os._exit(0)
 
 
-def _answer(request: bytes) -> bytes:
+def _run_task(function: bytes, inputs: Sequence[bytes]) -> tuple[bytes, dict | None]:
     try:
-        function, arguments = cloudpickle.loads(request)
-        return cloudpickle.dumps((False, function(*arguments)))
+        return cloudpickle.dumps(pickle.loads(function)(*map(pickle.loads, inputs))), None
     except Exception as error:
-        if not isinstance(error, AsrbatchError):
-            error.add_note(f"In a worker:\n{traceback.format_exc()}")
-        return cloudpickle.dumps((True, error))
+        return cloudpickle.dumps(error), Traceback(error.__traceback__).to_dict()

@@ -26,14 +26,15 @@ def tree_reduce(
 
     No task holds more than `fan_in` values, and the tree's shape depends only on the items.
     """
-    graph: Graph = {f"{names[0]}-{n}": (partial(leaf, item),) for n, item in enumerate(items)}
+    graph: Graph = {(names[0], n): (partial(leaf, item),) for n, item in enumerate(items)}
     level = list(graph)
     while len(level) > 1:
         groups = [level[start : start + fan_in] for start in range(0, len(level), fan_in)]
-        level = [f"{names[1]}-{len(graph) + n}" for n in range(len(groups))]
-        for name, group in zip(level, groups, strict=True):
-            graph[name] = (partial(_merge_arguments, merge), *group)
+        level = [(names[1], len(graph) + n) for n in range(len(groups))]
+        for key, group in zip(level, groups, strict=True):
+            graph[key] = (partial(_merge_arguments, merge), *group)
     (root,) = level
     if finish:
-        graph["finish"], root = (finish, root), "finish"
+        last = (f"{names[1]}-finish", 0)
+        graph[last], root = (finish, root), last
     return workers.compute(graph, root)

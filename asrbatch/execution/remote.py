@@ -2,144 +2,206 @@
 
 import asyncio
 import math
+import operator
+import os
 import pickle
-import warnings
-from collections import Counter, deque
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from io import BytesIO
+from pkgutil import resolve_name
+from queue import SimpleQueue
 from typing import Any
-from weakref import WeakSet
 
 import cloudpickle
+import dask
 import distributed
-from distributed import Client
+from distributed import Client, KilledWorker
 
+from asrbatch import __version__
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.execution import envelopes
-from asrbatch.execution.base import Graph, Workers, refuse_memory, unchanged
-from asrbatch.execution.checks import publish_view
-from asrbatch.execution.link import Link, patience_of
+from asrbatch.execution.base import Graph, Key, WorkerDied, Workers, unchanged
+from asrbatch.execution.batch import batch_cluster
+from asrbatch.execution.checks import shared_files, worker_check
+from asrbatch.execution.connect import connect
+from asrbatch.execution.connection import Connection
 from asrbatch.execution.options import WorkerOptions
-from asrbatch.execution.window import Task, Window, submit
+from asrbatch.execution.processes import CRASH_RETRIES
 
-_CRASHES_FORGIVEN = 3
-_INSPECTION_S = 20
+# The scheduler holds every task that it has been sent, so it is sent only so much at a time.
+_TASKS_PER_THREAD = 3
+_LEAST_TASKS = 64
+_MAX_SENT_BYTES = 256 << 20
+_LOST_WORKER_RETRIES = 20
+_CHECK_S = 20
+_submitting = threading.Lock()
+
+
+def _task(entry: str, *arguments: Any) -> tuple:
+    """A Dask task that calls `entry` in plugin.py by name, so the scheduler needs no asrbatch.
+
+    Functions travel as a pickle in a BytesIO, whose repr keeps secrets out of Dask's logs.
+    """
+    return (operator.call, (resolve_name, f"asrbatch.execution.plugin:{entry}"), *arguments)
 
 
 class RemoteWorkers(Workers):
     """`expected` is the number of threads that a cluster will have once its jobs have started."""
 
-    def __init__(self, link: Link, expected: int = 1) -> None:
-        self._link, self._expected = link, expected
-        self._inspect = envelopes.inspection(None)
-        self._windows: WeakSet[Window] = WeakSet()
+    def __init__(self, connection: Connection, expected: int = 1) -> None:
+        self._connection, self._client, self._expected = connection, connection.client, expected
+        self._shared = b""
+        self._pending: dict[Future, distributed.Future] = {}
         self._cleanup = ExitStack()
-        self._cleanup.callback(link.close)
-        # Dask advises against large tasks, but a share of the transcripts has to travel somehow.
-        warnings.filterwarnings("ignore", "Sending large graph", module="distributed.client")
+        connection.wait(connection.count_threads())
 
     @property
     def count(self) -> int:
-        return max(self._expected, self._link.threads)
+        return max(self._expected, self._connection.threads)
 
     def stop(self) -> None:
-        self._link.stopped = True
+        self._connection.stopped = True
 
     def close(self) -> None:
+        """Dask drops the released tasks, and their workers stop them."""
         self.stop()
-        for window in self._windows:  # a traceback can keep an unfinished `attempt` alive
-            window.close()
+        for waiting, future in list(self._pending.items()):
+            waiting.cancel()
+            future.release()
         self._cleanup.close()
 
-    def _window(self) -> Window:
-        window = Window(self._link, self._inspect)
-        self._windows.add(window)
-        return window
-
-    def check(self, out: str | None, inputs: Sequence[str]) -> None:
+    def check(self, out: str | None, inputs: Sequence[str], marker: str | None = None) -> None:
         """Ask the workers that are here. Any other checks itself before its first task."""
-        self._inspect_all(out, inputs)
-        if not self._link.threads:  # an adaptive cluster grows only for a task
-            self.call(int)
-            self._link.recount()
+        self._check_present(out, inputs, marker)
+        if not self._connection.threads:  # an adaptive cluster grows only for a task
+            self.call(int, name="wait-for-worker")
+            self._connection.wait(self._connection.count_threads())
 
-    def _inspect_all(self, out: str | None, inputs: Sequence[str]) -> None:
-        refuse_memory(out, inputs)  # even the client's own threads hand their tasks to processes
-        view = self._cleanup.enter_context(publish_view(out, inputs))
-        self._inspect = envelopes.inspection(view)
+    def _check_present(self, out: str | None, inputs: Sequence[str], marker: str | None) -> None:
+        super().check(out, inputs)
+        self._shared = pickle.dumps(self._cleanup.enter_context(shared_files(out, inputs, marker)))
+        self._refuse_faulty_workers()
+
+    def _refuse_faulty_workers(self) -> None:
+        check = worker_check(__version__, self._shared)
+
+        async def in_a_thread(dask_worker: Any) -> str | None:
+            return await asyncio.to_thread(check, dask_worker)  # or slow storage stops heartbeats
 
         async def ask() -> dict[str, Any]:
             with suppress(TimeoutError):
-                inspect = envelopes.off_the_loop(self._inspect)
-                asking = self._link.client.run(inspect, on_error="ignore")
-                return await asyncio.wait_for(asking, _INSPECTION_S)
+                asking = self._client.run(in_a_thread, on_error="ignore")
+                return await asyncio.wait_for(asking, _CHECK_S)
             return {}
 
-        if faults := sorted(filter(None, self._link.wait(ask()).values())):
-            others = f" ({len(faults)} workers are unfit)" if len(faults) > 1 else ""
+        if faults := sorted(filter(None, self._connection.wait(ask()).values())):
+            others = f" ({len(faults)} workers fail this check)" if len(faults) > 1 else ""
             raise AsrbatchError(faults[0] + others)
 
     def attempt(
-        self,
-        function: Callable,
-        items: Sequence[Any],
-        prepare: Callable = unchanged,
-        name: str = "task",
+        self, function: Callable, items: Sequence, prepare: Callable = unchanged, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:
-        waiting = deque(items)
-        with closing(self._window()) as window:
-            while waiting or window:
-                while waiting and window.has_room():
-                    item = waiting.popleft()
-                    window.send("part", item, partial(function, prepare(item)), (), fetch=True)
-                task = window.take()
-                yield task.label, task.death() or pickle.loads(task.answer)
+        unsent, size = deque(items), 0
+        sent: dict[Future, tuple[Any, int]] = {}
+        finished: SimpleQueue = SimpleQueue()
+        while unsent or sent:
+            most = max(_LEAST_TASKS, _TASKS_PER_THREAD * self._connection.threads)
+            while unsent and len(sent) < most and size < _MAX_SENT_BYTES:
+                item = unsent.popleft()
+                task = cloudpickle.dumps(partial(function, prepare(item)))
+                sent[self._send({(name, 0): (task,)}, (name, 0), 0, finished)] = item, len(task)
+                size += len(task)
+            done = self._connection.next_finished(finished)
+            item, task_size = sent.pop(done)
+            size -= task_size
+            try:
+                result = pickle.loads(self._result(done))
+            except WorkerDied as death:
+                result = death
+            yield item, result
 
-    def compute(self, graph: Graph, name: str) -> Any:
-        """For a tree, whose results pass from worker to worker."""
-        parents = {source: key for key, (_, *sources) in graph.items() for source in sources}
-        ready = deque(key for key in graph if len(graph[key]) == 1)
-        done: dict[str, Task] = {}
-        crashes: Counter[str] = Counter()
-        with closing(self._window()) as window:
-            while True:
-                while ready and window.has_room():
-                    function, *sources = graph[key := ready.popleft()]
-                    inputs = [done[source] for source in sources]
-                    window.send(key.partition("-")[0], key, function, inputs, fetch=key == name)
-                task = window.take()
-                key = task.label
-                if death := task.death():
-                    crashes[key] += 1
-                    if crashes[key] > _CRASHES_FORGIVEN:
-                        raise death
-                    ready.appendleft(key)
-                    continue
-                if key == name:
-                    return pickle.loads(task.answer)
-                done[key] = task
-                for source in graph[key][1:]:
-                    window.release(done.pop(source))
-                if all(source in done for source in graph[parents[key]][1:]):
-                    ready.appendleft(parents[key])
+    def compute(self, graph: Graph, key: Key) -> Any:
+        return pickle.loads(self._compute(graph, key))
+
+    def _compute(self, graph: Graph, root: Key) -> bytes:
+        tree, size, keys = {}, 0, [root]
+        for key in keys:
+            function, *inputs = graph[key]
+            tree[key] = (cloudpickle.dumps(function), *inputs)
+            size += len(tree[key][0])
+            keys += inputs
+            if size > _MAX_SENT_BYTES:  # too large for the scheduler: send one branch at a time
+                tree = {root: tree[root]}
+                tree[root] = (tree[root][0], *(self._compute(graph, k) for k in graph[root][1:]))
+                break
+        finished: SimpleQueue = SimpleQueue()
+        self._send(tree, root, CRASH_RETRIES, finished)
+        return self._result(self._connection.next_finished(finished))
+
+    def _send(self, tree: Graph, root: Key, retries: int, finished: SimpleQueue) -> Future:
+        """Submit pickled functions. Their inputs are keys, or results that were fetched earlier."""
+        token = os.urandom(16).hex()
+        keys = {key: (f"{key[0]}-{token}", key[1]) for key in tree}
+        run = partial(_task, "run_task", __version__, self._shared, retries)
+        graph = {
+            keys[key]: run(BytesIO(function), *(keys.get(each, each) for each in inputs))
+            for key, (function, *inputs) in tree.items()
+        }
+        future = self._submit(graph, keys[root])
+        waiting = self._connection.start(self._outcome(future))
+        self._pending[waiting] = future
+        waiting.add_done_callback(finished.put)
+        return waiting
+
+    def _submit(self, graph: dict, key: Any) -> distributed.Future:
+        # Dask advises against large graphs, but the data in these has to travel somehow.
+        no_warning = {"distributed.admin.large-graph-warning-threshold": 1 << 60}
+        try:
+            with _submitting, dask.config.set(no_warning):
+                return self._client.get(graph, key, sync=False)
+        finally:
+            self._connection.check()
+
+    async def _outcome(self, future: distributed.Future) -> bytes | Exception:
+        """A task can crash only a worker's child, so a lost worker is never the task's fault."""
+        for _ in range(_LOST_WORKER_RETRIES):
+            with suppress(KilledWorker):
+                if not (error := await future.exception()):
+                    return await future.result()
+                if not isinstance(error, KilledWorker):
+                    return error.with_traceback(await future.traceback())
+            await self._client.retry([future])
+        return AsrbatchError(
+            f"over {_LOST_WORKER_RETRIES} workers were lost during one task; "
+            "give the workers more memory or time, then run the same command again"
+        )
+
+    def _result(self, done: Future) -> bytes:
+        self._pending.pop(done).release()
+        if isinstance(outcome := done.result(), ImportError):
+            self._refuse_faulty_workers()  # one without asrbatch may have joined late
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
 
     def detach(self, function: Callable[[Client], None], out: str) -> None:
         """Have a worker run `function(client)`, even if this process ends. Returns at once."""
-        self._inspect_all(out, [])
-        future = submit(self._link, "job", envelopes.driver(cloudpickle.dumps(function)))
 
-        async def held_by(count: int) -> None:
-            while (
-                await self._link.client.run_on_scheduler(envelopes.holders(str(future.key))) < count
-            ):
-                if future.done():
-                    return
-                await asyncio.sleep(0.01)
+        async def arrival(future: distributed.Future) -> None:
+            variable = distributed.Variable(client=self._client)
+            await variable.set(future)  # which waits until the scheduler knows the task
+            variable.delete()
 
-        self._link.wait(held_by(1))
-        distributed.fire_and_forget(future)
-        self._link.wait(held_by(2))
+        self._check_present(out, [], None)
+        key = f"asrbatch-job-{os.urandom(16).hex()}"
+        job = self._submit({key: _task("run_job", BytesIO(cloudpickle.dumps(function)))}, key)
+        self._connection.wait(arrival(job))
+        distributed.fire_and_forget(job)
+        # Messages arrive in order, so once a later task is there, the scheduler keeps the job.
+        self._connection.wait(arrival(self._client.submit(int, pure=False)))
 
 
 @contextmanager
@@ -147,21 +209,17 @@ def remote_workers(options: WorkerOptions, client: Any) -> Iterator[RemoteWorker
     """Through `client`, which stays open, or else the options' scheduler or cluster."""
     if client is not None and (options.workers or not options.local):
         raise UsageError("client= already says where to run; drop workers, scheduler, cluster")
-    patience, expected = options.worker_timeout, 1
+    timeout, expected = options.worker_timeout, 1
     watch: Callable[[], None] = lambda: None  # noqa: E731
     with ExitStack() as stack:
         if options.cluster is not None:
-            from asrbatch.execution.batch import batch_cluster
-
-            client, jobs = stack.enter_context(batch_cluster(options.cluster))
-            patience, expected, watch = patience or math.inf, jobs.cores, jobs.check
+            client, expected, watch = stack.enter_context(batch_cluster(options.cluster))
+            timeout = timeout or math.inf
         elif options.scheduler is not None:
-            from asrbatch.execution.connect import connect
-
             client = stack.enter_context(connect(options))
         elif not isinstance(client, Client):
             raise UsageError(f"client= takes a distributed.Client, not {type(client).__name__}")
         elif client.asynchronous or client.status != "running":
             raise UsageError("client= is closed or asynchronous; give a running, blocking Client")
-        link = Link(client, (patience, patience) if patience else patience_of(client), watch)
-        yield stack.enter_context(closing(RemoteWorkers(link, expected)))
+        connection = stack.enter_context(closing(Connection(client, timeout, watch)))
+        yield stack.enter_context(closing(RemoteWorkers(connection, expected)))

@@ -67,7 +67,7 @@ class JobHandle:
         if run["state"] in ACTIVE:
             raise TimeoutError(f"the job is still {run['state']} after {timeout:g} s")
         if run["state"] != "finished":
-            advice = run["cause"] or "submit it again to take it up where it stopped"
+            advice = run["cause"] or "submit it again to resume where it stopped"
             raise AsrbatchError(f"the job in {self.out} is unfinished ({run['state']}): {advice}")
         generation = open_generation(self.out)
         if excess := excess_skips(self._options, generation):

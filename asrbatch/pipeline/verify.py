@@ -1,5 +1,6 @@
 """`asrbatch.verify`: the store's checks, spread over workers."""
 
+from functools import partial
 from typing import Any
 
 from asrbatch import files
@@ -7,7 +8,7 @@ from asrbatch.errors import DamagedStore, redact
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown
 from asrbatch.pipeline.options import LikeOptions
-from asrbatch.store import like
+from asrbatch.store import layout, like
 from asrbatch.store.generation import locate_out, open_generation
 from asrbatch.store.lease import Lease
 from asrbatch.store.records import record_location
@@ -41,8 +42,8 @@ def verify(
         like.check_like(generation)
     small = generation.summary["seconds"] < _SMALL_JOB_S
     with start_workers(WorkerOptions(**placement), client, small) as workers:
-        workers.check(out, [])
-        problems, damaged = find_problems(generation, workers.map)
+        workers.check(out, [], marker=files.join(out, layout.POINTER))
+        problems, damaged = find_problems(generation, partial(workers.map, name="verify"))
     if problems and open_generation(out).name != generation.name:
         # An update has ended meanwhile, and may have taken away what was being read.
         return verify(

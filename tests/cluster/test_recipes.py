@@ -1,5 +1,6 @@
 """The files in cluster/, and cluster files as people write them."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,8 +12,8 @@ from distributed.cli import dask_scheduler, dask_worker
 from asrbatch.cli import run as run_command
 from asrbatch.cli.arguments import Parser
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.execution.batch_system import BatchSystem, job_script
-from asrbatch.execution.cluster_file import SYSTEMS, ClusterFile, read_cluster_file
+from asrbatch.execution import WorkerOptions, start_workers
+from asrbatch.execution.cluster_file import SYSTEMS, read_cluster_file
 from tests.cluster.common import need_jobqueue
 from tests.support import ROOT, TOOLS, need, need_module
 
@@ -30,9 +31,15 @@ def test_a_file_as_people_type_it(tmp_path, encoding):
         "# 한\r\n---\r\nType: SLURM\r\n\r\nCores: '4'\r\nmemory: 8 gb\r\nwalltime: 1:30:00\r\n"
         "partition: no\r\naccount: 0123\r\ninterface:\r\njob-extra-directives: --qos=low\r\n"
     )
-    assert read(tmp_path, text, encoding) == ClusterFile(
-        "slurm", 4, 8 * 10**9, 1, 5400, "no", "0123", job_extra_directives=("--qos=low",)
-    )
+    spec = read(tmp_path, text, encoding)
+    assert (spec.system, spec.cores, spec.jobs) == ("slurm", 4, 1)
+    assert spec.settings == {
+        "memory": 8 * 10**9,
+        "walltime": 5400,
+        "queue": "no",
+        "account": "0123",
+        "job_extra_directives": ["--qos=low"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -40,14 +47,13 @@ def test_a_file_as_people_type_it(tmp_path, encoding):
     [
         ("", "needs `key: value` lines"),
         ("system: slurm\n", "lacks cores and memory"),
-        (LEAST + "job: 3", "line 4: there is no key 'job'; did you mean jobs"),
         (LEAST + "Cores: 8", "line 4: cores is given twice"),
         (LEAST + "jobs: 2.5", "jobs takes a whole number"),
         (LEAST + "walltime: 01:30", "HH:MM:SS"),
         (LEAST + "queue: [a, b]", "queue takes one value"),
         (LEAST + "job_script_prologue:\n- echo a: b", "with quotes"),
         (LEAST + "dashboard_address: ':8787'", "HOST:PORT"),
-        (LEAST + "\tjobs: 2", "line 4: .*mend the YAML"),
+        (LEAST + "\tjobs: 2", "line 4: .*fix the YAML"),
         (LEAST.replace("8GB", "8"), "with its unit"),
         (LEAST.replace("8GB", "500MB"), "all the cores of a job"),
         (LEAST.replace("slurm", "condor"), "one of slurm, pbs, sge, lsf"),
@@ -69,33 +75,58 @@ HEADERS = {
 }
 
 
-@pytest.mark.parametrize("system", SYSTEMS)
-def test_each_example_gives_its_systems_script(tmp_path, system):
+# In a process of its own, since importing dask-jobqueue takes over Ctrl-C.
+_SCRIPTS = """
+import asyncio, json, os, sys
+from asrbatch.execution.cluster_file import read_cluster_file
+from asrbatch.execution.jobqueue import make_cluster
+async def script(path):
+    return make_cluster(read_cluster_file(path), ".", "/a b/key.pem").job_script()
+print(json.dumps([asyncio.run(script(path)) for path in sys.argv[1:]]), flush=True)
+os._exit(0)
+"""
+
+
+def job_scripts(folder, *paths):
     need_jobqueue()
-    spec = read_cluster_file(str(ROOT / "cluster" / f"{system}.yaml"))
-    script = job_script(spec, "tls://127.0.0.1:1", "name", "/a b/key.pem", str(tmp_path))
-    assert set(HEADERS[system]) <= set(script.splitlines())
-    assert "--nthreads 16" in script and "--tls-key '/a b/key.pem'" in script
-    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    command = [sys.executable, "-c", _SCRIPTS, *paths]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
 
-def test_loading_jobqueue_in_a_thread_leaves_ctrl_c_alone():
-    need_jobqueue()
-    program = (
-        "import signal, concurrent.futures as futures\n"
-        "from asrbatch.execution.batch_system import job_class\n"
-        "before = signal.getsignal(signal.SIGINT)\n"
-        "futures.ThreadPoolExecutor().submit(job_class, 'slurm').result()\n"
-        "assert signal.getsignal(signal.SIGINT) is before"
-    )
-    subprocess.run([sys.executable, "-c", program], check=True)
+def test_each_example_gives_its_systems_script(tmp_path):
+    scripts = job_scripts(tmp_path, *(ROOT / "cluster" / f"{system}.yaml" for system in SYSTEMS))
+    for system, script in zip(SYSTEMS, scripts, strict=True):
+        assert set(HEADERS[system]) <= set(script.splitlines())
+        assert "--nthreads 16" in script and "--tls-key '/a b/key.pem'" in script
+        subprocess.run(["bash", "-n"], input=script, text=True, check=True)
 
 
-def test_a_host_that_cannot_submit_says_so(monkeypatch):
+def test_other_keys_go_to_jobqueue(tmp_path):
+    more = "job-cpu: 6\njob_directives_skip: [--mem]\nworker_extra_args: [--lifetime, 1h]\n"
+    read(tmp_path, LEAST + more + "processes: 2\n")
+    (script,) = job_scripts(tmp_path, "c.yaml")
+    assert "--cpus-per-task=6" in script and "#SBATCH --mem" not in script
+    assert "--lifetime 1h" in script and "--nworkers 2" in script
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (LEAST + "job: 3", "line 4: there is no key 'job'; did you mean jobs"),
+        (LEAST + "protocol: tcp", "line 4: there is no key 'protocol'"),
+        (LEAST.replace("slurm", "lsf"), "bsub is not on PATH"),
+    ],
+    ids=lambda value: value[-10:],
+)
+def test_a_cluster_that_cannot_start_says_why(tmp_path, monkeypatch, text, cause):
     need_jobqueue()
     monkeypatch.setenv("PATH", os.devnull)
-    with pytest.raises(AsrbatchError, match="bsub is not on PATH"):
-        BatchSystem("lsf")
+    read(tmp_path, f"{text}\nshared_temp_directory: {tmp_path}")
+    options = WorkerOptions(cluster=tmp_path / "c.yaml")
+    with pytest.raises(AsrbatchError, match=cause), start_workers(options):
+        pass
+    assert os.listdir(tmp_path) == ["c.yaml"]
 
 
 def operator_schema(kind):

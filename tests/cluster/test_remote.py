@@ -11,11 +11,11 @@ from unittest import mock
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, SchedulerPlugin
 
 import asrbatch
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.execution import WorkerOptions, connect, start_workers, window
+from asrbatch.execution import WorkerOptions, connect, remote, start_workers
 from asrbatch.execution.reduce import tree_reduce
 from tests.cluster.common import background_run, hiding, need_namespaces, write_key
 from tests.pipeline.common import assert_same_data, kaldi_dir, run
@@ -87,7 +87,7 @@ def test_a_crashing_file_costs_no_worker_and_no_other_file(client, tmp_path):
     assert client.nthreads() == before
 
 
-def test_lost_workers_never_convict_a_file(gated, clean, tmp_path, monkeypatch):
+def test_lost_workers_never_blame_a_file(gated, clean, tmp_path, monkeypatch):
     # Dask now gives a task up at its first lost worker, instead of its fourth.
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
     with dask_cluster(tmp_path / "dask", workers=0) as cluster:
@@ -119,6 +119,27 @@ def test_a_failure_drops_the_other_tasks(client):
     wait_until(lambda: not on_scheduler(client), "the tasks to go", 10)
 
 
+def test_the_scheduler_knows_the_tasks_by_name_and_a_failure_by_its_traceback(client, workers):
+    def faulty_step(_):
+        raise KeyError("here")
+
+    def errors(dask_scheduler):
+        return [kwargs["traceback_text"] for kwargs in dask_scheduler.plugins["errors"].seen]
+
+    class Errors(SchedulerPlugin):
+        seen = []
+
+        def transition(self, key, start, finish, *_, **kwargs):
+            self.seen += [kwargs] if finish == "erred" and "traceback_text" in kwargs else []
+
+    client.register_plugin(Errors(), name="errors")
+    with pytest.raises(KeyError, match="here"):
+        tree_reduce(workers, abs, range(3), faulty_step, names=("count-words", "cmvn-merge"))
+    assert "faulty_step" in client.run_on_scheduler(errors)[0]
+    names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert {"count-words", "cmvn-merge"} <= set(names)
+
+
 def test_stop_ends_a_wait(workers):
     with ThreadPoolExecutor(1) as thread:
         waiting = thread.submit(workers.call, time.sleep, 600)
@@ -128,8 +149,7 @@ def test_stop_ends_a_wait(workers):
 
 
 def test_the_scheduler_holds_only_a_window_of_a_large_tree(client, workers, monkeypatch):
-    monkeypatch.setattr(window, "_WINDOW_BYTES", 80_000)
-    monkeypatch.setattr(window, "_LINEAGE_BYTES", 50_000)
+    monkeypatch.setattr(remote, "_MAX_SENT_BYTES", 100_000)
     shares = [bytes(10_000 + number) for number in range(200)]
     with ThreadPoolExecutor(1) as thread:
         total = thread.submit(tree_reduce, workers, len, shares, sum, operator.neg)

@@ -15,6 +15,7 @@ from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.words import Words
 
 _LEAST_SHARD_CELLS = 50_000
+_NAMES = ("unigram-count", "unigram-merge")
 
 
 def train_unigram(workers: Workers, reduce_counts: Callable, options: TokenizerOptions) -> Files:
@@ -24,12 +25,14 @@ def train_unigram(workers: Workers, reduce_counts: Callable, options: TokenizerO
     while True:
         expect = partial(expected_counts, model.pieces, model.scale)
         maximize = partial(unigram.maximize, model.pieces, model.scale)
-        model = model._replace(pieces=tree_reduce(workers, expect, shards, sum, maximize))
+        pieces = tree_reduce(workers, expect, shards, sum, maximize, names=_NAMES)
+        model = model._replace(pieces=pieces)
         if len(model.pieces.links) == model.size:
             break
-        model = workers.call(unigram.prune, model)
+        model = workers.call(unigram.prune, model, name="unigram-prune")
     write = partial(_write, model, symbol_uses, words, options)
-    return tree_reduce(workers, partial(unigram.count_uses, model.pieces), shards, sum, write)
+    count = partial(unigram.count_uses, model.pieces)
+    return tree_reduce(workers, count, shards, sum, write, names=_NAMES)
 
 
 def _seed(

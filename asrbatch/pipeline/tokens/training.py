@@ -27,6 +27,7 @@ Share = bytes | list[ByteRange]  # lines of transcripts, or parts of files
 _SHARE_BYTES = (1 << 18, 1 << 30)
 _MORPHEME_SHARE_BYTES = (1 << 16, 1 << 24)
 _SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
+_NAMES = ("count-words", "merge-counts")
 
 
 def train_on_texts(workers: Workers, texts: "pa.ChunkedArray", options: TokenizerOptions) -> Files:
@@ -41,11 +42,13 @@ def measure_texts(
     tokenizer = Tokenizer(tokenizer_files)
     shares = _share_texts(texts, workers, tokenizer.options)
     leaf, finish = partial(_count, tokenizer.options), partial(_measure, tokenizer.files)
-    return tree_reduce(workers, leaf, shares, _merge, finish)
+    return tree_reduce(workers, leaf, shares, _merge, finish, names=_NAMES)
 
 
 def train_on_shares(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
-    reduce_counts = partial(tree_reduce, workers, partial(_count, options), shares, _merge)
+    reduce_counts = partial(
+        tree_reduce, workers, partial(_count, options), shares, _merge, names=_NAMES
+    )
     if options.algorithm == "unigram":
         from asrbatch.pipeline.tokens.rounds import train_unigram
 
@@ -71,7 +74,7 @@ def _count(options: TokenizerOptions, share: Share) -> "Counts":
     breaks = text_files.BETWEEN_LINES if options.uses_morphemes else text_files.BETWEEN_WORDS
     if isinstance(share, bytes):
         return _count_blocks(text_files.cut_at(breaks, text_files.in_chunks(share)), options)
-    blocks = chain.from_iterable(text_files.read_blocks(stretch, breaks) for stretch in share)
+    blocks = chain.from_iterable(text_files.read_blocks(byte_range, breaks) for byte_range in share)
     try:
         counts = _count_blocks(blocks, options)
         if b"\0" not in counts.words.text:
@@ -79,9 +82,9 @@ def _count(options: TokenizerOptions, share: Share) -> "Counts":
     except UnicodeDecodeError:
         pass
     # Only the distinct words were checked. Read again, slowly, to name the line.
-    for stretch in share:
-        if stretch.end is not None:
-            text_files.check(stretch)
+    for byte_range in share:
+        if byte_range.end is not None:
+            text_files.check(byte_range)
     raise UsageError("the text changed while it was read; train again")
 
 

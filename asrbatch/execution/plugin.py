@@ -1,0 +1,85 @@
+"""What runs inside a Dask worker: each of its threads hands its task to a child process.
+
+So a crash ends one task and not the worker, threads do not share a GIL, and a cancelled task stops.
+"""
+
+import asyncio
+import os
+import pickle
+import sys
+import threading
+from collections import defaultdict
+from io import BytesIO
+from typing import Any
+
+from distributed import Reschedule, Worker, WorkerPlugin, get_worker, worker_client
+
+from asrbatch.errors import AsrbatchError
+from asrbatch.execution.base import WorkerDied
+from asrbatch.execution.checks import worker_check
+from asrbatch.execution.processes import ProcessPool, fsspec_settings
+
+_IDLE_S = 60
+_SHUTDOWN_GRACE_S = 1.0
+_installing = threading.Lock()
+
+
+class ChildProcesses(WorkerPlugin):
+    name = "asrbatch"
+
+    def setup(self, worker: Worker) -> None:
+        self.pools: dict[str, ProcessPool] = defaultdict(ProcessPool)
+        self.cancelled: dict[Any, threading.Event] = {}  # by the key of a running task
+        self._closed = threading.Event()
+        threading.Thread(target=self._end_idle_processes, daemon=True).start()
+
+    def _end_idle_processes(self) -> None:
+        while not self._closed.wait(_IDLE_S / 10):
+            for pool in list(self.pools.values()):
+                pool.end_idle(_IDLE_S)
+
+    def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
+        if finish in ("released", "cancelled") and (event := self.cancelled.get(key)):
+            event.set()
+
+    def teardown(self, worker: Worker) -> None:
+        self._closed.set()
+        for event in list(self.cancelled.values()):
+            event.set()
+        for pool in list(self.pools.values()):
+            pool.close()
+
+
+def _plugin_of(worker: Worker) -> Any:
+    """The first task installs it. One registered with the scheduler would outlive the job, and
+    would stop workers without asrbatch from joining."""
+    with _installing:
+        if ChildProcesses.name not in worker.plugins:
+            loop: Any = worker.loop
+            adding = worker.plugin_add(ChildProcesses(), ChildProcesses.name, catch_errors=False)
+            asyncio.run_coroutine_threadsafe(adding, loop.asyncio_loop).result()
+    return worker.plugins[ChildProcesses.name]
+
+
+def run_task(version: str, shared: bytes, retries: int, function: BytesIO, *inputs: bytes) -> bytes:
+    worker = get_worker()
+    plugin, key = _plugin_of(worker), worker.get_current_task()
+    cancelled = plugin.cancelled[key] = threading.Event()
+    # A process that started before the worker was given other credentials would not have them.
+    pool = plugin.pools[repr((os.environ, os.getcwd(), sys.path, fsspec_settings()))]
+    try:
+        if fault := worker_check(version, shared)(worker):
+            raise AsrbatchError(fault)
+        return pool.run(function.getvalue(), inputs, retries, cancelled)
+    except (WorkerDied, InterruptedError):
+        # If the whole worker is being shut down, the task is not to blame.
+        if cancelled.wait(_SHUTDOWN_GRACE_S):
+            raise Reschedule from None
+        raise
+    finally:
+        del plugin.cancelled[key]
+
+
+def run_job(function: BytesIO) -> None:
+    with worker_client() as client:
+        pickle.loads(function.getvalue())(client)
