@@ -52,7 +52,7 @@ assert not changed, changed
 def run_in_a_host(folder, places, wrapper=(), **settings):
     command = [sys.executable, "-c", _HOST, DEMO_CORPUS / "en1", json.dumps(places), folder]
     done = subprocess.run([*wrapper, *command], capture_output=True, text=True, **settings)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0 and not done.stderr, done.stderr
 
 
 def test_on_threads_processes_and_a_scheduler(tmp_path):
