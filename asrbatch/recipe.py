@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from asrbatch.errors import UsageError
-from asrbatch.features.options import FRONT_ENDS, FrontEnd, Mfcc
-from asrbatch.options import convert_fields, declared, flag, option, spell
+from asrbatch.features.custom import CustomExtractor
+from asrbatch.features.extractor import Extractor
+from asrbatch.features.imported import ImportedFeatures
+from asrbatch.features.options import FRONT_ENDS, Mfcc
+from asrbatch.options import convert_fields, flag, option, spell
 from asrbatch.tokenizer.options import TokenizerOptions
 
 # Raise it with any change that moves stored numbers by more than rounding. An update then computes
@@ -29,13 +32,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
     "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
 }
+_STORED_KINDS: dict[str, Any] = FRONT_ENDS | {
+    "imported": ImportedFeatures,
+    "custom": CustomExtractor,
+}
 FRAME_OPTIONS = ("delta_order", "delta_window", "splice", "subsample")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    front_end: FrontEnd = field(default_factory=Mfcc)
-    imported_dim: int | None = None  # set when the features came from Kaldi archives, not audio
+    front_end: Extractor = field(default_factory=Mfcc)
     like: bool = False  # the transform and the tokenizer are another run's
     tokenizer: TokenizerOptions | None = field(default_factory=TokenizerOptions)
 
@@ -74,7 +80,7 @@ class Recipe:
     @property
     def dim(self) -> int:
         """Values in a stored frame, deltas included."""
-        return (self.imported_dim or self.front_end.dim) * (self.delta_order + 1)
+        return self.front_end.dim * (self.delta_order + 1)
 
     @property
     def offsets(self) -> range:
@@ -90,7 +96,7 @@ class Recipe:
 
     @property
     def frame_seconds(self) -> float:
-        return self.front_end.shift_samples / self.front_end.sample_frequency
+        return self.front_end.frame_seconds
 
     def count_spliced(self, frames: Any) -> Any:
         """Spliced rows for a frame count, or an array of them."""
@@ -102,13 +108,14 @@ class Recipe:
 
     def feature_options(self) -> dict[str, Any]:
         """The options that decide an utterance's numbers, by the names that users type."""
-        front_end = {name: getattr(self.front_end, name) for name in declared(type(self.front_end))}
         frames = {name: getattr(self, name) for name in FRAME_OPTIONS}
-        return {"features": self.front_end.kind, **front_end, **frames}
+        return {"features": self.front_end.kind, **self.front_end.identity(), **frames}
 
     def differences(self, other: "Recipe") -> list[str]:
         """How this recipe's features differ from `other`'s, as in '--dither=0 (not 1)'."""
         ours, theirs = self.feature_options(), other.feature_options()
+        if self.front_end.has_audio != other.front_end.has_audio:
+            del ours["features"]  # until the corpus is read, imported features look like MFCC
         return [
             f"{flag(name)}={spell(value)} (not {spell(theirs[name])})"
             for name, value in ours.items()
@@ -117,12 +124,14 @@ class Recipe:
 
     def describe(self) -> str:
         """The features in a line, naming each option that is not at its default."""
-        kind = "imported" if self.imported_dim else self.front_end.kind
-        plain = Recipe(front_end=type(self.front_end)()).feature_options()
+        kind = self.front_end.kind
+        plain = Recipe(front_end=FRONT_ENDS.get(kind, Mfcc)()).feature_options() | {
+            "features": kind
+        }
         changed = [
             f"{flag(name)}={spell(value)}"
             for name, value in self.feature_options().items()
-            if value != plain[name]
+            if value != plain.get(name, value)
         ]
         spliced = f", spliced to {self.spliced_dim}" if self.stores_spliced else ""
         return f"{kind}, {self.dim} values a frame{spliced}" + (
@@ -130,14 +139,16 @@ class Recipe:
         )
 
     def to_json(self) -> dict[str, Any]:
-        values = dataclasses.asdict(self)
-        options = self.feature_options()
-        values["front_end"] = {k: v for k, v in options.items() if k not in FRAME_OPTIONS}
-        return values
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        tokenizer = self.tokenizer and dataclasses.asdict(self.tokenizer)
+        return values | {"front_end": self.front_end.to_json(), "tokenizer": tokenizer}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Recipe":
         values, front_end = dict(stored), dict(stored["front_end"])
-        values["front_end"] = FRONT_ENDS[front_end.pop("features")](**front_end)
+        if dim := values.pop("imported_dim", None):  # as format 1 said it
+            kept = {name: front_end[name] for name in ("frame_shift", "subtract_mean")}
+            front_end = {"features": "imported", "dim": dim, **kept}
+        values["front_end"] = _STORED_KINDS[front_end.pop("features")](**front_end)
         values["tokenizer"] = stored["tokenizer"] and TokenizerOptions(**stored["tokenizer"])
         return cls(**values)

@@ -12,6 +12,6 @@ damaged, invalid samples, command failed, bad segment, segment past the end, no 
 """
 
 from asrbatch.audio.formats import probe_seconds
-from asrbatch.audio.spans import Piece, Span, read_spans
+from asrbatch.audio.spans import Piece, Span, decode_spans, read_spans
 
-__all__ = ["Piece", "Span", "probe_seconds", "read_spans"]
+__all__ = ["Piece", "Span", "decode_spans", "probe_seconds", "read_spans"]

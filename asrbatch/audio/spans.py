@@ -1,15 +1,16 @@
 """Cut a recording into spans while it is decoded, once, from its start."""
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from asrbatch.audio.byte_reader import open_file
-from asrbatch.audio.command import Command
+from asrbatch.audio.byte_reader import ByteReader, open_file
 from asrbatch.audio.formats import open_recording
 from asrbatch.audio.recording import FULL_SCALE, Recording
+from asrbatch.audio.sources.command import CommandOutput
 
 MAX_OVERSHOOT_S = 0.5
 # Float files on the int16 scale exist. Far above that, a frame's power overflows float32.
@@ -49,25 +50,22 @@ def read_spans(
     *,
     command: bool = False,
     directory: str = ".",
-    hashed: Callable[[int], None] | None = None,
+) -> Generator[Piece, None, None]:
+    """`decode_spans` for one file or, with `command`, for what a shell command prints."""
+    with closing(CommandOutput(location, directory) if command else open_file(location)) as reader:
+        yield from decode_spans(reader, "" if command else location, spans, sample_rate)
+
+
+def decode_spans(
+    reader: ByteReader, name: str, spans: Sequence[Span], sample_rate: int
 ) -> Generator[Piece, None, None]:
     """Each span's samples at `sample_rate`, in pieces of about a minute at most.
 
     The pieces of spans that overlap may interleave, and may share memory. Decoding stops after
     the last span. A recording that cannot be read raises BadAudio, and spans that have ended by
-    then are good. With `command`, `location` is a shell command that prints the recording,
-    and runs in `directory`. At the end, `hashed` is given the digest of a file's bytes.
+    then are good.
     """
-    source = Command(location, directory) if command else open_file(location)
-    try:
-        yield from _cut(open_recording(source, "" if command else location), spans, sample_rate)
-        if hashed and not command:
-            hashed(source.digest())
-    finally:
-        source.close()
-
-
-def _cut(recording: Recording, spans: Sequence[Span], sample_rate: int) -> Iterator[Piece]:
+    recording = open_recording(reader, name)
     rate, channels, _, blocks, converted, plain_wav = recording
     if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
         # The commonest case. For a short clip, setting up a cut costs as much as reading.

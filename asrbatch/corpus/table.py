@@ -25,21 +25,23 @@ SCHEMA = pa.schema(
     [
         ("id", pa.string()),
         ("id_from_path", pa.bool_()),  # the corpus gave no id, so the file's name did
-        ("audio", pa.string()),  # an absolute path, a URL or a command
-        ("command", pa.bool_()),
+        ("source", pa.dictionary(pa.int8(), pa.string())),  # the name of its audio source
+        ("audio", pa.string()),  # an absolute path, a URL, a command or a container
+        ("member", pa.string()),  # these three for a recording within a container
+        ("member_offset", pa.int64()),
+        ("member_size", pa.int64()),
         ("start", pa.float64()),  # seconds
         ("end", pa.float64()),  # -1: to the end
         ("channel", pa.int16()),  # -1: the average
         ("speaker", pa.string()),
         ("text", pa.large_string()),
         ("raw_text", pa.large_string()),
-        ("features", pa.string()),  # with `audio` an ark, the place of a matrix in it
         ("problem", pa.string()),  # why the row must be skipped
     ]
 )
 MAX_ID_BYTES = 4096
 
-_DEFAULTS = {"audio": "", "command": False, "start": 0.0, "end": -1.0, "channel": -1}
+_DEFAULTS = {"audio": "", "start": 0.0, "end": -1.0, "channel": -1}
 
 
 @dataclass
@@ -55,7 +57,11 @@ class Corpus:
 
 @dataclass
 class Listing:
-    """What one reader found: any of SCHEMA's columns but `text`, in the source's order."""
+    """What one reader found: any of SCHEMA's columns but `text`, in the source's order.
+
+    In place of `source`, a column `command` may mark the rows whose audio is a shell command, and
+    a column `features` may give each matrix's place in the ark that `audio` names.
+    """
 
     columns: dict[str, Column]
     place: Place
@@ -104,7 +110,7 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
         for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True)
         if name != "text"
     }
-    if 0 < columns["features"].null_count < starts[-1]:
+    if 0 < pc.sum(pc.equal(columns["source"], "matrix"), min_count=0).as_py() < starts[-1]:
         raise UsageError("one run takes audio or Kaldi features, not both; give each its own OUT")
     release = pa.default_memory_pool().release_unused  # Arrow keeps what the readers freed
     release()
@@ -150,6 +156,17 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
         raise UsageError(
             f"{listing.first_command or listing.place(row)} holds a shell command; "
             "nothing was run. If you trust this corpus, pass --allow-commands"
+        )
+    if "features" in columns:
+        columns["source"], columns["member"] = (
+            pa.repeat("matrix", len(listing)),
+            columns["features"],
+        )
+    elif len(commands):
+        columns["source"] = pc.if_else(commands.fill_null(False), "command", "file")
+    elif "source" not in columns:
+        columns["source"] = pa.DictionaryArray.from_arrays(
+            np.zeros(len(listing), np.int8), ["file"]
         )
     if "speaker" in columns:
         columns["speaker"] = nfc(columns["speaker"])

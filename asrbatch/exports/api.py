@@ -74,7 +74,7 @@ def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> No
         for name, value in wanted.items()
         if name not in free and spell(ours.get(name, value)) != spell(value)  # as it is typed
     ]
-    if recipe.imported_dim:
+    if not recipe.front_end.has_audio:
         differences = ["features from Kaldi archives, whose front end is unknown"]
     if differences:
         raise UsageError(

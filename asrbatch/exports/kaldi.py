@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -202,7 +201,7 @@ def _add_transcripts(job: ExportJob, names: KaldiNames) -> None:
 def _add_audio(job: ExportJob, names: KaldiNames) -> None:
     table = job.columns(*recordings.COLUMNS, "plain_wav")
     local = pc.match_substring_regex(table["audio"], r"^/\P{Cc}*$")
-    if job.data.recipe.imported_dim or not pc.all(local, skip_nulls=False).as_py():
+    if not job.data.recipe.front_end.has_audio or not pc.all(local, skip_nulls=False).as_py():
         job.notes.append(
             "there is no wav.scp, since not all features came from local audio files; "
             "validate the directory with --no-wav"
@@ -230,7 +229,7 @@ def _note_rounding(job: ExportJob) -> None:
     recipe, summary = job.data.recipe, job.data.generation.summary
     front_end = recipe.front_end
     resampled = set(summary["source_rates"]) != {str(front_end.sample_rate)} or recipe.speed != (1,)
-    if (resampled or summary["converted"]) and not front_end.dither and front_end.sample_scale == 1:
+    if (resampled or summary["converted"]) and (front_end.kaldi_options() or {}).get("dither") == 0:
         job.notes.append(
             "wav.scp rounds converted audio to 16 bits, so Kaldi finds noise in bands that are "
             "empty in these features; to decode with Kaldi's own features, run with --dither=1"
@@ -240,17 +239,11 @@ def _note_rounding(job: ExportJob) -> None:
 def _add_conf(job: ExportJob, recipe: Recipe) -> None:
     """The options that make Kaldi compute these features when the model is served."""
     front_end = recipe.front_end
-    if recipe.imported_dim:
+    if (chosen := front_end.kaldi_options()) is None:
+        if front_end.has_audio:
+            job.notes.append("there is no conf file, since no Kaldi program gives these features")
         return
-    if front_end.sample_scale != 1:
-        job.notes.append("there is no conf file, since Kaldi's programs have no --sample-scale")
-        return
-    defaults = asdict(type(front_end)())
-    options = [
-        f"{flag(name)}={spell(value)}\n"
-        for name, value in asdict(front_end).items()
-        if name in ("sample_frequency", "dither") or (name != "seed" and value != defaults[name])
-    ]
+    options = [f"{flag(name)}={spell(value)}\n" for name, value in chosen.items()]
     if recipe.delta_order:
         deltas = f"--delta-order={recipe.delta_order} --delta-window={recipe.delta_window}"
         options.append(f"# then: add-deltas {deltas}\n")

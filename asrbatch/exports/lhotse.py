@@ -22,6 +22,7 @@ from asrbatch.store.reader import ArrayReader
 EXPECTS = ("front_end",)
 NAMES = ("cuts.jsonl.gz",)
 
+_LHOTSE_TYPES = {kind: f"kaldi-{kind}" for kind in ("mfcc", "fbank", "spectrogram")}
 _FILES_PER_FOLDER = 2000
 # Lhotse can put such a file's name into a shell command, and does not escape it.
 _NAMED_TO_A_SHELL = r"(?is)^/.*\.(sph|opus)$"
@@ -56,7 +57,7 @@ def write(job: ExportJob) -> None:
 def _with_sources(job: ExportJob, table: pa.Table) -> pa.Table:
     """Adds whether each row's audio is `gone`, and whether its name is `unsafe` for Lhotse."""
     audio = table["audio"]
-    gone = [] if job.data.recipe.imported_dim else recordings.vanished(audio)
+    gone = recordings.vanished(audio) if job.data.recipe.front_end.has_audio else []
     if gone:
         job.notes.append(recordings.describe_vanished(gone))
     unsafe = pc.and_not(
@@ -86,7 +87,8 @@ def _write_batch(
 def _cut(
     row: dict[str, Any], recipe: Recipe, recording: dict[str, Any] | None, folder: str, name: str
 ) -> dict[str, Any]:
-    rate, shift = recipe.front_end.sample_rate, recipe.front_end.shift_samples
+    front_end, rate = recipe.front_end, recipe.front_end.sample_rate
+    shift = round(front_end.frame_seconds * rate)
     samples, channel = round(row["seconds"] * rate), max(row["channel"], 0)
     # Lhotse counts frames from the duration, as snip_edges=false does. Make that count right.
     if (samples + shift // 2) // shift != row["frames"]:
@@ -101,7 +103,7 @@ def _cut(
         **{key: row[key] for key in ("text", "speaker") if row[key] is not None},
     }
     features = {
-        "type": "kaldi" if recipe.imported_dim else f"kaldi-{recipe.front_end.kind}",
+        "type": _LHOTSE_TYPES.get(front_end.kind, front_end.kind),
         "num_frames": row["frames"],
         "num_features": recipe.dim,
         "frame_shift": shift / rate,
@@ -122,7 +124,7 @@ def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any
     """None for commands, raw PCM and averaged channels, which a MonoCut cannot describe."""
     source, rate = row["audio"], recipe.front_end.sample_rate
     averaged = row["channel"] < 0 and row["source_channels"] > 1
-    if recipe.imported_dim or not source or source.lower().endswith(".pcm") or averaged:
+    if not recipe.front_end.has_audio or not source or source.lower().endswith(".pcm") or averaged:
         return None
     if row["gone"]:
         return None

@@ -1,15 +1,20 @@
 """The three front ends, each a frozen set of options with Kaldi's names, meanings and defaults."""
 
 import struct
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from asrbatch.errors import UsageError
 from asrbatch.features import mel
-from asrbatch.options import convert_fields, flag, option, spell
+from asrbatch.features.extractor import Extractor, Legend, Normalizer, mean_subtraction
+from asrbatch.options import convert_fields, declared, flag, option, spell
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from asrbatch.features.stream import Stream
 
 MAX_FRAME_SAMPLES = 65536
@@ -31,11 +36,20 @@ _RANGES = {
 WindowType = Literal["povey", "hamming", "hanning", "sine", "blackman", "rectangular"]
 
 
+@lru_cache
+def _to_samples(milliseconds: float, rate: float) -> int:
+    # Kaldi holds its options as float32, so 25.3 ms at 10 kHz is 252 samples.
+    (rounded,) = struct.unpack("f", struct.pack("f", milliseconds))
+    return int(rate * 0.001 * rounded)
+
+
 @dataclass(frozen=True, kw_only=True)
-class FrontEnd:
+class FrontEnd(Extractor):
     """What MFCC, fbank and spectrogram share: cutting samples into frames, and their spectra."""
 
     kind: ClassVar[str]
+    max_seconds: ClassVar[float | None] = None
+    is_light: ClassVar[bool] = True
 
     sample_frequency: float = option(16000.0, "sample rate; other audio is resampled to it", "HZ")
     frame_length: float = option(25.0, "length of a frame", "MS")
@@ -61,21 +75,24 @@ class FrontEnd:
         self._check()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in vars(self).items() if name != "_open_stream"}
+
+    def identity(self) -> dict[str, Any]:
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        return options if type(self) in FRONT_ENDS.values() else super().identity() | options
 
     def compute(self, samples: Any, key: str = "") -> Any:
         """Map 1-D int16 samples, or floats on that scale, to a (frames, dim) float32 array.
 
         `key` is the utterance's id, which seeds the dither.
         """
+        if not self.subtract_mean:
+            return self.stream(key).feed(samples, last=True)
         features = self.raw_stream(key, check_scale=True).feed(samples, last=True)
-        if not self.subtract_mean or not len(features):
-            return features
-        from asrbatch import cmvn
+        return mean_subtraction([features], self.dim)(features) if len(features) else features
 
-        stats = cmvn.empty(self.dim)
-        cmvn.accumulate(stats, features)
-        return cmvn.apply(features, stats)
+    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
+        return mean_subtraction(blocks, self.dim) if self.subtract_mean else None
 
     def stream(self, key: str = "") -> "Stream":
         """For audio in pieces: the same bits as `compute`."""
@@ -102,20 +119,47 @@ class FrontEnd:
         return prepare(self)
 
     @property
-    def dim(self) -> int:
-        raise NotImplementedError
+    def frame_seconds(self) -> float:
+        return self.shift_samples / self.sample_frequency
+
+    @property
+    def first_frame_seconds(self) -> float:
+        covered = self.window_samples if self.snip_edges else self.shift_samples
+        return covered / (2 * self.sample_frequency)
+
+    @property
+    def removes_mean(self) -> bool:
+        return self.subtract_mean
+
+    def stages(self) -> list[Extractor]:
+        """The spectrogram, fbank and MFCC, with every option that they share with this one."""
+        own, found = self.identity(), list[Extractor]()
+        for kind in (Spectrogram, Fbank, Mfcc):
+            shared = (declared(kind).keys() & own.keys()) - {"use_energy", "subtract_mean"}
+            with suppress(UsageError):  # these options leave too few bins for it
+                found.append(self if type(self) is kind else kind(**{n: own[n] for n in shared}))
+        return found
+
+    def kaldi_options(self) -> dict[str, Any] | None:
+        if self.sample_scale != 1:
+            return None
+        defaults = type(self)().identity() | {"seed": self.seed}
+        always = ("sample_frequency", "dither")
+        return {
+            n: value for n, value in self.identity().items() if n in always or value != defaults[n]
+        }
 
     @property
     def sample_rate(self) -> int:
         return int(self.sample_frequency)
 
-    @cached_property
+    @property
     def window_samples(self) -> int:
-        return self._to_samples(self.frame_length)
+        return _to_samples(self.frame_length, self.sample_frequency)
 
-    @cached_property
+    @property
     def shift_samples(self) -> int:
-        return self._to_samples(self.frame_shift)
+        return _to_samples(self.frame_shift, self.sample_frequency)
 
     @property
     def fft_size(self) -> int:
@@ -127,11 +171,6 @@ class FrontEnd:
         if self.snip_edges:
             return max(0, 1 + (samples - self.window_samples) // shift)
         return (samples + shift // 2) // shift
-
-    def _to_samples(self, milliseconds: float) -> int:
-        # Kaldi holds its options as float32, so 25.3 ms at 10 kHz is 252 samples.
-        (rounded,) = struct.unpack("f", struct.pack("f", milliseconds))
-        return int(self.sample_frequency * 0.001 * rounded)
 
     def _wrong(self, name: str, reason: str) -> UsageError:
         return UsageError(f"{flag(name)}={spell(getattr(self, name))} {reason}")
@@ -207,6 +246,7 @@ class Mfcc(MelFrontEnd):
     """Mel-frequency cepstral coefficients, as from compute-mfcc-feats."""
 
     kind: ClassVar[str] = "mfcc"
+    legend: ClassVar[Legend] = Legend("MFCC", "coefficient")
 
     num_ceps: int = option(13, "number of cepstral coefficients, C0 included")
     cepstral_lifter: float = option(22.0, "scaling of the coefficients; 0 for none")
@@ -235,6 +275,10 @@ class Fbank(MelFrontEnd):
     def dim(self) -> int:
         return self.num_mel_bins + self.use_energy
 
+    @property
+    def legend(self) -> Legend:
+        return Legend("Log-mel" if self.use_log_fbank else "Mel energies", "mel bin", signed=False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spectrogram(FrontEnd):
@@ -247,6 +291,13 @@ class Spectrogram(FrontEnd):
     @property
     def dim(self) -> int:
         return self.fft_size if self.return_raw_fft else self.fft_size // 2 + 1
+
+    @property
+    def legend(self) -> Legend:
+        if self.return_raw_fft:
+            return Legend("FFT, real and imaginary parts")
+        bin_khz = self.sample_frequency / self.fft_size / 1000
+        return Legend("Spectrogram, log power", "kHz", False, bin_khz, first_column=1)
 
 
 FRONT_ENDS: dict[str, type[FrontEnd]] = {"mfcc": Mfcc, "fbank": Fbank, "spectrogram": Spectrogram}

@@ -27,7 +27,7 @@ def compute_partitions(
     task, prepare = partial(compute_part, plan.target), partial(describe, plan.utterances)
     deaths: Counter[int] = Counter()
     while partitions:
-        attempts, partitions = workers.attempt(task, partitions, prepare), []
+        attempts, partitions = workers.attempt(task, partitions, prepare, name="features"), []
         for rows, result in attempts:
             if not isinstance(result, WorkerDied):
                 _enter(plan, rows, result)

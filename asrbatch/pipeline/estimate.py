@@ -3,7 +3,7 @@
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,15 @@ from asrbatch.errors import BadAudio, redact
 from asrbatch.execution import WorkerOptions, start_workers, usable_cores
 from asrbatch.phrases import counted, duration, size, table
 from asrbatch.pipeline.changes import Changes, find_changes
+from asrbatch.pipeline.extraction import Recordings
+from asrbatch.pipeline.finish import transcripts
 from asrbatch.pipeline.job import Job
-from asrbatch.pipeline.partition import describe, guess_seconds, is_imported
+from asrbatch.pipeline.partition import describe, guess_seconds
 from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
 from asrbatch.pipeline.run_plan import RunPlan
-from asrbatch.pipeline.sources import Recording
 from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.task import compute_part
+from asrbatch.pipeline.tokens.choice import Outgrown, choose_tokenizer, make_tokenizer
 from asrbatch.pipeline.utterances import UtteranceTable
 
 _FILES_PROBED = 200
@@ -65,10 +67,23 @@ class Estimate:
 
 def estimate(job: Job, client: Any = None) -> Estimate:
     previous, workers = inspect_out(job), _count_workers(job.placement, client)
-    corpus = keep_stored_ids(read_corpus(job.corpus, job.reading).table, previous)
+    corpus = read_corpus(job.corpus, job.reading)
+    corpus.table = keep_stored_ids(corpus.table, previous)
     with start_workers(WorkerOptions(), small=True) as threads:
-        plan = make_plan(settle_recipe(job, corpus), corpus, previous, lambda *_: threads)
-    changes = find_changes(job, previous, plan, corpus)
+        plan = make_plan(
+            settle_recipe(job, corpus.table), corpus.table, previous, lambda *_: threads
+        )
+        changes, tokenizer = (
+            find_changes(job, previous, plan, corpus.table),
+            choose_tokenizer(job, previous),
+        )
+        if changes and not changes.refusal and tokenizer.baseline:
+            try:
+                make_tokenizer(threads, job, tokenizer, transcripts(plan, corpus))
+            except Outgrown as refusal:
+                changes = replace(changes, refusal=str(refusal))
+    if changes and previous and previous.has_tokenizer and not tokenizer.kept:
+        changes = replace(changes, loses_tokenizer=True)
     utterances, rows = plan.utterances, plan.remaining()
     counts = len(utterances.table), len(rows), len(plan.causes)
     if not len(rows):
@@ -76,14 +91,14 @@ def estimate(job: Job, client: Any = None) -> Estimate:
     seconds = guess_seconds(utterances, rows)
     sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
     trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
-    recordings = describe(utterances, np.sort(rows[trial]))
-    measurable = (
-        not is_imported(utterances) and not utterances.table["command"].to_numpy()[rows].any()
-    )
+    chosen = rows[trial][np.argsort(utterances.recordings[rows[trial]], kind="stable")]
+    measurable = utterances.where_source("is_file")[rows].all()
+    partition, warm_up = describe(utterances, chosen), describe(utterances, chosen[:1])
     if measurable and seconds[trial[0]] > 4 * _TRIAL_S:  # the start of a long recording will do
-        recordings[0].spans[0] = recordings[0].spans[0]._replace(start=0, end=_TRIAL_S)
-    _try(plan, recordings[:1])  # loads the kernels, which is no part of the rate
-    elapsed, computed, stored = _try(plan, recordings)
+        for (recordings,) in (partition, warm_up):
+            recordings.spans[0] = recordings.spans[0]._replace(start=0, end=_TRIAL_S)
+    _try(plan, warm_up)  # loads the kernels, which is no part of the rate
+    elapsed, computed, stored = _try(plan, partition)
     known, guessed = computed, seconds[trial].sum()
     if measurable:
         known, guessed = _probed(utterances, rows[sample]), seconds[sample].sum()
@@ -112,19 +127,18 @@ def _count_workers(placement: WorkerOptions, client: Any) -> int:
 def _probed(utterances: UtteranceTable, rows: np.ndarray) -> float:
     """The seconds in these rows, by their spans and their files' headers."""
     seconds = 0.0
-    for recording in describe(utterances, rows):
-        for span in recording.spans:
-            with suppress(BadAudio):
-                end = span.end if span.end >= 0 else probe_seconds(recording.location)
-                seconds += max(0, end - span.start) / span.speed
+    for row in utterances.table.select(["audio", "start", "end", "speed"]).take(rows).to_pylist():
+        with suppress(BadAudio):
+            end = row["end"] if row["end"] >= 0 else probe_seconds(row["audio"])
+            seconds += max(0, end - row["start"]) / row["speed"]
     return seconds
 
 
-def _try(plan: RunPlan, recordings: list[Recording]) -> tuple[float, float, int]:
+def _try(plan: RunPlan, partition: list[Recordings]) -> tuple[float, float, int]:
     """Compute into a temporary folder: the time taken, the audio's seconds, the bytes."""
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
-        record = compute_part(plan.target._replace(out=folder), recordings).record
+        record = compute_part(plan.target._replace(out=folder), partition).record
         elapsed = time.perf_counter() - started
     if not record:
         return elapsed, 0, 0

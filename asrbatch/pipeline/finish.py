@@ -21,7 +21,7 @@ from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
 from asrbatch.pipeline.reuse import encode_aliases
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
-from asrbatch.pipeline.utterances import BATCH_ROWS
+from asrbatch.pipeline.utterances import BATCH_ROWS, without_secrets
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout
 from asrbatch.store.arrays import SUMS, array_specs
@@ -103,6 +103,7 @@ def describe_generation(job: Job, plan: RunPlan, corpus: Corpus) -> dict[str, An
         "arithmetic": ARITHMETIC,
         "parts": sorted(plan.parts),
         "preset": job.preset,
+        "overrides": job.overrides,
         "text_rule": options.pop("text_rule"),
         "corpus": options,
         "summary": summarize(plan, corpus),
@@ -182,19 +183,14 @@ def _index(plan: RunPlan, distances: dict[str, np.ndarray]) -> pa.Table:
     by_part = [distances.get(part, np.empty(0, np.float32)) for part in plan.parts]
     starts = np.cumsum([0, *map(len, by_part)])
     columns["distance"] = np.concatenate(by_part)[starts[numbers] + columns["sums_row"]]
-    columns["audio"] = _without_secrets(table)
+    utterances = plan.utterances
+    is_file, is_secret = (utterances.where_source(n)[written] for n in ("is_file", "is_secret"))
+    locations = without_secrets(table["audio"])
+    columns["audio"] = locations if is_file.all() else pc.if_else(is_file, locations, None)
+    columns["container"] = pc.if_else(is_file | is_secret, None, locations)
+    names = pa.array([source.name for source in utterances.sources])
+    columns["source"] = names.take(utterances.source_numbers[written])
     return pa.table({name: columns[name] for name in index.SCHEMA.names}).cast(index.SCHEMA)
-
-
-def _without_secrets(table: pa.Table) -> pa.ChunkedArray:
-    audio = table["audio"]
-    if pc.any(table["command"]).as_py():
-        audio = pc.if_else(table["command"], None, audio)
-    if pc.any(pc.match_substring_regex(audio, "://.*[@?]")).as_py():
-        batches = (audio[n : n + BATCH_ROWS].to_pylist() for n in range(0, len(audio), BATCH_ROWS))
-        cleaned = ([url and files.without_secrets(url) for url in batch] for batch in batches)
-        audio = pa.chunked_array([pa.array(batch, pa.string()) for batch in cleaned])
-    return audio
 
 
 def _skipped_tsv(causes: dict[str, str]) -> bytes:

@@ -2,17 +2,20 @@
 
 import dataclasses
 import os
+import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import DamagedStore, UsageError
 from asrbatch.execution.options import WorkerOptions
 from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
-from asrbatch.features.options import FRONT_ENDS, FrontEnd
+from asrbatch.features.custom import CustomExtractor
+from asrbatch.features.extractor import Extractor
+from asrbatch.features.options import FRONT_ENDS, Mfcc
 from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
@@ -21,6 +24,9 @@ from asrbatch.recipe import PRESETS, Recipe
 from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
+
+if TYPE_CHECKING:
+    from asrbatch.audio.sources import AudioSource
 
 FUNCTION = "function"  # stands in the store for a text rule that was one
 _OFF = ("speed", "min_duration")  # at their defaults, these do nothing
@@ -42,15 +48,19 @@ class Job:
     placement: WorkerOptions
     options: RunOptions
     given: frozenset[str]  # the options that were typed, or set by a preset, a file or --like
+    overrides: list[str]  # those that were typed although the preset or --like sets them too
     preset: dict[str, dict[str, Any]]  # its values, under its name
     tokenizer: Tokenizer | None  # one to keep as it is
     tokenizer_folder: str | None  # where that came from
+    audio_sources: tuple["AudioSource", ...]  # the user's own
 
 
 def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     if not os.fspath(out).strip():
         raise UsageError("OUT is empty; give a new or empty folder")
     out, named, given = files.resolve(out), set(given), _flatten(given)
+    own_sources = tuple(given.pop("audio_sources", ()))
+    custom = given.pop("features") if isinstance(given.get("features"), CustomExtractor) else None
     choices = Choices(**take(Choices, given))
     like = open_generation(choices.like) if choices.like else None
     if like and like.out == out:
@@ -61,7 +71,9 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     preset = _preset(choices.preset, out, run_options.overwrite, given)
     values |= preset
     kind = choices.features or values.get("features") or kind_named_by(choices.config or "")
-    front_end_class = FRONT_ENDS[kind or "mfcc"]
+    if like and like.recipe.front_end.has_audio and kind not in FRONT_ENDS and not custom:
+        raise UsageError(f"{like.out} was made by your own {kind}; give it as features here too")
+    front_end_class = CustomExtractor if custom else FRONT_ENDS.get(kind or "", Mfcc)
     symbols = {} if like or choices.tokenizer_folder else take(TokenizerOptions, values)
     values = take(front_end_class, values) | take(Recipe, values) | take(CorpusOptions, values)
     values |= symbols
@@ -72,6 +84,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     values |= {} if "frame_shift" in given else _frame_shift_of_features(corpus)
     if choices.config:
         values |= _read_config(files.resolve(choices.config), front_end_class)
+    overrides = sorted(named & (preset.keys() | ({"text_rule"} if like else set())))
     values |= given
     if "reserved" in symbols and given.get("reserved"):
         values["reserved"] = _add_symbols(symbols["reserved"], given["reserved"])
@@ -83,7 +96,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     existing = _existing_tokenizer(folder, like, run_options)
 
     recipe = Recipe(
-        front_end=front_end_class(**take(front_end_class, values)),
+        front_end=custom or front_end_class(**take(front_end_class, values)),
         like=like is not None,
         tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like, existing),
         **take(Recipe, values),
@@ -103,11 +116,13 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         placement=WorkerOptions(**take(WorkerOptions, values)),
         options=run_options,
         given=frozenset(named),
+        overrides=overrides,
         preset={choices.preset: preset} if choices.preset else {},
         tokenizer=existing,
         tokenizer_folder=folder and files.without_secrets(files.resolve(folder)),
+        audio_sources=own_sources,
     )
-    _refuse_leftovers(values, front_end_class)
+    _refuse_leftovers(values, recipe.front_end.kind)
     _refuse_changed_markers(job)
     return job
 
@@ -118,11 +133,14 @@ def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     The word none turns off an option that is off by default, whatever a preset says.
     """
     given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
-    if isinstance(front_end := given.get("features"), FrontEnd):
-        if type(front_end) not in FRONT_ENDS.values():
-            name = type(front_end).__name__
-            raise UsageError(f"features takes an Mfcc, Fbank or Spectrogram, and no {name}")
-        given = dataclasses.asdict(front_end) | given | {"features": front_end.kind}
+    front_end = given.get("features")
+    if isinstance(front_end, type):
+        raise UsageError(f"features takes an instance, as in {front_end.__name__}(), not a class")
+    if type(front_end) in FRONT_ENDS.values():
+        assert isinstance(front_end, Extractor)
+        given = front_end.identity() | given | {"features": front_end.kind}
+    elif isinstance(front_end, Extractor) and not isinstance(front_end, CustomExtractor):
+        given["features"] = CustomExtractor.of(front_end)
     fields = {name: field for owner in _OPTION_CLASSES for name, field in _fields(owner)}
     for name, value in given.items():
         is_none = isinstance(value, str) and value.lower() == "none" and name in fields
@@ -198,7 +216,7 @@ def _frame_shift(source: Any) -> float | None:
     return round(1000 * seconds, 6)
 
 
-def _read_config(location: str, front_end_class: type[FrontEnd]) -> dict[str, str]:
+def _read_config(location: str, front_end_class: type) -> dict[str, str]:
     try:
         data = files.read(location, 0, _MAX_CONFIG_BYTES)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -223,7 +241,14 @@ def _existing_tokenizer(
             f"--tokenizer takes one of {', '.join(ALGORITHMS)}, none, or a tokenizer's folder; "
             f"there is no {folder}. For a dev or test set, give the training OUT to --like"
         )
-    return open_tokenizer(folder)
+    tokenizer = open_tokenizer(folder)
+    for name, checksum in tokenizer.info["checksums"].items():
+        if zlib.crc32(tokenizer.files[name]) != checksum:
+            raise UsageError(
+                f"{name} in {folder} has changed since it was trained, so the tokenizer's files "
+                "disagree; restore it (a run restores its OUT's copy), or train another"
+            )
+    return tokenizer
 
 
 def _tokenizer(
@@ -256,12 +281,11 @@ def _refuse_changed_markers(job: Job) -> None:
             )
 
 
-def _refuse_leftovers(values: dict[str, Any], front_end_class: type[FrontEnd]) -> None:
+def _refuse_leftovers(values: dict[str, Any], own_kind: str) -> None:
     for name in values:
         for kind, other_class in FRONT_ENDS.items():
             if name in declared(other_class):
                 raise UsageError(
-                    f"{flag(name)} is no option of {front_end_class.kind}; "
-                    f"drop it, or add --features {kind}"
+                    f"{flag(name)} is no option of {own_kind}; drop it, or add --features {kind}"
                 )
     refuse_unknown(values, [name for owner in _OPTION_CLASSES for name in declared(owner)])

@@ -13,6 +13,7 @@ from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.tokenizer.options import TokenizerOptions
 
+_SIZES = {"vocab_size", "merges"}
 _DECIDE_NO_DATA = ("allow_commands",)
 
 
@@ -31,14 +32,23 @@ def refuse_omitted(job: Job, previous: Generation) -> None:
     if not job.tokenizer:
         before |= _stored_tokenizer(job, previous)
         now |= _tokenizer(job.recipe.tokenizer)
-    given = job.given | (
-        {"vocab_size", "merges"} if job.given & {"vocab_size", "merges"} else set()
-    )
+    given = set(job.given)
+    if given & _SIZES:
+        given |= _SIZES
+    if job.preset.keys() == previous.manifest.get("preset", {}).keys():
+        # The preset or --like is the same as before, so it does not speak for what overrode it.
+        given -= set(previous.manifest.get("overrides", ())) - set(job.overrides)
     omitted = [
         name
         for name in before
         if name in now and name not in given and spell(before[name]) != spell(now[name])
     ]
+    if "text_rule" in omitted and FUNCTION in before["text_rule"]:
+        raise UsageError(
+            f"{job.out} was made with a Python function as its text rule, which this run leaves "
+            "out. To keep the OUT as before, give it again from Python; to change it, add "
+            "--text-rule none"
+        )
     if omitted:
         as_before, changed = (shlex.join(typed(values, omitted)) for values in (before, now))
         raise UsageError(
@@ -52,8 +62,13 @@ def non_default_arguments(job: Job) -> list[str]:
     values = _selection(job.recipe) | corpus_options(job.reading)
     defaults = _selection(Recipe()) | corpus_options(CorpusOptions())
     names = [name for name in values if spell(values[name]) != spell(defaults[name])]
+    names = [name for name in names if name != "text_rule"] + job.overrides  # else it is inherited
     more = ["--allow-commands"] * job.reading.allow_commands
-    return typed(values, names) + more + ["--tokenizer=none"] * (not job.recipe.tokenizer)
+    return (
+        typed(values, [name for name in names if name in values])
+        + more
+        + ["--tokenizer=none"] * (not job.recipe.tokenizer)
+    )
 
 
 def typed(values: dict[str, Any], names: list[str]) -> list[str]:

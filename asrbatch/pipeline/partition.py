@@ -2,13 +2,12 @@
 
 import math
 from functools import cache
-from itertools import groupby
 
 import numpy as np
 import pyarrow.compute as pc
 
 from asrbatch.audio import Span
-from asrbatch.pipeline.sources import Recording
+from asrbatch.pipeline.extraction import Recordings
 from asrbatch.pipeline.utterances import UtteranceTable
 
 # Work is counted in seconds of audio. Ten minutes is worth a part's fixed cost, and four hours
@@ -26,27 +25,19 @@ _PCM_BYTES_PER_SECOND = 32_000
 def guess_seconds(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray:
     """A rough length for each row, from its span or its file's size. No audio is opened."""
     table = utterances.table
-    sizes = utterances.sizes[rows]
-    seconds = sizes / _PCM_BYTES_PER_SECOND
-    endings = pc.utf8_lower(pc.utf8_slice_codeunits(table["audio"], -5)).take(rows).fill_null("")
+    sizes = utterances.sizes[rows] / utterances.shares[rows]
+    rates = np.full(len(rows), _PCM_BYTES_PER_SECOND)
+    names = pc.coalesce(table["member"], table["audio"])
+    endings = pc.utf8_lower(pc.utf8_slice_codeunits(names, -5)).take(rows)
     for pattern, rate in _BYTES_PER_SECOND.items():
-        matching = pc.match_substring_regex(endings, pattern).to_numpy()
-        seconds[matching] = sizes[matching] / rate
-    seconds[table["command"].to_numpy()[rows] & (sizes == 0)] = _UNKNOWN_LENGTH_S
-    if is_imported(utterances):
-        seconds /= np.bincount(utterances.recordings)[utterances.recordings[rows]] / 4
+        rates[pc.match_substring_regex(endings, pattern).to_numpy()] = rate
+    for number, source in enumerate(utterances.sources):
+        if source.bytes_per_second:
+            rates[utterances.source_numbers[rows] == number] = source.bytes_per_second
+    seconds = np.where(sizes == 0, _UNKNOWN_LENGTH_S, sizes / rates)
     start, end = (table[name].to_numpy()[rows] for name in ("start", "end"))
     spans = np.where(end < 0, seconds - start, end - start)
     return np.nan_to_num(spans).clip(0, 1e6) / table["speed"].to_numpy()[rows]
-
-
-def is_imported(utterances: UtteranceTable) -> bool:
-    return utterances.table["features"].null_count < len(utterances.table)
-
-
-def _groups(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray:
-    """Rows with the same number stay together. An archive's matrices are independent."""
-    return rows if is_imported(utterances) else utterances.recordings[rows]
 
 
 def processes_worth(rows: int) -> int:
@@ -58,7 +49,7 @@ def partition(
     utterances: UtteranceTable, rows: np.ndarray, workers: int, spread: bool
 ) -> list[np.ndarray]:
     """Parts of even cost. With `spread`, even a small job gives every worker some."""
-    rows = rows[np.argsort(_groups(utterances, rows), kind="stable")]
+    rows = rows[np.argsort(utterances.recordings[rows], kind="stable")]
     costs = guess_seconds(utterances, rows) + _COST_OF_A_ROW_S
     total = costs.sum()
     if not spread and total < _PARTS_WORTH_A_PROCESS * SMALLEST_PART_S:
@@ -72,32 +63,41 @@ def divide(
     utterances: UtteranceTable, rows: np.ndarray, costs: np.ndarray, count: int
 ) -> list[np.ndarray]:
     """Cut `rows`, between recordings, into at most `count` runs of about equal cost."""
-    groups = _groups(utterances, rows)
+    groups = utterances.recordings[rows]
     starts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
     sums = np.add.reduceat(costs, starts)
     shares = ((np.cumsum(sums) - sums / 2) * count / sums.sum()).astype(int)
     return np.split(rows, starts[1:][shares[1:] != shares[:-1]])
 
 
-def describe(utterances: UtteranceTable, rows: np.ndarray) -> list[Recording]:
+def describe(utterances: UtteranceTable, rows: np.ndarray) -> list[Recordings]:
     """A partition in plain Python values, so that a worker needs no Arrow."""
+    numbers = utterances.source_numbers[rows]
+    return [_describe(utterances, rows[numbers == number]) for number in np.unique(numbers)]
+
+
+def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
     # Arrow's `take` joins a column's chunks first, so give it only the rows around these.
     first = int(rows.min())
     nearby = utterances.table.slice(first, int(rows.max()) - first + 1)
-    ids, audio, commands, places, *span_fields = (
-        nearby[name].take(rows - first).to_pylist()
-        for name in ("id", "audio", "command", "features", "start", "end", "channel", "speed")
+    starts = np.flatnonzero(np.diff(utterances.recordings[rows], prepend=-1))
+    locations, members, offsets = (
+        nearby[name].take(rows[starts] - first) for name in ("audio", "member", "member_offset")
     )
-    # Equal spans become one object, which is pickled once.
-    spans = list(map(cache(Span._make), zip(*span_fields, strict=True)))
-    keys, fingerprints = utterances.keys[rows].tolist(), utterances.fingerprints[rows].tolist()
-    sizes = utterances.sizes[rows].tolist()
-    recordings, start, directory = [], 0, utterances.directory
-    for _, group in groupby(utterances.recordings[rows].tolist()):
-        own = slice(start, start + len(list(group)))
-        members = ids[own], keys[own], fingerprints[own], spans[own], places[own]
-        recordings.append(
-            Recording(audio[start], commands[start], directory, sizes[start], *members)
-        )
-        start = own.stop
-    return recordings
+    ids, *span_fields = (
+        nearby[name].take(rows - first).to_pylist()
+        for name in ("id", "start", "end", "channel", "speed")
+    )
+    return Recordings(
+        utterances.sources[utterances.source_numbers[rows[0]]],
+        locations.to_pylist(),
+        members.to_pylist(),
+        offsets.fill_null(0).to_pylist(),
+        utterances.sizes[rows[starts]].tolist(),
+        [*starts.tolist(), len(rows)],
+        ids,
+        utterances.keys[rows].tolist(),
+        utterances.fingerprints[rows].tolist(),
+        # Equal spans become one object, which is pickled once.
+        list(map(cache(Span._make), zip(*span_fields, strict=True))),
+    )

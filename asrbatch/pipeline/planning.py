@@ -10,8 +10,11 @@ from hashlib import blake2b
 import numpy as np
 import pyarrow as pa
 
-from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
+from asrbatch.audio.sources import Address
+from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
+from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.execution import Workers
+from asrbatch.features.imported import ImportedFeatures
 from asrbatch.features.options import Mfcc
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import refuse_omitted
@@ -21,7 +24,7 @@ from asrbatch.pipeline.utterances import UtteranceTable, list_utterances
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import array_specs
-from asrbatch.store.generation import Generation, current_generation
+from asrbatch.store.generation import Generation, last_known_generation
 from asrbatch.store.part import PartTarget
 from asrbatch.store.records import recorded_parts
 
@@ -31,10 +34,7 @@ _APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
 
 def inspect_out(job: Job) -> Generation | None:
     """The OUT's current generation, once it is clear that the job may go there."""
-    try:
-        previous = current_generation(job.out)
-    except DamagedStore:
-        previous = None  # the parts are still there, and the run finishes them again
+    previous = last_known_generation(job.out)
     stored = previous.recipe if previous else layout.read_root(job.out)
     if stored is None:
         layout.refuse_foreign(job.out)
@@ -55,15 +55,11 @@ def inspect_out(job: Job) -> Generation | None:
 
 def settle_recipe(job: Job, corpus: pa.Table) -> Job:
     """Features that come from Kaldi archives have the width that they have."""
-    usable = corpus.select(["audio", "features"]).filter(corpus["problem"].is_null())
-    if usable["features"].null_count < len(usable):
-        if job.recipe.speed != (1,):
-            raise UsageError("--speed needs audio, and this corpus is features; drop it")
-        if not job.like:
-            _refuse_front_end(job.recipe)
-        recipe = dataclasses.replace(job.recipe, imported_dim=_commonest_width(usable))
-        job = dataclasses.replace(job, recipe=recipe)
-    if job.like and len(usable) and job.like.recipe.imported_dim != job.recipe.imported_dim:
+    usable = corpus.select(["source", "audio", "member"]).filter(corpus["problem"].is_null())
+    if len(usable) and usable["source"][0].as_py() == KaldiMatrices.name:
+        imported = _imported_features(job, _commonest_width(usable))
+        job = dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, front_end=imported))
+    if job.like and len(usable) and not _is_same_kind(job.like.recipe, job.recipe):
         raise UsageError(
             f"{job.like.out} holds {job.like.recipe.describe()}, and this corpus gives "
             f"{job.recipe.describe()}; --like needs the same kind, so give the corpus "
@@ -72,26 +68,32 @@ def settle_recipe(job: Job, corpus: pa.Table) -> Job:
     return job
 
 
-def _refuse_front_end(recipe: Recipe) -> None:
+def _is_same_kind(one: Recipe, other: Recipe) -> bool:
+    return (one.front_end.kind, one.dim) == (other.front_end.kind, other.dim)
+
+
+def _imported_features(job: Job, dim: int) -> ImportedFeatures:
     """Nothing is computed from audio, so the OUT must not claim a front end."""
-    applied = {name: getattr(recipe.front_end, name) for name in _APPLIED_TO_FEATURES}
-    if unused := recipe.differences(dataclasses.replace(recipe, front_end=Mfcc(**applied))):
+    if job.recipe.speed != (1,):
+        raise UsageError("--speed needs audio, and this corpus is features; drop it")
+    options = job.recipe.front_end.identity()
+    applied = {name: options[name] for name in _APPLIED_TO_FEATURES if name in options}
+    unused = job.recipe.differences(dataclasses.replace(job.recipe, front_end=Mfcc(**applied)))
+    if unused and not job.like:
         names = ", ".join(difference.partition(" ")[0] for difference in unused)
         raise UsageError(
             f"this corpus is features already, so {names} would change nothing; "
             "give its audio, or drop the front end's options, --preset and --config"
         )
+    return ImportedFeatures(dim=dim, **applied)
 
 
 def _commonest_width(entries: pa.Table) -> int:
-    from asrbatch.corpus.archive import Entry, read_entries
-
     widths: Counter[int] = Counter()
     cause = "they have no rows"
     rows = range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED))
-    arks, places = entries["audio"], entries["features"]
-    sample = (Entry("", arks[row].as_py(), places[row].as_py()) for row in rows)
-    for _, matrix in read_entries(sample):
+    arks, places = entries["audio"], entries["member"]
+    for matrix in read_matrices(Address(arks[row].as_py(), places[row].as_py()) for row in rows):
         if isinstance(matrix, str):
             cause = matrix
         else:
@@ -104,13 +106,14 @@ def _commonest_width(entries: pa.Table) -> int:
 def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> str:
     """Parts are reused only within a lineage. Overwriting a generation starts a new one."""
     if previous and not overwrite:
-        if previous.recipe.imported_dim != recipe.imported_dim:
+        if not _is_same_kind(previous.recipe, recipe):
             raise UsageError(
                 f"{previous.out} holds {previous.recipe.describe()}, and this corpus gives "
                 f"{recipe.describe()}; give another OUT, or --overwrite"
             )
         return previous.manifest["lineage"]
-    numbers = [recipe.feature_options(), recipe.imported_dim, array_specs(recipe)]
+    # The None is as in format 1, so that its unfinished OUTs resume.
+    numbers = [recipe.feature_options(), None, array_specs(recipe)]
     return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
 
 
@@ -125,7 +128,9 @@ def make_plan(
     target = PartTarget(job.out, job.recipe, lineage, previous.name if previous else None)
     parts = recorded_parts(job.out)
     format_1 = any(map(layout.is_format_1, parts))
-    utterances = list_utterances(corpus, job.recipe.speed, job.reading.working_directory, format_1)
+    utterances = list_utterances(
+        corpus, job.recipe.speed, job.reading.working_directory, job.audio_sources, format_1
+    )
     plan = RunPlan(utterances, target)
     if parts:
         reuse_parts(plan, parts, previous, partial(get_workers, utterances))

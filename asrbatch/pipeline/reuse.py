@@ -14,9 +14,9 @@ import numpy as np
 from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.execution import WorkerDied, Workers
+from asrbatch.pipeline.extraction import hash_sources
 from asrbatch.pipeline.partition import describe, partition
 from asrbatch.pipeline.run_plan import RunPlan
-from asrbatch.pipeline.sources import hash_sources
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
@@ -135,7 +135,9 @@ def _hash(plan: RunPlan, rows: np.ndarray, workers: Workers) -> np.ndarray:
     utterances = plan.utterances
     digests = np.zeros(len(utterances.table), np.int64)
     partitions = partition(utterances, rows, workers.count, spread=False)
-    for some, found in workers.attempt(hash_sources, partitions, partial(describe, utterances)):
+    for some, found in workers.attempt(
+        hash_sources, partitions, partial(describe, utterances), name="hash-audio"
+    ):
         if not isinstance(found, WorkerDied):
             digests[some] = [found.get(key, 0) for key in utterances.keys[some].tolist()]
     return digests

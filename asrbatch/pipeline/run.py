@@ -123,9 +123,12 @@ class Run:
     def _workers_for(self, utterances: "UtteranceTable", rows: "np.ndarray") -> Workers:
         from asrbatch.pipeline.partition import guess_seconds
 
-        commands = utterances.table["command"].to_numpy()[rows]
-        small = not commands.any() and guess_seconds(utterances, rows).sum() < _SMALL_JOB_S
-        sample = rows[~commands][:: max(1, len(rows) // _INPUTS_CHECKED)]
+        light = (
+            self._job.recipe.front_end.is_light and utterances.where_source("is_light")[rows].all()
+        )
+        small = bool(light) and guess_seconds(utterances, rows).sum() < _SMALL_JOB_S
+        shared = rows[utterances.where_source("is_shared_storage")[rows]]
+        sample = shared[:: max(1, len(rows) // _INPUTS_CHECKED)]
         inputs = [utterances.table["audio"][row].as_py() for row in sample]
         return self._start_workers(small and not self._eager, inputs)
 
@@ -173,6 +176,7 @@ class Run:
 
         self._report(stage="computing", done=total - len(rows), total=total, seconds=0.0)
         spread = self._client is not None or not job.placement.local or job.placement.workers
+        spread = spread or not job.recipe.front_end.is_light
         partitions = partition(utterances, rows, workers.count, bool(spread))
         compute_partitions(workers, plan, partitions, advance)
 
@@ -193,7 +197,7 @@ class Run:
         digest = finish.digest(job, plan, facts)
         same = previous and previous.manifest["digest"] == digest
         if previous and same and tokenizer.leaves(job, previous) and not previous.problems():
-            self._changes = Changes(0, 0, 0, 0, None)
+            self._changes = Changes()
             return previous
 
         self._check(plan, corpus, previous)

@@ -72,7 +72,13 @@ def _read_totals(out: str, recipe: Recipe, holdings: list[Holding]) -> Totals:
 def reduce_statistics(
     workers: Workers, out: str, recipe: Recipe, holdings: list[Holding]
 ) -> Totals:
-    return tree_reduce(workers, partial(_read_totals, out, recipe), _batches(holdings), _add)
+    return tree_reduce(
+        workers,
+        partial(_read_totals, out, recipe),
+        _batches(holdings),
+        _add,
+        names=("cmvn-read", "cmvn-merge"),
+    )
 
 
 def _distances(
@@ -90,5 +96,7 @@ def measure_distances(
     workers: Workers, sums: ArrayReader, stats: np.ndarray, counts: dict[str, int]
 ) -> dict[str, np.ndarray]:
     """For each part with `counts[part]` utterances, how far each one's mean is from `stats`'."""
-    results = workers.map(partial(_distances, sums, stats), _batches(list(counts.items())))
+    results = workers.map(
+        partial(_distances, sums, stats), _batches(list(counts.items())), name="distances"
+    )
     return {part: distances for _, found in results for part, distances in found.items()}

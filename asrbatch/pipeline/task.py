@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch import cmvn
+from asrbatch.features.extractor import Normalizer
 from asrbatch.features.splice import splice_joined, splice_view
+from asrbatch.pipeline.extraction import Outcome, Recordings, extract
 from asrbatch.pipeline.frame_buffer import FrameBuffer
-from asrbatch.pipeline.sources import Outcome, Recording, base_features
 from asrbatch.recipe import Recipe
 from asrbatch.store.part import Block, PartTarget, PartWriter
 from asrbatch.store.records import Member, Record
@@ -23,11 +23,11 @@ class PartResult(NamedTuple):
     causes: dict[str, str]  # for each skipped id
 
 
-def compute_part(target: PartTarget, recordings: list[Recording]) -> PartResult:
+def compute_part(target: PartTarget, partition: list[Recordings]) -> PartResult:
     recipe = target.recipe
     causes: dict[str, str] = {}
     digests: dict[int, int] = {}
-    outcomes = base_features(recordings, recipe, digests)
+    outcomes = extract(partition, recipe.front_end, digests)
     with PartWriter(target) as part, closing(outcomes):
         for members, buffers in _batches(_usable(outcomes, recipe, causes), recipe):
             joined = len(buffers) > 1
@@ -52,7 +52,12 @@ def _usable(
             yield outcome
         elif member.frames:
             yield outcome
-        elif recipe.imported_dim:
+        elif member.seconds > (limit := recipe.front_end.max_seconds or np.inf):
+            causes[id] = (
+                f"too long: {member.seconds:g} s, and {recipe.front_end.kind} takes {limit:g} s "
+                "at most; cut it into segments, or filter it out with --max-duration"
+            )
+        elif not recipe.front_end.has_audio:
             causes[id] = "too short: its matrix is empty"
         else:
             causes[id] = f"too short: {member.seconds * 1000:g} ms holds no frame"
@@ -82,7 +87,7 @@ def _batches(
 
 def _joined_block(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     matrices = [
-        _features(buffer.rows(0, buffer.frames), _mean_stats(buffer, recipe), recipe)
+        _features(buffer.rows(0, buffer.frames), _normalizer(buffer, recipe), recipe)
         for buffer in buffers
     ]
     features, spliced = np.concatenate(matrices), None
@@ -97,30 +102,25 @@ def _own_blocks(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     step = _BLOCK_SPLICED_ROWS * recipe.subsample
     margin = recipe.delta_order * recipe.delta_window + max(recipe.splice)
     for buffer in buffers:
-        stats = _mean_stats(buffer, recipe)
+        normalizer = _normalizer(buffer, recipe)
         for start in range(0, buffer.frames, step):
             first = max(0, start - margin)
             base = buffer.rows(first, min(start + step + margin, buffer.frames))
-            features, spliced = _features(base, stats, recipe), None
+            features, spliced = _features(base, normalizer, recipe), None
             own = slice(start - first, start - first + step)
             if recipe.stores_spliced:
                 spliced = splice_view(features, *recipe.splice)[own][:: recipe.subsample]
             yield features[own], spliced
 
 
-def _mean_stats(buffer: FrameBuffer, recipe: Recipe) -> np.ndarray | None:
-    """The utterance's statistics, if its mean is to be subtracted."""
-    if not recipe.front_end.subtract_mean:
-        return None
-    stats = cmvn.empty(recipe.imported_dim or recipe.front_end.dim)
+def _normalizer(buffer: FrameBuffer, recipe: Recipe) -> Normalizer | None:
     step = _BLOCK_SPLICED_ROWS * recipe.subsample
-    for start in range(0, buffer.frames, step):
-        cmvn.accumulate(stats, buffer.rows(start, min(start + step, buffer.frames)))
-    return stats
+    starts = range(0, buffer.frames, step)
+    return recipe.front_end.normalizer(buffer.rows(n, min(n + step, buffer.frames)) for n in starts)
 
 
-def _features(base: np.ndarray, stats: np.ndarray | None, recipe: Recipe) -> np.ndarray:
-    features = base if stats is None else cmvn.apply(base, stats)
+def _features(base: np.ndarray, normalizer: Normalizer | None, recipe: Recipe) -> np.ndarray:
+    features = normalizer(base) if normalizer else base
     if recipe.delta_order:
         from asrbatch.features.deltas import add_deltas
 

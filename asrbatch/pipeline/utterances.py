@@ -1,10 +1,8 @@
 """The utterances that a run is asked for: each corpus row at each speed, fingerprinted."""
 
 import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from hashlib import blake2b
 from itertools import tee
 
@@ -14,39 +12,82 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_digest
 
 from asrbatch import files
+from asrbatch.audio.sources import AudioSource, audio_sources
 from asrbatch.errors import AsrbatchError
 from asrbatch.options import spell
 
 # Python objects exist for this many rows at a time; a million at once would double the memory.
 BATCH_ROWS = 1 << 15
 MISSING = -1
-_FILE_IN_COMMAND = re.compile(r"""'([^']+)'|"([^"]+)"|([^\s|<>;&()='"]*[./][^\s|<>;&()'"]*)""")
 
 
 @dataclass(frozen=True)
 class UtteranceTable:
     table: pa.Table  # the corpus's columns, `speed` and `corpus_row`, in the order of the ids
-    recordings: np.ndarray  # for each row, a number that rows with the same audio share
-    sizes: np.ndarray  # of each row's audio file, or MISSING
+    sources: list[AudioSource]
+    source_numbers: np.ndarray  # for each row
+    recordings: np.ndarray  # a number that a recording's rows share, in the order of reading
+    sizes: np.ndarray  # of each row's file, or of its member if known; or MISSING
+    shares: np.ndarray  # how many recordings share that size
     keys: np.ndarray  # these two as in a part's record
     fingerprints: np.ndarray
     format_1_fingerprints: np.ndarray | None  # only if the OUT has parts that need them
-    directory: str  # the user's working directory, where commands run
+
+    def where_source(self, attribute: str) -> np.ndarray:
+        """For each row, an attribute of its audio source."""
+        return np.array([getattr(source, attribute) for source in self.sources])[
+            self.source_numbers
+        ]
 
 
 def list_utterances(
-    corpus: pa.Table, speeds: tuple[float, ...], directory: str, format_1: bool = False
+    corpus: pa.Table,
+    speeds: tuple[float, ...],
+    directory: str,
+    own_sources: Sequence[AudioSource] = (),
+    format_1: bool = False,
 ) -> UtteranceTable:
     table = _at_speeds(corpus, speeds)
-    audio = pc.dictionary_encode(table["audio"].fill_null("")).combine_chunks()
-    recordings = audio.indices.to_numpy()
-    is_command = np.zeros(len(audio.dictionary), bool)
-    is_command[recordings] = table["command"].to_numpy()
-    sizes, versions, old_versions = _stamp(audio.dictionary, is_command, directory, format_1)
+    known = audio_sources(directory, own_sources)
+    kinds = table["source"].combine_chunks()
+    source_numbers = (
+        pc.index_in(kinds.dictionary, pa.array([*known])).take(kinds.indices).to_numpy()
+    )
+    for source in own_sources:
+        claimed = pc.starts_with(table["audio"], f"{source.name}://").to_numpy()
+        source_numbers = np.where(claimed, list(known).index(source.name), source_numbers)
+    sources = list(known.values())
+
+    audio = pc.dictionary_encode(table["audio"]).combine_chunks()
+    locations = audio.indices.to_numpy()
+    owners = np.zeros(len(audio.dictionary), np.int8)
+    owners[locations] = source_numbers
+    sizes, versions, old_versions = _stamp(audio.dictionary, sources, owners, format_1)
     keys = _digest_rows(table, xxh3_64_digest)
-    old = _digest_rows(table, _blake2b, old_versions[recordings]) if format_1 else None
-    fingerprints = keys ^ versions[recordings]
-    return UtteranceTable(table, recordings, sizes[recordings], keys, fingerprints, old, directory)
+    old = _digest_rows(table, _blake2b, old_versions[locations]) if format_1 else None
+    recordings = _recordings(table, locations, sizes[locations])
+    numbers = source_numbers.astype(np.int8)
+    return UtteranceTable(
+        table, sources, numbers, *recordings, keys, keys ^ versions[locations], old
+    )
+
+
+def _recordings(
+    table: pa.Table, locations: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The three columns of an UtteranceTable that depend on whether a file is a container."""
+    if table["member"].null_count == len(table):
+        return locations, sizes, np.broadcast_to(1, len(table))
+    members = pc.dictionary_encode(table["member"], "encode").combine_chunks().indices.to_numpy()
+    columns = np.stack([members, table["member_offset"].fill_null(0).to_numpy(), locations])
+    order = np.lexsort(columns)
+    is_first = np.diff(columns[:, order], prepend=-1).any(axis=0)
+    recordings = np.empty(len(table), np.int64)
+    recordings[order] = np.cumsum(is_first)
+    shares = np.bincount(locations[order][is_first])[locations]
+    known = table["member_size"].is_valid().to_numpy() & (sizes != MISSING)
+    own_sizes = table["member_size"].fill_null(0).to_numpy()
+    return recordings, np.where(known, own_sizes, sizes), np.where(known, 1, shares)
 
 
 def speed_prefix(speed: float) -> str:
@@ -61,6 +102,15 @@ def without_speed_prefix(index: pa.Table) -> pa.ChunkedArray:
     return pc.if_else(
         is_copy, pc.replace_substring_regex(index["id"], "^sp[^-]*-", ""), index["id"]
     )
+
+
+def without_secrets(audio: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Locations as the index lists them."""
+    if pc.any(pc.match_substring_regex(audio, "://.*[@?]")).as_py():
+        batches = (audio[n : n + BATCH_ROWS].to_pylist() for n in range(0, len(audio), BATCH_ROWS))
+        cleaned = ([url and files.without_secrets(url) for url in batch] for batch in batches)
+        audio = pa.chunked_array([pa.array(batch, pa.string()) for batch in cleaned])
+    return audio
 
 
 def _at_speeds(corpus: pa.Table, speeds: tuple[float, ...]) -> pa.Table:
@@ -92,14 +142,16 @@ def _blake2b(data: bytes) -> bytes:
     return blake2b(data, digest_size=8).digest()
 
 
-def _stamp(audio: pa.Array, is_command: np.ndarray, directory: str, format_1: bool) -> np.ndarray:
-    """Rows of each recording's size, a digest of its location and stamp, and format 1's digest."""
+def _stamp(
+    audio: pa.Array, sources: list[AudioSource], owners: np.ndarray, format_1: bool
+) -> np.ndarray:
+    """Rows of each location's size, a digest of it with its stamp, and format 1's digest."""
     columns = np.zeros((3, len(audio)), np.int64)
-    of_commands = partial(_command_stamps, directory)
-    for chosen, stamper in ((~is_command, files.stamps), (is_command, of_commands)):
+    for number in np.unique(owners).tolist():
+        chosen = owners == number
         locations, again = tee(_strings(audio if chosen.all() else audio.filter(chosen)))
         sizes, digests, old_digests = [], bytearray(), bytearray()
-        for location, stamp in zip(locations, stamper(again), strict=True):
+        for location, stamp in zip(locations, sources[number].stamps(again), strict=True):
             size, version, changed = stamp or (MISSING, "missing", "")
             sizes.append(size)
             text = f"{location}\n{size}\n{version}".encode()
@@ -115,25 +167,14 @@ def _stamp(audio: pa.Array, is_command: np.ndarray, directory: str, format_1: bo
     return columns
 
 
-def _command_stamps(directory: str, commands: Iterator[str]) -> Iterator[files.Stamp]:
-    """A command changes when a local file that it names does."""
-    for command in commands:
-        words = ("".join(groups) for groups in _FILE_IN_COMMAND.findall(command))
-        local = (w for w in words if not files.is_url(w) and not w.startswith("/dev/"))
-        paths = [os.path.join(directory, word) for word in local]
-        found = list(filter(None, files.stamps(p for p in paths if not files.is_folder(p))))
-        versions, changes = [stamp[:2] for stamp in found], [stamp.changed for stamp in found]
-        yield files.Stamp(sum(stamp.size for stamp in found), repr(versions), repr(changes))
-
-
 def _digest_rows(
     table: pa.Table, digest: Callable[[bytes], bytes], *numbers: np.ndarray
 ) -> np.ndarray:
-    """A digest of each row's `numbers`, span, id and place in an archive."""
+    """A digest of each row's `numbers`, span, id and member."""
     spans = [table[name].to_numpy() for name in ("start", "end", "channel", "speed")]
     stacked = np.stack([*numbers, *(span.astype("<f8").view("<i8") for span in spans)], axis=1)
     packed = stacked.view(f"V{stacked.strides[0]}").ravel()
-    names = pc.binary_join_element_wise(table["id"], table["features"].fill_null(""), "\n")
+    names = pc.binary_join_element_wise(table["id"], table["member"].fill_null(""), "\n")
     digests = bytearray()
     for start in range(0, len(table), BATCH_ROWS):
         batch = slice(start, start + BATCH_ROWS)

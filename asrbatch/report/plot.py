@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 
 from asrbatch import files
 from asrbatch.errors import UsageError, redact
-from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
+from asrbatch.features.extractor import Legend
 from asrbatch.phrases import counted
 from asrbatch.recipe import Recipe
 from asrbatch.report.fonts import choose_fonts, spell_out
@@ -31,7 +31,6 @@ _WIDTH, _LEFT, _RIGHT = 10.0, 0.8, 0.85
 _PANEL, _ABOVE_PANEL, _BELOW, _LINE = 1.15, 0.32, 0.55, 0.21
 _LAST_PANEL = 1.43  # a pixel for each column of the default splice
 _LINE_CHARACTERS, _MOST_LINES = 105, 3
-_ORDER = ("spectrogram", "fbank", "mfcc")
 
 
 class Picture(Figure):
@@ -92,14 +91,12 @@ def _encode(figure: Figure, format: str) -> bytes:
 def _panels(stages: Stages, recipe: Recipe) -> list[_Panel]:
     stored, base = stages.stored, recipe.dim // (recipe.delta_order + 1)
     own = stored._replace(values=stored.values[:, :base])
-    if recipe.imported_dim:
-        panels = [_Panel("Imported features (stored)", "column", own)]
-    else:
-        strips = stages.computed | {recipe.front_end: own}
-        panels = [
-            _feature_panel(front_end, strips[front_end], front_end is recipe.front_end)
-            for front_end in sorted(strips, key=lambda front_end: _ORDER.index(front_end.kind))
-        ]
+    strips = stages.computed | {recipe.front_end: own}
+    panels = [
+        _feature_panel(stage.legend, strips[stage], stage is recipe.front_end)
+        for stage in recipe.front_end.stages()
+        if stage in strips
+    ]
     if recipe.delta_order:
         deltas = stored._replace(values=stored.values[:, base:])
         panels.append(
@@ -113,20 +110,11 @@ def _panels(stages: Stages, recipe: Recipe) -> list[_Panel]:
     return [*panels, _Panel(title, "column", stages.normalized, True, limit=3)]
 
 
-def _feature_panel(front_end: FrontEnd, strip: Strip, stored: bool) -> _Panel:
-    origin = " (stored)" if stored else ""
-    if isinstance(front_end, Mfcc):
-        return _Panel(f"MFCC{origin}", "coefficient", strip, True)
-    if isinstance(front_end, Fbank):
-        name = "Log-mel" if front_end.use_log_fbank else "Mel energies"
-        return _Panel(name + origin, "mel bin", strip)
-    if isinstance(front_end, Spectrogram) and front_end.return_raw_fft:
-        return _Panel(f"FFT, real and imaginary parts{origin}", "column", strip, True)
+def _feature_panel(legend: Legend, strip: Strip, stored: bool) -> _Panel:
     values = strip.values.copy()
-    values[:, 0] = values[:, 1]  # Kaldi puts the frame's energy in place of 0 Hz.
-    bin_khz = front_end.sample_frequency / front_end.fft_size / 1000
-    title = f"Spectrogram, log power{origin}"
-    return _Panel(title, "kHz", strip._replace(values=values), row_height=bin_khz)
+    values[:, : legend.first_column] = values[:, [legend.first_column]]
+    title, strip = legend.title + " (stored)" * stored, strip._replace(values=values)
+    return _Panel(title, legend.axis, strip, legend.signed, row_height=legend.column_height)
 
 
 def _heading(stages: Stages) -> tuple[list[tuple[str, dict[str, Any]]], list[str]]:

@@ -55,10 +55,12 @@ def totals(generation: Generation, signs: list[Sign]) -> Markup:
 
 def suspects(generation: Generation, index: pa.Table, signs: list[Sign]) -> Markup:
     parts = [_sign(index, sign) for sign in signs]
-    if generation.recipe.imported_dim:
+    if not generation.recipe.front_end.has_audio:
         parts.append(_note("Imported features have no samples to check for silence or clipping."))
-    if generation.recipe.front_end.subtract_mean:
-        parts.append(_note("With --subtract-mean, no utterance can be far from the mean."))
+    if generation.recipe.front_end.removes_mean:
+        parts.append(
+            _note("Each utterance's mean was subtracted, so none can be far from the mean.")
+        )
     if worst := [sign.rows[0] for sign in signs if len(sign.rows)]:
         id = index["id"][worst[0]].as_py()
         words = ["asrbatch", "plot", redact(generation.out), *["--"] * id.startswith("-"), id]

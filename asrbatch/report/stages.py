@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from asrbatch.audio import Span, read_spans
+from asrbatch.audio.replay import read_again
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.features.options import Fbank, FrontEnd, Mfcc, Spectrogram
-from asrbatch.options import convert, declared
+from asrbatch.features.extractor import Extractor
+from asrbatch.options import convert
 from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
 
@@ -43,7 +43,7 @@ class Stages:
     stored: Strip
     normalized: Strip
     waveform: Strip | None = None  # the least and the greatest sample of each step
-    computed: dict[FrontEnd, Strip] = dataclasses.field(default_factory=dict)
+    computed: dict[Extractor, Strip] = dataclasses.field(default_factory=dict)
     notes: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -65,7 +65,7 @@ def gather(
         stages.notes.append(f"Only {DEFAULT_SECONDS:g} s are drawn; give start and end for others.")
     if frames.step > 1:
         stages.notes.append(f"One frame in {frames.step:,} is drawn; a shorter range shows all.")
-    if absent := _add_audio(stages, recipe, frames, audio or row["audio"]):
+    if absent := _add_audio(stages, recipe, frames, audio):
         stages.notes.append(f"Only what is stored is drawn: {absent}.")
     return stages
 
@@ -95,19 +95,11 @@ def _time_range(seconds: float, start: float | None, end: float | None) -> tuple
     return first, min(last, seconds)
 
 
-def _middle_s(recipe: Recipe) -> float:
-    """The time at the middle of frame 0."""
-    front_end = recipe.front_end
-    covered = front_end.snip_edges and not recipe.imported_dim
-    return (front_end.window_samples if covered else front_end.shift_samples) / (
-        2 * front_end.sample_frequency
-    )
-
-
 def _rows_between(recipe: Recipe, start: float, end: float, count: int, subsample: int) -> range:
     """The rows that cover a time range: at least one, and at most MAX_COLUMNS."""
     first, last = (
-        (t - _middle_s(recipe)) / (recipe.frame_seconds * subsample) for t in (start, end)
+        (t - recipe.front_end.first_frame_seconds) / (recipe.frame_seconds * subsample)
+        for t in (start, end)
     )
     low = min(max(0, math.floor(first)), count - 1)
     high = min(max(low, math.ceil(last)) + 1, count)
@@ -116,7 +108,9 @@ def _rows_between(recipe: Recipe, start: float, end: float, count: int, subsampl
 
 def _strip(recipe: Recipe, values: np.ndarray, rows: range, subsample: int = 1) -> Strip:
     row_s = recipe.frame_seconds * subsample
-    return Strip(values, _middle_s(recipe) + rows.start * row_s, rows.step * row_s)
+    return Strip(
+        values, recipe.front_end.first_frame_seconds + rows.start * row_s, rows.step * row_s
+    )
 
 
 def _read(view: View, id: str, rows: range) -> np.ndarray:
@@ -125,54 +119,41 @@ def _read(view: View, id: str, rows: range) -> np.ndarray:
     return np.concatenate([view.read(id, b[0], b[-1] + 1)[:: b.step].copy() for b in blocks])
 
 
-def _relatives(front_end: FrontEnd, notes: list[str]) -> list[FrontEnd]:
-    """The other two front ends, with every option that they share with this one."""
-    found: list[FrontEnd] = []
-    own = dataclasses.asdict(front_end)
-    for kind in (Spectrogram, Fbank, Mfcc):
-        if not isinstance(front_end, kind):
-            shared = (declared(kind).keys() & own.keys()) - {"use_energy", "subtract_mean"}
-            try:
-                found.append(kind(**{name: own[name] for name in shared}))
-            except UsageError:
-                notes.append(f"No {kind.kind} is drawn: these options leave too few bins for it.")
-    return found
-
-
-def _add_audio(stages: Stages, recipe: Recipe, frames: range, location: str | None) -> str | None:
-    """Add the waveform and the other front ends' features, or say why there are none."""
-    if recipe.imported_dim:
-        return "the features came from a Kaldi archive, without audio"
-    if location is None:
-        return "the audio came from a command, which an OUT does not keep"
+def _add_audio(stages: Stages, recipe: Recipe, frames: range, moved_to: str | None) -> str | None:
+    """Add the waveform and the other stages' features, or say why there are none."""
     own, row = recipe.front_end, stages.row
+    if not own.has_audio:
+        return "the features came from a Kaldi archive, without audio"
     envelope = _Envelope(stages.start, stages.end, own.sample_rate)
-    computing = [_Frames(each, row["id"], frames) for each in (own, *_relatives(own, stages.notes))]
-    span = Span(row["start"], row["end"], row["channel"], row["speed"])
+    computing = {s: _Frames(s, row["id"], frames) for s in own.stages() if s.is_light}
+    location = moved_to or row["audio"] or row["container"]
     try:
         # From the start, as the run did: seeking changes MP3's samples, and dither counts frames.
-        with closing(read_spans(location, [span], own.sample_rate)) as pieces:
+        with closing(read_again(row, own.sample_rate, moved_to)) as pieces:
             for piece in pieces:
                 if piece.error:
                     return f"{location} has changed since the run ({piece.error})"
                 envelope.feed(piece.samples)
-                for each in computing:
+                for each in computing.values():
                     each.feed(piece.samples, piece.last)
-                if envelope.full and computing[0].full:
+                if envelope.full and all(each.full for each in computing.values()):
                     break
+    except UsageError as error:
+        return str(error)
     except AsrbatchError as error:
         cause = str(error).partition("; ")[0]
         return f"{location} cannot be read ({cause}). If it has moved, give its place as audio"
-    if not (computing[0].full and _agree(computing[0].values(), stages.stored.values, own)):
+    again = computing.pop(own, None)
+    if again and not (again.full and _agree(again.values(), stages.stored.values, own)):
         return f"{location} is not the audio that the run read"
     stages.waveform = envelope.strip()
-    stages.computed = {c.front_end: _strip(recipe, c.values(), frames) for c in computing[1:]}
+    stages.computed = {s: _strip(recipe, each.values(), frames) for s, each in computing.items()}
     return None
 
 
-def _agree(computed: np.ndarray, stored: np.ndarray, front_end: FrontEnd) -> bool:
+def _agree(computed: np.ndarray, stored: np.ndarray, front_end: Extractor) -> bool:
     difference = computed - stored[:, : front_end.dim]
-    if front_end.subtract_mean:
+    if front_end.removes_mean:
         difference -= difference.mean(axis=0)
     return bool(abs(difference).mean() <= _SAME_AUDIO * abs(computed).mean())
 
@@ -180,8 +161,8 @@ def _agree(computed: np.ndarray, stored: np.ndarray, front_end: FrontEnd) -> boo
 class _Frames:
     """Keeps the wanted frames of a front end, while the audio goes by."""
 
-    def __init__(self, front_end: FrontEnd, id: str, wanted: range) -> None:
-        self.front_end, self._stream = front_end, front_end.raw_stream(id)
+    def __init__(self, front_end: Extractor, id: str, wanted: range) -> None:
+        self._stream = front_end.raw_stream(id)
         self._waiting, self._position = np.array(wanted), 0
         self._kept: list[np.ndarray] = []
 

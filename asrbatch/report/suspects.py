@@ -70,8 +70,8 @@ def find_signs(index: pa.Table, recipe: Recipe) -> list[Sign]:
     """Each sign that this OUT can show: imported features have no samples to judge."""
     seconds = index["seconds"].to_numpy()
     signs = []
-    if not recipe.imported_dim:
-        samples = seconds * recipe.front_end.sample_frequency
+    if recipe.front_end.has_audio:
+        samples = seconds * recipe.front_end.sample_rate
         signs += [_silent(index["peak"].to_numpy()), _clipped(index["clipped"].to_numpy(), samples)]
     signs.append(_far(index["distance"].to_numpy(), seconds))
     if index["text"].null_count < len(index):

@@ -109,18 +109,45 @@ def locate_out(out: Any) -> str:
     return out.generation.out if hasattr(out, "generation") else files.resolve(out)
 
 
-def current_generation(out: str) -> Generation | None:
+def _read_pointer(out: str) -> tuple[str, int] | None:
+    """The current generation's name, and its manifest's checksum."""
     location = files.join(out, layout.POINTER)
     try:
         pointer = json.loads(files.read(location))
-        version, name, checksum = pointer["format"], pointer["generation"], pointer["checksum"]
+        layout.check_format(out, pointer["format"])
+        return pointer["generation"], pointer["checksum"]
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError):
         raise DamagedStore(f"{location} is damaged; {layout.MEND}") from None
-    layout.check_format(out, version)
+
+
+def current_generation(out: str) -> Generation | None:
+    if not (pointer := _read_pointer(out)):
+        return None
+    name, checksum = pointer
     manifest = _read_checked(files.join(out, layout.GENERATIONS, name, layout.MANIFEST), checksum)
     return Generation(out, name, json.loads(manifest))
+
+
+def last_known_generation(out: str) -> Generation | None:
+    """The current one or, if the pointer is lost, the one whose copies stand at the top.
+
+    A run that repairs an OUT must know what it held, or it could drop or renumber anything.
+    """
+    pointer = None
+    with suppress(DamagedStore):
+        if pointer := _read_pointer(out):
+            return current_generation(out)
+    # With a whole pointer, it is the manifest that is damaged, and nothing can stand in for it.
+    for name in [] if pointer else reversed(files.names(files.join(out, layout.GENERATIONS))):
+        with suppress(FileNotFoundError, NotADirectoryError, ValueError, DamagedStore):
+            manifest = files.read(files.join(out, layout.GENERATIONS, name, layout.MANIFEST))
+            generation = Generation(out, name, json.loads(manifest) | {"digest": None})
+            for file in filter(layout.is_copied, generation.checksums):
+                _read_checked(files.join(out, file), generation.checksums[file])
+            return generation
+    return None
 
 
 def open_generation(out: str) -> Generation:

@@ -26,7 +26,12 @@ SCHEMA = pa.schema(
         "spliced_frames": pa.int64(),
         "sums_row": pa.int64(),
         # Where from. A URL has lost its secrets; a command, which may hold some, is null.
-        "audio": pa.large_string(),
+        "source": pa.string(),
+        "audio": pa.large_string(),  # null unless the recording is a file of its own
+        "container": pa.large_string(),  # these four for any other recording
+        "member": pa.large_string(),
+        "member_offset": pa.int64(),
+        "member_size": pa.int64(),
         "start": pa.float64(),
         "end": pa.float64(),
         "channel": pa.int16(),
@@ -47,7 +52,17 @@ PLACES = {
     SPLICED: ("spliced_offset", "spliced_frames"),
     SUMS: ("sums_row", None),
 }
-_REPEATING = ["speaker", "part", "start", "end", "channel", "speed", "source_rate"]
+_REPEATING = [
+    "speaker",
+    "part",
+    "source",
+    "container",
+    "start",
+    "end",
+    "channel",
+    "speed",
+    "source_rate",
+]
 
 
 def encode_index(table: pa.Table) -> pa.Buffer:
@@ -57,7 +72,14 @@ def encode_index(table: pa.Table) -> pa.Buffer:
 
 
 def decode_index(data: bytes, columns: list[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(data)).read(columns)
+    """The columns that format 1 lacks are null."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    stored = file.schema_arrow.names
+    names = columns or [*SCHEMA.names, *(name for name in stored if name not in SCHEMA.names)]
+    table = file.read([name for name in names if name in stored])
+    rows = file.metadata.num_rows
+    found = [table[n] if n in stored else pa.nulls(rows, SCHEMA.field(n).type) for n in names]
+    return pa.Table.from_arrays(found, names)
 
 
 class Index:

@@ -99,5 +99,6 @@ def describe_out(out: str) -> str:
     elif not generation or (run and run["state"] != "finished"):
         cause = f" ({run['cause']})" if run and run["cause"] else ""
         state += f"; its last run {run['state'] if run else 'stopped'}{cause}."
-        state += " Run the same command again to complete it"
+        if not (generation and run and run["state"] == "failed"):  # else the cause says what to do
+            state += " Run the same command again to complete it"
     return table([("out", out), ("state", state), *rows])

@@ -44,16 +44,20 @@ def read(sources, **options):
     ids = corpus.table["id"].to_pylist()
     assert corpus.table.schema == SCHEMA
     assert ids == sorted(set(ids), key=str.encode)
-    for name in ("id", "audio", "command", "start", "end", "channel"):
+    for name in ("id", "audio", "source", "start", "end", "channel"):
         assert not corpus.table[name].null_count
     return corpus
 
 
 def rows(sources, *names, **options):
     """Each id's value in one column, or its values in several."""
+    listed = read(sources, **options).table.to_pylist()
+    listed = [
+        row | {"command": row["source"] == "command", "features": row["member"]} for row in listed
+    ]
     return {
         row["id"]: tuple(row[name] for name in names) if len(names) > 1 else row[names[0]]
-        for row in read(sources, **options).table.to_pylist()
+        for row in listed
     }
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from asrbatch.pipeline import partition, sources
+from asrbatch.pipeline import extraction, partition
 from tests.pipeline.common import demo_copy
 
 
@@ -15,11 +15,11 @@ def corpus(tmp_path, monkeypatch):
 @pytest.fixture
 def decoded(monkeypatch):
     """The stems of the files that runs in this process have decoded."""
-    stems, read_spans = [], sources.read_spans
+    stems, decode_spans = [], extraction.decode_spans
 
-    def note(location, *arguments, **options):
-        stems.append(os.path.basename(location).partition(".")[0])
-        return read_spans(location, *arguments, **options)
+    def note(reader, name, *arguments):
+        stems.append(os.path.basename(name).partition(".")[0])
+        return decode_spans(reader, name, *arguments)
 
-    monkeypatch.setattr(sources, "read_spans", note)
+    monkeypatch.setattr(extraction, "decode_spans", note)
     return stems

@@ -35,12 +35,11 @@ def test_the_reduction_takes_each_item_once_in_order_with_bounded_fan_in(count, 
 )
 def test_partitions_hold_every_row_once_and_split_no_recording(segments, workers):
     recordings, ends = map(np.array, zip(*segments, strict=True))
-    fixed = {"audio": "a.wav", "command": False, "start": 0.0, "speed": 1.0, "features": None}
+    fixed = {"audio": "a.wav", "member": "a", "start": 0.0, "speed": 1.0}
     table = pa.table({"end": ends} | {name: [value] * len(ends) for name, value in fixed.items()})
     rows = np.arange(len(ends))
-    found = partition(
-        UtteranceTable(table, recordings, rows, rows, rows, None, "."), rows, workers, spread=True
-    )
+    utterances = UtteranceTable(table, [], rows, recordings, rows, rows + 1, rows, rows, None)
+    found = partition(utterances, rows, workers, spread=True)
     assert sorted(np.concatenate(found)) == list(rows)
     assert all(map(len, found))
     assert sum(len(set(recordings[part])) for part in found) == len(set(recordings))

@@ -221,7 +221,7 @@ def test_a_copied_corpus_is_hashed_once_and_never_decoded(corpus, out, decoded, 
     noise(corpus / "long.wav", 150)
     first, hashed, hash_sources = run(corpus, out), [], reuse.hash_sources
     monkeypatch.setattr(
-        reuse, "hash_sources", lambda some: hashed.extend(some) or hash_sources(some)
+        reuse, "hash_sources", lambda some: hashed.extend(some[0].ids) or hash_sources(some)
     )
     decoded.clear()
     copy = shutil.copytree(corpus, corpus.with_name("copy"), copy_function=shutil.copyfile)
@@ -280,9 +280,60 @@ def test_a_changed_preset_applies_to_new_outs_only(corpus, out, monkeypatch):
     assert run(corpus, out.with_name("new"), preset="wenet").dim == 40
 
 
-def test_a_subclass_does_not_run_as_its_parent(corpus, out):
-    class Mine(asrbatch.Fbank):
-        pass
+def test_this_weeks_folder_does_not_replace_last_weeks_under_the_same_names(tmp_path, out):
+    for seed in range(8):
+        noise(tmp_path / f"w{seed // 4}" / f"{seed % 4}.wav", 0.5, seed)
+    run(tmp_path / "w0", out)
+    assert "4 recomputed (4 from other files)" in str(run(tmp_path / "w1", out, dry_run=True))
+    refused("remove 4 of its 4 utterances.*other audio", tmp_path / "w1", out)
+    for seed in range(4):
+        noise(tmp_path / "as-flac" / f"{seed}.flac", 0.5, seed)
+    assert len(run(tmp_path / "as-flac", out)) == 4
 
-    with pytest.raises(asrbatch.UsageError, match="Mine"):
-        run(corpus, out, features=Mine())
+
+def test_what_overrode_a_preset_or_like_may_not_be_left_out(corpus, out, tmp_path):
+    run(corpus, out, preset="wenet", reserved="<pad>=3")
+    refused("leaves out", corpus, out, preset="wenet")
+    run(corpus / "en1", tmp_path / "dev", like=out, text_rule="no-punctuation")
+    refused("leaves out", corpus / "en1", tmp_path / "dev", like=out)
+
+
+def test_a_refreshed_set_inherits_the_new_text_rule(corpus, out, tmp_path):
+    run(corpus, out, text_rule="lower")
+    run(corpus / "en2", tmp_path / "dev", like=out)
+    run(corpus, out, text_rule="upper")
+    advice = cli("verify", tmp_path / "dev", status=1).stderr.partition("with: asrbatch ")[2]
+    assert "0.00% unknown" in cli(*shlex.split(advice)).stderr
+
+
+def test_an_edited_tokenizer_is_not_adopted(corpus, out):
+    run(corpus, out)
+    with (out / "tokenizer/tokens.txt").open("a") as tokens:
+        tokens.write("extra 999\n")
+    with pytest.raises(asrbatch.UsageError, match="tokens.txt .* has changed"):
+        run(corpus, out, tokenizer=out / "tokenizer")
+
+
+def test_files_that_a_command_names_indirectly(tmp_path, out, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    forms = ["cd a && cat 1.wav", "cat a/1*.wav", "cat ~/a/1.wav", "cat $PWD/a/1.wav"]
+    corpus = kaldi_dir(tmp_path / "data", {f"u{n}": f"{form} |" for n, form in enumerate(forms)})
+    for seconds, frames in ((1, 98), (2, 198)):
+        noise(tmp_path / "a/1.wav", seconds)
+        assert run(corpus, out, allow_commands=True).lengths.tolist() == [frames] * 4
+
+
+@pytest.mark.parametrize("pointer", [None, "x"])
+def test_an_out_that_lost_its_pointer_keeps_its_guards(corpus, out, pointer):
+    run(corpus, out)
+    (out / "current.json").write_text(pointer) if pointer else (out / "current.json").unlink()
+    with pytest.raises(asrbatch.UsageError, match="remove 21 of its 28"):
+        run(corpus / "en1", out)
+    assert len(run(corpus, out)) == 28 and asrbatch.verify(out) == []
+
+
+def test_a_dry_run_foresees_what_becomes_of_the_tokenizer(corpus, out):
+    run(corpus / "en1", out)
+    assert "have grown" in str(run(corpus, out, dry_run=True))
+    assert "token ids change" in str(run(corpus, out, dry_run=True, retrain_tokenizer=True))

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import asrbatch
-from asrbatch.pipeline import sources
+from asrbatch.pipeline import extraction
 from tests.pipeline.common import assert_same_data, demo_copy, noise, parts, run
 from tests.store.test_damage import swap
 from tests.support import ROOT, need
@@ -39,7 +39,7 @@ def test_format_1_updates_without_computing_again(released, tmp_path, monkeypatc
     assert not released(f"asrbatch.run({str(corpus)!r}, {str(out)!r}, **{options})").returncode
     old = asrbatch.open(out)
     with monkeypatch.context() as patch:
-        patch.setattr(sources, "read_spans", None)
+        patch.setattr(extraction, "decode_spans", None)
         for _ in range(2):
             assert_same_data(run(corpus, out, **options), old)
         (corpus / "ko1/1/ko1-1-0002.flac").unlink()

@@ -1,20 +1,27 @@
-"""The output of a shell command as a source, as in a Kaldi `wav.scp`."""
+"""The output of a shell command, as in a Kaldi `wav.scp`."""
 
 import errno
+import glob
 import os
 import re
 import signal
 import subprocess
 import sys
 import tempfile
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from string import Template
 from typing import Any
 
 from asrbatch import files
 from asrbatch.audio.byte_reader import SHORT_FILE_BYTES, ByteReader, LocalFile, new_buffer
+from asrbatch.audio.sources.base import Address, AudioSource
 from asrbatch.errors import BadAudio, redact
 
 _MAX_MESSAGE_CHARACTERS = 200
+_FILE_IN_COMMAND = re.compile(r"""'([^']+)'|"([^"]+)"|([^\s|<>;&()='"]*[./][^\s|<>;&()'"]*)""")
+_CHANGE_OF_FOLDER = re.compile(r"""(?<![\w./-])cd\s+('[^']+'|"[^"]+"|[^\s|<>;&()]+)""")
 _SECRET = re.compile(
     r"""(?ix)
     (?: = | (?<!\S) -(?:u|p|-user) \s* | (?:bearer|basic) \s+
@@ -23,7 +30,46 @@ _SECRET = re.compile(
 )
 
 
-class Command(ByteReader):
+class Commands(AudioSource):
+    name = "command"
+    is_secret = True
+
+    def __init__(self, directory: str) -> None:
+        self._directory = directory
+
+    def stamps(self, locations: Iterable[str]) -> Iterator[files.Stamp | None]:
+        """A command changes when a local file that it names does."""
+        for command in locations:
+            paths = self._named_paths(command)
+            found = list(filter(None, files.stamps(p for p in paths if not files.is_folder(p))))
+            versions, changes = [stamp[:2] for stamp in found], [stamp.changed for stamp in found]
+            yield files.Stamp(sum(stamp.size for stamp in found), repr(versions), repr(changes))
+
+    def _named_paths(self, command: str) -> Iterator[str]:
+        """With `~`, variables and wildcards expanded, and also from each folder after a `cd`."""
+        variables = ChainMap({"PWD": self._directory}, os.environ)
+
+        def expand(word: str) -> str:
+            return os.path.expanduser(Template(word).safe_substitute(variables))
+
+        folders = [self._directory]
+        for word in _CHANGE_OF_FOLDER.findall(command):
+            folders.append(os.path.join(folders[-1], expand(word.strip("\"'"))))
+        for word in map("".join, _FILE_IN_COMMAND.findall(command)):
+            if not files.is_url(word) and not word.startswith("/dev/"):
+                for path in dict.fromkeys(os.path.join(folder, expand(word)) for folder in folders):
+                    yield from (
+                        [path] if os.path.lexists(path) or "\0" in path else sorted(glob.glob(path))
+                    )
+
+    def open(self, address: Address) -> ByteReader:
+        return CommandOutput(address.location, self._directory)
+
+    def digest(self, reader: ByteReader) -> int:
+        return 0
+
+
+class CommandOutput(ByteReader):
     """Read forwards only, except within the first window."""
 
     read_ahead = SHORT_FILE_BYTES
