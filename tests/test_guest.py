@@ -25,7 +25,7 @@ def state(names=tuple(logging.root.manager.loggerDict)):
         "signals": [signal.signal, *map(signal.getsignal, signal.valid_signals())],
         "warnings": [warnings.showwarning, *warnings.filters],
         "environment": dict(os.environ),
-        "importers": list(sys.meta_path),
+        "importers": [each for each in sys.meta_path if type(each).__module__ != "six"],
         "collector": gc.get_threshold(),
     }
 
