@@ -20,20 +20,20 @@ def add_deltas(features: np.ndarray, order: int, window: int) -> np.ndarray:
     if order < 0 or window < 1:
         raise UsageError("--delta-order must be 0 or more, and --delta-window 1 or more")
     count, dim = features.shape
-    reach, width = order * window, dim * (order + 1)
-    # The kernel reads and writes whole vectors, so both arrays get room to spare.
+    context, width = order * window, dim * (order + 1)
+    # The kernel reads and writes whole vectors, so both arrays are padded at the end.
     out = np.empty(count * width + LANES, np.float32)
     if features.size:
-        padded = np.empty((count + 2 * reach + LANES, dim), np.float32)
-        padded[:reach], padded[reach + count :] = features[0], features[-1]
-        padded[reach : reach + count] = features
+        padded = np.empty((count + 2 * context + LANES, dim), np.float32)
+        padded[:context], padded[context + count :] = features[0], features[-1]
+        padded[context : context + count] = features
         _filter_rows(padded, count, _taps(order, window), window, out)
     return out[: count * width].reshape(count, width)
 
 
 @cache
 def _taps(order: int, window: int) -> np.ndarray:
-    """A row for each order, from the first tap that it uses."""
+    """The filter coefficients: a row for each order, left-aligned and padded with zeros."""
     slope = np.arange(-window, window + 1)
     taps = np.zeros((order + 1, 2 * order * window + 1))
     taps[0, 0] = 1

@@ -1,7 +1,8 @@
 """The FFT of real frames of any even size, as a complex FFT of half the size, in place.
 
-Point n is rows 2n (real) and 2n + 1 (imaginary). Passes decimate in frequency, which leaves the
-points out of order, so the last step reads them through a table of `places`.
+Complex point n is rows 2n (real) and 2n + 1 (imaginary). The passes decimate in frequency, which
+leaves the points in digit-reversed order. The last step reads them through a table of offsets, and
+splits the complex FFT into the bins of the real one.
 """
 
 from typing import Any, NamedTuple
@@ -16,13 +17,13 @@ _ZERO = np.float32(0)
 
 class FftTables(NamedTuple):
     radices: np.ndarray  # Of each pass.
-    twiddles: np.ndarray  # For each pass in turn.
+    twiddles: np.ndarray  # For each pass in twiddle.
     places: np.ndarray  # The row at which the passes leave each point, or each group of four.
-    turns: np.ndarray  # For the untangling, in the order of use.
+    turns: np.ndarray  # For the split into real bins, in the order of use.
 
 
 def make_tables(points: int, leave_fours: bool) -> FftTables:
-    """With `leave_fours` the tables suit `powers`, which does the last pass; else `bins`."""
+    """With `leave_fours`, the last radix-4 pass is left for `power_spectrum` to do."""
     radices = _factor(points // 4 if leave_fours else points)
     twiddles, span = [np.zeros(0)], points
     for radix in radices:
@@ -31,18 +32,18 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
             exponents = np.outer(exponents[: span // radix], np.arange(1, radix)).ravel()
         twiddles.append(np.exp(-2j * np.pi * exponents / span))
         span //= radix
-    places = np.zeros(1, int)
+    offsets = np.zeros(1, int)
     for radix in reversed(radices):
-        places = np.add.outer(places, np.arange(radix) * span).ravel()
+        offsets = np.add.outer(offsets, np.arange(radix) * span).ravel()
         span *= radix
-    turns = -1j * np.exp(-1j * np.pi * np.arange(points + 1) / points)
+    split_twiddles = -1j * np.exp(-1j * np.pi * np.arange(points + 1) / points)
     if leave_fours:
-        turns = turns[:-1].reshape(4, -1).T.ravel()
+        split_twiddles = split_twiddles[:-1].reshape(4, -1).T.ravel()
     return FftTables(
         np.array(radices, np.int32),
         np.concatenate(twiddles).astype(np.complex64),
-        2 * places.astype(np.int32),
-        turns.astype(np.complex64),
+        2 * offsets.astype(np.int32),
+        split_twiddles.astype(np.complex64),
     )
 
 
@@ -55,82 +56,85 @@ def _factor(number: int) -> list[int]:
     return radices
 
 
-class _Point:
+class _Complex:
     def __init__(self, re: Any, im: Any) -> None:
         self.re, self.im = re, im
 
     @classmethod
-    def at(cls, memory: Pointer, index: Any) -> "_Point":
+    def at(cls, memory: Pointer, index: Any) -> "_Complex":
         return cls((memory + index)[0], (memory + index)[1])
 
     def put(self, memory: Pointer, index: Any) -> None:
         (memory + index)[0], (memory + index)[1] = self.re, self.im
 
-    def __add__(self, other: "_Point") -> "_Point":
-        return _Point(self.re + other.re, self.im + other.im)
+    def __add__(self, other: "_Complex") -> "_Complex":
+        return _Complex(self.re + other.re, self.im + other.im)
 
-    def __sub__(self, other: "_Point") -> "_Point":
-        return _Point(self.re - other.re, self.im - other.im)
+    def __sub__(self, other: "_Complex") -> "_Complex":
+        return _Complex(self.re - other.re, self.im - other.im)
 
-    def __mul__(self, other: "_Point") -> "_Point":
+    def __mul__(self, other: "_Complex") -> "_Complex":
         re = self.re * other.re - self.im * other.im
-        return _Point(re, self.re * other.im + self.im * other.re)
+        return _Complex(re, self.re * other.im + self.im * other.re)
 
-    def conjugate(self) -> "_Point":
-        return _Point(self.re, -self.im)
+    def conjugate(self) -> "_Complex":
+        return _Complex(self.re, -self.im)
 
     def power(self) -> Value:
         return self.re * self.re + self.im * self.im
 
 
-def _dft(points: list[_Point]) -> list[_Point]:
-    """Of 2 or 4 points, which needs no multiplying. Radix 8 would spill from AVX2's registers."""
+def _dft(points: list[_Complex]) -> list[_Complex]:
+    """The DFT of 2 or 4 points, without multiplications. Radix 8 overflows AVX2's registers."""
     if len(points) == 2:
         return [points[0] + points[1], points[0] - points[1]]
     (a, b), (c, d) = _dft(points[::2]), _dft(points[1::2])
-    turned = _Point(d.im, -d.re)
-    return [a + c, b + turned, a - c, b - turned]
+    rotated = _Complex(d.im, -d.re)
+    return [a + c, b + rotated, a - c, b - rotated]
 
 
-def _put_twiddled(results: list[_Point], rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+def _put_twiddled(results: list[_Complex], rows: Pointer, stride: Value, twiddles: Pointer) -> None:
     results[0].put(rows, 0)
     for k in range(1, len(results)):
-        (results[k] * _Point.at(twiddles, 2 * k - 2)).put(rows, stride * k)
+        (results[k] * _Complex.at(twiddles, 2 * k - 2)).put(rows, stride * k)
 
 
 @inlined
 def _radix_2(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    _put_twiddled(_dft([_Point.at(rows, stride * k) for k in range(2)]), rows, stride, twiddles)
+    _put_twiddled(_dft([_Complex.at(rows, stride * k) for k in range(2)]), rows, stride, twiddles)
 
 
 @inlined
 def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    _put_twiddled(_dft([_Point.at(rows, stride * k) for k in range(4)]), rows, stride, twiddles)
+    _put_twiddled(_dft([_Complex.at(rows, stride * k) for k in range(4)]), rows, stride, twiddles)
 
 
 @inlined
 def _padded_radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    """Where the fourth point is padding, which need not even be in memory."""
-    points = [_Point.at(rows, stride * k) for k in range(3)]
+    """A radix-4 butterfly whose fourth input is zero padding, and so is never read."""
+    points = [_Complex.at(rows, stride * k) for k in range(3)]
     (a, b), c = _dft(points[::2]), points[1]
-    turned = _Point(c.im, -c.re)
-    _put_twiddled([a + c, b + turned, a - c, b - turned], rows, stride, twiddles)
+    rotated = _Complex(c.im, -c.re)
+    _put_twiddled([a + c, b + rotated, a - c, b - rotated], rows, stride, twiddles)
 
 
 @helper
-def _plain_pass(radix: int, rows: Any, points: int, span: int, roots: Any, spare: Any) -> None:
-    """For any radix, by the definition. Only sizes that are no power of two come here."""
+def _generic_pass(radix: int, rows: Any, points: int, span: int, roots: Any, scratch: Any) -> None:
+    """A pass of any radix, as a direct DFT. Only sizes other than powers of two need it."""
     stride = span // radix
     for block in range(points // span):
         for j in range(stride):
             first = rows + 2 * (block * span + j)
             for r in range(radix):
-                spare[2 * r], spare[2 * r + 1] = first[2 * r * stride], first[2 * r * stride + 1]
+                scratch[2 * r], scratch[2 * r + 1] = (
+                    first[2 * r * stride],
+                    first[2 * r * stride + 1],
+                )
             for k in range(radix):
                 re = im = splat(_ZERO)
                 exponent = k * j
                 for r in range(radix):
-                    a, b = spare[2 * r], spare[2 * r + 1]
+                    a, b = scratch[2 * r], scratch[2 * r + 1]
                     cos, sin = roots[2 * exponent], roots[2 * exponent + 1]
                     re, im = re + (a * cos - b * sin), im + (a * sin + b * cos)
                     exponent += k * stride
@@ -140,11 +144,11 @@ def _plain_pass(radix: int, rows: Any, points: int, span: int, roots: Any, spare
 
 @helper
 def run_passes(
-    rows: Any, length: int, points: int, radices: Any, passes: int, twiddles: Any, spare: Any
+    rows: Any, length: int, points: int, radices: Any, passes: int, twiddles: Any, scratch: Any
 ) -> None:
     """Pad the frame's `length` rows with zeros, and transform them."""
-    live = (length + 1) >> 1
-    needed = max(live, 3 * points >> 2) if passes and radices[0] == 4 else points
+    nonzero = (length + 1) >> 1
+    needed = max(nonzero, 3 * points >> 2) if passes and radices[0] == 4 else points
     zero = rows[0] - rows[0]  # A constant would become a call to memset, which is slower.
     for i in range(length, 2 * needed):
         rows[i] = zero
@@ -159,72 +163,88 @@ def run_passes(
             twiddles = twiddles + 2 * stride
         elif radix == 4:
             for block in range(blocks):
-                whole = stride if number else max(0, live - 3 * stride)
-                for j in range(whole):
+                unpadded = stride if number else max(0, nonzero - 3 * stride)
+                for j in range(unpadded):
                     _radix_4(rows + 2 * (block * span + j), 2 * stride, twiddles + 6 * j)
-                for j in range(whole, stride):
+                for j in range(unpadded, stride):
                     _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
             twiddles = twiddles + 6 * stride
         else:
-            _plain_pass(radix, rows, points, span, twiddles, spare)
+            _generic_pass(radix, rows, points, span, twiddles, scratch)
             twiddles = twiddles + 2 * span
         span, blocks = stride, blocks * radix
 
 
-def _untangle(point: _Point, mirror: _Point, turn: _Point) -> tuple[_Point, _Point]:
-    """Twice bins k and N - k of the real FFT, from those points of the complex one."""
-    even, odd = point + mirror.conjugate(), (point - mirror.conjugate()) * turn
+def _split(point: _Complex, mirror: _Complex, twiddle: _Complex) -> tuple[_Complex, _Complex]:
+    """Bins k and N - k of the real FFT, doubled, from points k and N - k of the complex one."""
+    even, odd = point + mirror.conjugate(), (point - mirror.conjugate()) * twiddle
     return even + odd, (even - odd).conjugate()
 
 
-def _last_pass(rows: Pointer) -> list[_Point]:
-    return _dft([_Point.at(rows, 2 * j) for j in range(4)])
+def _last_pass(rows: Pointer) -> list[_Complex]:
+    return _dft([_Complex.at(rows, 2 * j) for j in range(4)])
 
 
 @inlined
-def _first_powers(rows: Pointer, quarter: Value, turns: Pointer, out: Pointer) -> None:
+def _first_powers(rows: Pointer, quarter: Value, split_twiddles: Pointer, out: Pointer) -> None:
     points = _last_pass(rows)
     for j in range(3):
-        low, high = _untangle(points[j], points[-j], _Point.at(turns, 2 * j))
+        low, high = _split(points[j], points[-j], _Complex.at(split_twiddles, 2 * j))
         out[quarter * j], out[quarter * (4 - j)] = low.power(), high.power()
 
 
 @inlined
 def _eight_powers(
-    rows: Pointer, mirror_rows: Pointer, quarter: Value, turns: Pointer, up: Pointer, down: Pointer
+    rows: Pointer,
+    mirror_rows: Pointer,
+    quarter: Value,
+    split_twiddles: Pointer,
+    up: Pointer,
+    down: Pointer,
 ) -> None:
     # Each half loads its points afresh: all of them at once would spill from AVX2's registers.
     for half in ((0, 2), (1, 3)):
         points, mirrors = _last_pass(rows), _last_pass(mirror_rows)
         for j in half:
-            low, high = _untangle(points[j], mirrors[3 - j], _Point.at(turns, 2 * j))
+            low, high = _split(points[j], mirrors[3 - j], _Complex.at(split_twiddles, 2 * j))
             up[quarter * j], down[quarter * (3 - j)] = low.power(), high.power()
 
 
 @helper
-def powers(rows: Any, points: int, places: Any, turns: Any, out: Any) -> None:
-    """The last radix-4 pass, the untangling and the squaring, in one trip through memory."""
+def power_spectrum(rows: Any, points: int, offsets: Any, split_twiddles: Any, out: Any) -> None:
+    """The last radix-4 pass, the split into real bins and the squaring, fused into one loop."""
     quarter = points >> 2
-    _first_powers(rows, quarter, turns, out)
+    _first_powers(rows, quarter, split_twiddles, out)
     for k in range(1, (quarter >> 1) + 1):
         mirror = quarter - k
         _eight_powers(
-            rows + places[k], rows + places[mirror], quarter, turns + 8 * k, out + k, out + mirror
+            rows + offsets[k],
+            rows + offsets[mirror],
+            quarter,
+            split_twiddles + 8 * k,
+            out + k,
+            out + mirror,
         )
 
 
 @inlined
-def _two_bins(point: Pointer, mirror: Pointer, turn: Pointer, up: Pointer, down: Pointer) -> None:
-    low, high = _untangle(_Point.at(point, 0), _Point.at(mirror, 0), _Point.at(turn, 0))
+def _two_bins(
+    point: Pointer, mirror: Pointer, twiddle: Pointer, up: Pointer, down: Pointer
+) -> None:
+    low, high = _split(_Complex.at(point, 0), _Complex.at(mirror, 0), _Complex.at(twiddle, 0))
     low.put(up, 0)
     high.put(down, 0)
 
 
 @helper
-def bins(rows: Any, points: int, places: Any, turns: Any, out: Any) -> None:
+def complex_spectrum(rows: Any, points: int, offsets: Any, split_twiddles: Any, out: Any) -> None:
     """The complex bins from 0 to `points`, after all the passes."""
     for k in range((points >> 1) + 1):
-        mirror = places[points - k if k else 0]
+        mirror = offsets[points - k if k else 0]
         _two_bins(
-            rows + places[k], rows + mirror, turns + 2 * k, out + 2 * k, out + 2 * (points - k)
+            rows + offsets[k],
+            rows + mirror,
+            split_twiddles + 2 * k,
+            out + 2 * k,
+            out + 2 * (points - k),
         )

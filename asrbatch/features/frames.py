@@ -33,21 +33,22 @@ def copy_samples(
 ) -> None:  # fmt: skip
     """Copy `count` scaled samples from `start`, mirroring the audio beyond its ends.
 
-    The audio's `size` samples are the floats `head`, then the int16 or `floats` at address `body`.
+    The audio has `size` samples: the float32 buffer `head`, then those at the address `body`,
+    which are float32 if `floats` is set and otherwise int16.
     """
     done = 0
     while done < count:
         at = start + done
-        whole = min(count - done, size - at) & -LANES
-        if at >= head_size and whole > 0:
+        vectorized = min(count - done, size - at) & -LANES
+        if at >= head_size and vectorized > 0:
             at -= head_size
             if floats:
-                for i in range(whole // LANES):
+                for i in range(vectorized // LANES):
                     _convert(floats_at(body) + (at + i * LANES), scale, target + (done + i * LANES))
             else:
-                for i in range(whole // LANES):
+                for i in range(vectorized // LANES):
                     _convert(shorts_at(body) + (at + i * LANES), scale, target + (done + i * LANES))
-            done += whole
+            done += vectorized
             continue
         while at < 0 or at >= size:
             at = -1 - at if at < 0 else 2 * size - 1 - at
@@ -66,7 +67,7 @@ def _put_four(columns: list[Value], rows: Pointer) -> Value:
 
 
 @inlined
-def _gather_four(samples: Pointer, step: Value, rows: Pointer) -> Value:
+def _extract_four(samples: Pointer, step: Value, rows: Pointer) -> Value:
     return _put_four(read_columns(samples, step), rows)
 
 
@@ -79,33 +80,33 @@ def _dither_four(
 
 
 @helper
-def gather(
+def extract(
     samples: Any, step: int, length: int, deviation: Any, seed: int, first_frame: int, rows: Any
 ) -> Any:
-    """Give each lane the frame `step` after the previous lane's, dithered. Returns their sums."""
+    """Copy a dithered frame into each lane; frames start `step` apart. Returns their sums."""
     total = all_but_last = splat(_ZERO)
-    fours = (length >> 2) + 1  # The last is never whole.
+    fours = (length >> 2) + 1  # Groups of four samples; the last one passes the frame's end.
     if deviation:
-        dither.start(seed, first_frame, rows)
-        output, hidden = rows[0], rows[1]
+        dither.seed_lanes(seed, first_frame, rows)
+        output, state = rows[0], rows[1]
         for i in range(fours):
             first = output
-            second, hidden = dither.next_output(hidden), dither.next_hidden(first, hidden)
-            output, hidden = dither.next_output(hidden), dither.next_hidden(second, hidden)
+            second, state = dither.next_output(state), dither.next_state(first, state)
+            output, state = dither.next_output(state), dither.next_state(second, state)
             four = _dither_four(samples + 4 * i, step, rows + 4 * i, first, second, deviation)
             all_but_last, total = total, total + four
     else:
         for i in range(fours):
-            all_but_last, total = total, total + _gather_four(samples + 4 * i, step, rows + 4 * i)
+            all_but_last, total = total, total + _extract_four(samples + 4 * i, step, rows + 4 * i)
     for i in range(length & -4, length):
         all_but_last = all_but_last + rows[i]
     return all_but_last
 
 
 @helper
-def shape(rows: Any, length: int, mean: Any, preemphasis: Any, window: Any) -> Any:
-    """Subtract the mean, pre-emphasise and window, in place. Returns the energy after step one."""
-    a = b = c = d = splat(_ZERO)  # Four sums take turns, so that none waits for its last term.
+def apply_window(rows: Any, length: int, mean: Any, preemphasis: Any, window: Any) -> Any:
+    """Subtract the mean, pre-emphasise and window, in place. Returns the raw energy."""
+    a = b = c = d = splat(_ZERO)  # Four partial sums, so that additions overlap in the CPU.
     previous = rows[0] - mean
     for i in range(length):
         current = rows[i] - mean

@@ -1,4 +1,4 @@
-"""The one implementation of MFCC, of which fbank and spectrogram are earlier exits.
+"""The feature kernel. It computes MFCC, and stops earlier for fbank or a spectrogram.
 
 It works on LANES frames at once, one in each lane, so every step is the scalar algorithm on
 vectors. Lanes never mix: a frame's bits depend neither on its lane nor on its neighbours.
@@ -27,12 +27,16 @@ from asrbatch.features.simd import (
 
 _ZERO = np.float32(0)
 # Far above any audio, and low enough that no power can overflow float32.
-_MOST_ENERGY = np.float32(1e31)
+_MAX_ENERGY = np.float32(1e31)
 
 
 @inlined
 def _log(number: Value, floor: Value) -> Value:
-    """As 2ᵉ m with m near 1, where four terms of 2 atanh((m - 1) / (m + 1)) fill a float32."""
+    """The natural log of `number`, or of `floor` if that is larger.
+
+    Write it as 2ᵉ m with m near 1. Then log m = 2 atanh((m - 1) / (m + 1)), and four terms of that
+    series reach float32 precision.
+    """
     root_half, one = 0x3F3504F3, 0x3F800000
     bits = number.at_least(floor).reinterpret() + (one - root_half)
     mantissa = ((bits & 0x7FFFFF) + root_half).reinterpret()
@@ -48,7 +52,8 @@ def _sqrt(number: Value) -> Value:
 
 
 @helper
-def _filter(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) -> None:
+def _apply_mel_filters(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) -> None:
+    """Between two mel edges one filter rises and the previous one falls: sum both at once."""
     rising = splat(_ZERO)
     for edge in range(filters + 1):
         bins = spectrum + slopes[2 * edge]
@@ -66,7 +71,7 @@ def _filter(spectrum: Any, filters: int, slopes: Any, weights: Any, out: Any) ->
 
 @helper
 def _cepstra(logs: Any, filters: int, dct: Any, count: int, out: Any) -> None:
-    """Even cosines are symmetric and odd ones the opposite, so folding `logs` halves the work."""
+    """The DCT. Even cosines are symmetric and odd ones antisymmetric, which halves the work."""
     half = (filters + 1) >> 1
     for j in range(filters >> 1):
         low, high = logs[j], logs[filters - 1 - j]
@@ -105,6 +110,7 @@ def compute_frames(
     """Write `count` frames to `out`, which needs room for LANES + 3 more rows than that.
 
     The audio is `head`, then the bytes `body`, and the first frame begins at its sample `start`.
+    `body` holds float32 samples if `floats` is set, and otherwise int16.
     Returns False if a frame holds NaN, an infinity or an absurdly large sample.
     """
     plan = settings[0]
@@ -113,7 +119,7 @@ def compute_frames(
     rows = vectors_at((np.int64(scratch.ctypes.data) + 63) & -64)
     spare = rows + plan.spare_at
     samples = floats_at(spare)
-    places, turns, zero = words_at(plan.places), floats_at(plan.turns), splat(_ZERO)
+    offsets, split_twiddles, zero = words_at(plan.places), floats_at(plan.turns), splat(_ZERO)
     step, all_energy = min(shift, length), zero
 
     for frame in range(0, count, LANES):
@@ -128,22 +134,22 @@ def compute_frames(
         for i in range(runs * run, (LANES - 1) * step + length):
             samples[i] = _ZERO
 
-        total = frames.gather(samples, step, length, plan.dither, seed, first_frame + frame, rows)
+        total = frames.extract(samples, step, length, plan.dither, seed, first_frame + frame, rows)
         mean = total / np.float32(length) if plan.remove_dc else zero
-        energy = frames.shape(rows, length, mean, plan.preemphasis, floats_at(plan.window))
+        energy = frames.apply_window(rows, length, mean, plan.preemphasis, floats_at(plan.window))
         all_energy = all_energy + energy
         if not plan.raw_energy:
             energy = zero
             for i in range(length):
                 energy = energy + rows[i] * rows[i]
-            energy = energy * np.float32(4)  # The window is halved.
+            energy = energy * np.float32(4)  # The plan stores the window at half scale.
 
         radices, twiddles = words_at(plan.radices), floats_at(plan.twiddles)
         fft.run_passes(rows, length, points, radices, plan.passes, twiddles, spare)
         if plan.fused:
-            fft.powers(rows, points, places, turns, spare)
+            fft.power_spectrum(rows, points, offsets, split_twiddles, spare)
         else:
-            fft.bins(rows, points, places, turns, spare)
+            fft.complex_spectrum(rows, points, offsets, split_twiddles, spare)
             if plan.raw_fft:
                 spare[1] = spare[2 * points]  # Kaldi packs the two real bins together.
             else:
@@ -156,7 +162,7 @@ def compute_frames(
         columns, values, width = spare, spare, dim
         if plan.filters:
             columns, values, width = rows, rows + plan.first_column, plan.filters
-            _filter(spare, width, words_at(plan.slopes), floats_at(plan.weights), values)
+            _apply_mel_filters(spare, width, words_at(plan.slopes), floats_at(plan.weights), values)
         if plan.logarithm:
             for i in range(width):
                 values[i] = _log(values[i], EPSILON)
@@ -169,12 +175,13 @@ def compute_frames(
             columns[dim] = columns[0]
             columns = columns + 1
 
-        # Last columns first: what they spill into the next row is then written over.
+        # Columns are written in fours, and the last four can overrun into the next row.
+        # Writing them first lets the other columns overwrite the overrun.
         table = floats_at(out.ctypes.data) + frame * dim
         for i in range((dim - 1) & -4, -1, -4):
             write_columns(table + i, dim, columns + i)
 
-    rows[0], sound = all_energy, True
+    rows[0], valid = all_energy, True
     for lane in range(LANES):
-        sound &= floats_at(rows)[lane] < _MOST_ENERGY
-    return sound
+        valid &= floats_at(rows)[lane] < _MAX_ENERGY
+    return valid

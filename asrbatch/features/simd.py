@@ -1,7 +1,7 @@
 """Explicit vectors for Numba. LLVM maps them to AVX-512, AVX2, NEON or whatever the CPU has.
 
 Numba functions hold the loops. Their vector steps are `@inlined` functions: plain Python that runs
-once, at compile time, on `Value`s, and leaves straight-line code. Nothing here checks a bound.
+once, at compile time, on `Value`s, and leaves straight-line code. There are no bounds checks.
 """
 
 import operator
@@ -9,13 +9,23 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.core import codegen, config
+from llvmlite import binding, ir
+from numba import config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
-LANES = 16 if "+avx512f" in (codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN) else 8
+
+def _has_avx512() -> bool:
+    """Whether the CPU that Numba compiles for has it."""
+    settings: Any = config
+    if settings.CPU_FEATURES is not None:
+        return "+avx512f" in settings.CPU_FEATURES
+    try:
+        return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512f"))
+    except RuntimeError:  # LLVM cannot tell on some systems.
+        return False
+
+
+LANES = 16 if _has_avx512() else 8
 
 _FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
 _FLOATS, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
@@ -50,7 +60,7 @@ def _operation(on_floats: str | None, on_integers: str | None, swap: bool = Fals
 
 
 class Value:
-    """A number or a vector in the code being built. A number beside a vector fills every lane."""
+    """A number or a vector in the code being built. Numbers are broadcast to vectors."""
 
     def __init__(self, builder: Any, value: Any) -> None:
         self.builder, self.value = builder, value
@@ -131,7 +141,7 @@ class Pointer:
         )
 
     def prefetch(self) -> None:
-        """A hint, which is harmless at any address."""
+        """Ask the CPU to cache this address. An invalid one is harmless."""
         address = self.builder.bitcast(self.value, ir.IntType(8).as_pointer())
         kind = ir.FunctionType(ir.VoidType(), [address.type, _WORD, _WORD, _WORD])
         function = self.builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
@@ -164,7 +174,7 @@ def inlined(function: Callable) -> Any:
     return call
 
 
-def _teach(operation: Callable, left: Any, right: Any) -> None:
+def _overload(operation: Callable, left: Any, right: Any) -> None:
     def result(a: Any, b: Any) -> Any:
         return a if isinstance(a, left) and isinstance(b, right) else None
 
@@ -172,10 +182,10 @@ def _teach(operation: Callable, left: Any, right: Any) -> None:
     lower_builtin(operation, left, right)(partial(_build, operation))
 
 
-_teach(operator.add, types.CPointer, types.Integer)
+_overload(operator.add, types.CPointer, types.Integer)
 for _arithmetic in (operator.add, operator.sub, operator.mul, operator.truediv):
-    _teach(_arithmetic, VectorType, VectorType)
-    _teach(_arithmetic, VectorType, types.Float)
+    _overload(_arithmetic, VectorType, VectorType)
+    _overload(_arithmetic, VectorType, types.Float)
 
 
 def _pointer_to(element: Any) -> Any:
