@@ -1,12 +1,14 @@
 """Files on disk, in memory, on a web server, in a zip and on a real S3 server."""
 
 import errno
+import io
 import os
 import shutil
 import stat
 import threading
 import time
 import traceback
+import zipfile
 from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -259,6 +261,34 @@ def test_ids_made_from_urls_hold_no_password(web, tmp_path):
         shutil.copy(next(DEMO_CORPUS.rglob("*.flac")), web.root / name / "x.flac")
     urls = [f"http://{web.host}/a/x.flac", f"http://me:hunter2@{web.host}/b/x.flac"]
     assert list(run({"audio": urls}, tmp_path / "out")) == ["a/x.flac", "b/x.flac"]
+
+
+def check_seekable(location, archive):
+    with files.open_seekable(location) as file, zipfile.ZipFile(file) as members:
+        assert members.read("b") == b"second" and members.read("a") == bytes(range(256)) * 9000
+        assert file.seek(-5, os.SEEK_END) == len(archive) - 5 and file.read() == archive[-5:]
+    assert files.read(location, len(archive) - 2, len(archive) + 9) == archive[-2:]
+    assert files.read(location, len(archive), len(archive) + 9) == b""
+    with pytest.raises(FileNotFoundError):
+        files.open_seekable(location + ".absent")
+
+
+@pytest.fixture(scope="module")
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("a", bytes(range(256)) * 9000)
+        archive.writestr("b", b"second")
+    return buffer.getvalue()
+
+
+def test_a_file_is_read_in_any_order(folder, zipped):
+    files.write(f"{folder}/shard", zipped)
+    check_seekable(f"{folder}/shard", zipped)
+
+
+def test_a_web_server_that_ignores_ranges_is_read_in_any_order_too(web, zipped):
+    (web.root / "shard").write_bytes(zipped)
+    check_seekable(f"http://{web.host}/shard", zipped)
 
 
 def test_a_failure_ends_the_retries_of_other_threads(web):

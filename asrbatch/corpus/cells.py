@@ -74,5 +74,5 @@ def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
     except ValueError:
         raise AsrbatchError(
             f"{place(row)}: {name} must be a number, not {cell!r:.60}; "
-            "mend it, or rename the field if it means something else"
+            "fix it, or rename the field if it means something else"
         ) from None

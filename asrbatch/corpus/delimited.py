@@ -158,7 +158,7 @@ def _repair(lines: Lines, dialect: _Dialect) -> tuple[np.ndarray, dict[int, str]
         cells = dialect.split(line) or _continue_cell(lines, row, dialect, keep)
         cells = cells or dialect.split_loosely(line)
         if any(cell.strip() for cell in cells[width:]):
-            remedy = "put double quotes around" if dialect.quoting else "mend"
+            remedy = "put double quotes around" if dialect.quoting else "fix"
             raise AsrbatchError(
                 f"{lines.origin(row)} has {len(cells)} cells for {width} columns; "
                 f"{remedy} a cell that holds {dialect.separator!r}"

@@ -55,7 +55,7 @@ def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
             return None
         if len(data) > text.MAX_LINE_BYTES:
             raise text.too_long(location)
-        return text.Decoder(location, encoding).decode(data, 1, final=True).strip("\n")
+        return text.TextDecoder(location, encoding).decode(data, 1, final=True).strip("\n")
 
     texts = (list(_for_each_file(read, batch.to_pylist())) for batch in batches(locations))
     return whole(pa.chunked_array(texts, pa.string()))

@@ -34,6 +34,7 @@ from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
 
 _ABSOLUTE = r"^(/|[A-Za-z][\w+.-]*(://|::[\w:+.-]+://))"
+_RESPELLED = r"""^(~|\./|file://|".*"$|'.*'$)"""
 _LOCAL_SAMPLE, _REMOTE_SAMPLE = 200, 6
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")  # where a manifest's bare names often lie
 
@@ -65,8 +66,7 @@ def bases(
 
 def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str]) -> Column:
     """Absolute paths or URLs. All relative paths start from the same one of `folders`."""
-    paths = forward_slashes(paths)
-    paths = change_where(paths, r"""^(~|\./|file://|".*"$|'.*'$)""", _respell)
+    paths = _windows_paths(change_where(paths, _RESPELLED, _respell), folders)
     relative = pc.invert(matches(paths, _ABSOLUTE))
     base = ""
     if pc.any(relative).as_py():
@@ -80,6 +80,22 @@ def locate(paths: Column, folders: Sequence[str], source: str, notes: list[str])
 def forward_slashes(paths: Column) -> Column:
     turn = partial(pc.replace_substring, pattern="\\", replacement="/")
     return change_where(paths, r"\\", turn, holds(b"\\"))
+
+
+def _windows_paths(paths: Column, folders: Sequence[str]) -> Column:
+    """Backslashes become slashes, except in the name of a local file that exists."""
+    local = [folder.rstrip("/") + "/" for folder in folders if not files.is_url(folder)]
+
+    def exists(path: str) -> bool:
+        return any(_existing(base, path) for base in ([""] if path.startswith("/") else local))
+
+    if not any(map(holds(b"\\"), batches(paths))):
+        return paths
+    turned = change_where(forward_slashes(paths), _RESPELLED, _respell)
+    if not any(map(exists, _sample(paths, matches(paths, r"\\"), "/"))):
+        return turned
+    literal = [path is not None and "\\" in path and exists(path) for path in paths.to_pylist()]
+    return pc.if_else(pa.array(literal), paths, turned)
 
 
 def _respell(paths: pa.Array) -> Column:

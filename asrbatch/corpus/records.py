@@ -6,6 +6,7 @@ dictionary for an object, and a list of one shape for an array.
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -39,45 +40,38 @@ def read_records(
     def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
         block, origin = item[0], Origin([location], item[1])
         first = _load(block[: block.index(b"\n")], origin(0))
-        schema = pa.schema(_arrow_type(shape, first))
-        table = _parse_alike(block, schema, first) or _parse_uniform(block, schema, "ignore")
+        table = _parse(block, pa.schema(_arrow_type(shape, first)), first)
         # Older Arrows take the line `null` for a record.
         if table is None or len(table) != len(origin.numbers) or b"\nnull" in block:
-            table = _parse_each(block, shape, origin)
+            table = _parse_irregular(block, shape, origin)
         return convert(table, origin), origin
 
     return in_threads(parse, _blocks(location, encoding))
 
 
-def _parse_alike(block: bytes, schema: pa.Schema, first: dict[str, Any]) -> pa.Table | None:
-    """Records with no field beyond the first one's. Arrow would spend time on each absent one."""
-    if len(schema) < 2 * len(first) or not all(map(str.isprintable, first)):
-        return None
-    if any(isinstance(value, dict | list) for value in first.values()):
-        return None
-    types = {name: _TYPES.get(type(value), pa.string()) for name, value in first.items()}
-    types |= {field.name: field.type for field in schema if field.name in first}
-    if (table := _parse_uniform(block, pa.schema(types), "error")) is None:
-        return None
-    return pa.table(
-        [table[f.name] if f.name in first else pa.nulls(len(table), f.type) for f in schema],
-        schema=schema,
-    )
+def _parse(block: bytes, schema: pa.Schema, first: dict[str, Any]) -> pa.Table | None:
+    """Parse with Arrow. Return None unless each field keeps the type it has in the first record."""
+    attempts = [(schema, "ignore")]
+    flat = not any(isinstance(value, dict | list) for value in first.values())
+    if flat and len(schema) >= 2 * len(first) and all(map(str.isprintable, first)):
+        # Arrow spends time on every absent field, so try the first record's fields alone.
+        types = {name: _TYPES.get(type(value), pa.string()) for name, value in first.items()}
+        types |= {field.name: field.type for field in schema if field.name in first}
+        attempts.insert(0, (pa.schema(types), "error"))
+    for fields, others in attempts:
+        options = pyarrow.json.ParseOptions(fields, unexpected_field_behavior=others)
+        with suppress(pa.ArrowInvalid):
+            table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
+            if b"\\" in block:
+                table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
+            found = dict(zip(table.column_names, table.columns, strict=True))
+            columns = [found.get(f.name) or pa.nulls(len(table), f.type) for f in schema]
+            return pa.table(columns, schema=schema)
+    return None
 
 
-def _parse_uniform(block: bytes, schema: pa.Schema, other_fields: str) -> pa.Table | None:
-    """Arrow's parser, which is quick but wants each field's type to stay that of the first line."""
-    options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior=other_fields)
-    try:
-        table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
-        if b"\\" in block:
-            table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
-    except pa.ArrowInvalid:
-        return None
-    return table
-
-
-def _parse_each(block: bytes, shape: Shape, origin: Origin) -> pa.Table:
+def _parse_irregular(block: bytes, shape: Shape, origin: Origin) -> pa.Table:
+    """The slow way, for a block that Arrow refuses: convert mixed types, or name the bad line."""
     records = []
     for row, line in enumerate(block.split(b"\n")[:-1]):
         try:

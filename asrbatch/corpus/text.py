@@ -58,13 +58,13 @@ def nfc(column: Column) -> Column:
 def tidy(column: Column) -> Column:
     """NFC, with single spaces between words."""
 
-    def mend(rows: pa.Array) -> pa.Array:
+    def normalize_rows(rows: pa.Array) -> pa.Array:
         rows = change_where(
             rows, _NO_TEXT, lambda some: replace(some, _NO_TEXT, ""), holds(b"\0\xef")
         )
         return replace(_compose(whole(rows)), _OTHER_SPACE, " ")
 
-    return map_batches(change_where(column, _UNSTABLE, mend, beyond_ascii), _squeeze)
+    return map_batches(change_where(column, _UNSTABLE, normalize_rows, beyond_ascii), _squeeze)
 
 
 def _squeeze(batch: pa.Array) -> pa.Array:

@@ -101,24 +101,26 @@ def _separator(lines: list[str], audio: Names) -> str | None:
 
     def named(mark: str | None) -> int:
         keys = pa.array([line.split(mark, 1)[0].strip() for line in lines], pa.string())
-        return pc.count(match_names(_listed_names(keys, "").stem, audio.stem)).as_py()
+        return pc.count(match_names(_listed_names(keys, "", audio).stem, audio.stem)).as_py()
 
     lines = [line for line in lines if not line.startswith("# ")]
     marks = [mark for mark in "\t|,;:" if lines and all(mark in line for line in lines)]
     return max([None, *marks], key=named) if marks else None
 
 
-def _listed_names(keys: Column, folders: Column | str) -> Names:
+def _listed_names(keys: Column, folders: Column | str, audio: Names) -> Names:
     """The ids of lists in these folders. An id may be a path, and may have its suffix."""
     keys = change_where(keys, AUDIO_NAME, lambda some: replace(some, AUDIO_NAME, ""), holds(b"."))
     if not any(map(holds(b"/\\"), batches(keys))):
         return Names(folders, keys)
-    paths = concat(folders, "/", replace(forward_slashes(keys), r"^\./", ""))
+    literal = pc.is_in(keys, value_set=whole(audio.stem))  # a file's name may hold a backslash
+    keys = pc.if_else(literal, keys, forward_slashes(keys))
+    paths = concat(folders, "/", replace(keys, r"^\./", ""))
     return Names(*cut(paths, "/", last=True))
 
 
 def _add_listed(listing: Listing, audio: Names, keyed: Keyed, lists: Column) -> None:
-    names = _listed_names(keyed.keys, cut(lists, "/", last=True)[0].take(keyed.origin.file))
+    names = _listed_names(keyed.keys, cut(lists, "/", last=True)[0].take(keyed.origin.file), audio)
     refuse_repeats(names.key, keyed.origin, keyed.keys)
     found = _pair(audio, names, top_covers_all=True)
     text, more = listing.columns["raw_text"], take(keyed.values, found)

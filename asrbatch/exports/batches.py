@@ -1,4 +1,4 @@
-"""Shares an OUT's utterances among tasks, which read them in the order that they were stored."""
+"""Divides an OUT's utterances among tasks, which read them in the order that they were stored."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -27,8 +27,8 @@ def cut_by_weight(weights: np.ndarray) -> list[slice]:
 def feature_batches(table: pa.Table, dim: int, most_rows: int) -> list[np.ndarray]:
     """The table's row numbers, a task's worth at a time."""
     order = stored_order(table)
-    shares = table["frames"].to_numpy()[order] * (4 * dim / _BATCH_BYTES)
-    return [order[cut] for cut in cut_by_weight(np.maximum(shares, 1 / most_rows))]
+    weights = table["frames"].to_numpy()[order] * (4 * dim / _BATCH_BYTES)
+    return [order[cut] for cut in cut_by_weight(np.maximum(weights, 1 / most_rows))]
 
 
 def read_in_order(reader: ArrayReader, table: pa.Table) -> Iterator[Iterable[np.ndarray]]:

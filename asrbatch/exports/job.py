@@ -69,7 +69,7 @@ class ExportJob:
         return ArrayReader(generation.out, generation.arrays[array])
 
     def features_folder(self) -> str:
-        """Named after its contents, so that no earlier list can point into other features."""
+        """A folder named after its contents, so that an earlier list never finds other features."""
         if files.is_url(self.destination.location):
             self.notes.append(
                 "the features are listed by URL, which Kaldi and Lhotse cannot read; "
@@ -82,7 +82,7 @@ class ExportJob:
     def run(self, makers: Sequence[Callable[[], Task]], few_utterances: int) -> list[Any]:
         """Each task's result, in order. A task is made only when a worker is ready for it.
 
-        Beyond `few_utterances`, the writer's Python for each one is worth processes.
+        Over `few_utterances`, use processes, since the Python work per utterance holds the GIL.
         """
         values = int(self.data.lengths.sum()) * self.data.dim
         small = len(self.data) <= few_utterances and values <= _SMALL_VALUES

@@ -51,9 +51,9 @@ def write_folder(
 
 
 def _open_in_place(path: str) -> AbstractContextManager[IO[bytes]]:
-    """A folder is named after its contents, so a file that is there gets the same bytes again.
+    """Open without truncating, since readers of an earlier export may be using the file.
 
-    It is not emptied first, since an earlier export's readers may be using it.
+    The folder is named after its contents, so an existing file gets the same bytes again.
     """
     return open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb", _BUFFER_BYTES)
 

@@ -77,6 +77,6 @@ def storage_error(location: str, error: BaseException) -> StorageError:
         cause = cause.replace("".join(secrets), "***")
     cause = " ".join(cause.split())
     denied = is_s3(location) and isinstance(error, PermissionError)
-    advice = "check the AWS keys and their rights" if denied else "mend that"
+    advice = "check the AWS keys and their rights" if denied else "fix that"
     place = without_secrets(location)
     return StorageError(f"{place}: {cause}; {advice}, then run the same command again")

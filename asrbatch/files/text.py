@@ -68,7 +68,7 @@ def count_lines(block: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
-class Decoder:
+class TextDecoder:
     """Decodes one file piece by piece, to Unix line ends and without byte-order marks."""
 
     def __init__(self, location: str, encoding: str) -> None:
@@ -100,7 +100,7 @@ class Decoder:
 
 def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
     """The file as UTF-8, cut anywhere, and the number of the line where each piece starts."""
-    decoder, line, size, final = Decoder(location, encoding), 1, SMALL_FILE_BYTES, False
+    decoder, line, size, final = TextDecoder(location, encoding), 1, SMALL_FILE_BYTES, False
     with open_decompressed(location) as file:
         while not final:
             data = file.read(size)

@@ -40,10 +40,10 @@ def expand(matrices: list[Quantized]) -> list[np.ndarray]:
     shape, lengths = (len(codes), codes[0].shape[1]), list(map(len, codes))
     coded = np.frombuffer(b"".join(quantiles), "<u2").reshape(*shape, 4)
     tables = expand_evenly(coded, *np.array([lows, spans])[:, :, None, None]) @ _WEIGHTS
-    places = np.arange(0, tables.size, _LEVELS, dtype="<i8").reshape(shape).repeat(lengths, axis=0)
-    # A table starts at a multiple of 256, so a code is the lowest byte of its value's place.
-    np.concatenate(codes, out=places.view(np.uint8)[:, ::8])
-    values = tables.take(places, mode="wrap")  # none wraps, but that mode is the quickest
+    indices = np.arange(0, tables.size, _LEVELS, dtype="<i8").reshape(shape).repeat(lengths, axis=0)
+    # A table starts at a multiple of 256, so a code is the lowest byte of its value's index.
+    np.concatenate(codes, out=indices.view(np.uint8)[:, ::8])
+    values = tables.take(indices, mode="wrap")  # none wraps, but that mode is the quickest
     end = 0
     return [values[end : (end := end + length)] for length in lengths]
 

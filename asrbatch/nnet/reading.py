@@ -1,4 +1,4 @@
-"""nnet1 files and prototypes to components. Whatever Kaldi reads is read, and a little more."""
+"""Parses nnet1 files and prototypes. It accepts all that Kaldi does, and looser spacing."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ _TABLE = re.compile(rb"[^\s<#]+ (\0B| ?\[|[^\n<]*:\d)")
 _EXAMPLE = "<Splice> <InputDim> 13 <OutputDim> 143 <BuildVector> -5:5 </BuildVector>"
 
 
-class _Text:
+class _TextReader:
     """The items of a text file, which need no white space around tags and brackets."""
 
     def __init__(self, data: bytes) -> None:
@@ -54,7 +54,7 @@ class _Text:
         return [_convert(word, kind) for word in self.until("]")]
 
 
-class _Binary:
+class _BinaryReader:
     def __init__(self, data: bytes) -> None:
         self._data, self._position = data, len(BINARY)
 
@@ -98,7 +98,7 @@ def _convert(word: str, kind: Callable[[str], T]) -> T:
         raise _unexpected(word, "a whole number" if kind is int else "a number") from None
 
 
-def _component_names(source: _Text | _Binary, example: str) -> Iterator[str]:
+def _component_names(source: _TextReader | _BinaryReader, example: str) -> Iterator[str]:
     """Each component's name, in lower case. The caller reads its contents before the next."""
     count = 0
     while word := source.word():
@@ -118,16 +118,16 @@ def _component_names(source: _Text | _Binary, example: str) -> Iterator[str]:
             raise _unexpected(word, f"an nnet1 component such as {example}")
 
 
-def _sized(component: Component, input_dim: int, output_dim: int) -> Component:
+def _check_dims(component: Component, input_dim: int, output_dim: int) -> Component:
     if (component.input_dim, component.output_dim) == (input_dim, output_dim):
         return component
     if isinstance(component, Splice):
-        truth = f"{len(component.offsets)} offsets give {component.output_dim}"
+        actual = f"{len(component.offsets)} offsets give {component.output_dim}"
     else:
-        truth = f"it has {component.input_dim} values, one for each column in and out"
+        actual = f"it has {component.input_dim} values, one for each column in and out"
     raise FormatError(
         f"<{type(component).__name__}> is declared with {input_dim} columns in and "
-        f"{output_dim} out, but {truth}"
+        f"{output_dim} out, but {actual}"
     )
 
 
@@ -139,24 +139,24 @@ def read_components(data: bytes) -> Iterator[Component]:
         )
     if _TABLE.match(data):
         raise FormatError("it is an ark or an scp, not a transform such as final.feature_transform")
-    source = _Binary(data) if data.startswith(BINARY) else _Text(data)
+    source = _BinaryReader(data) if data.startswith(BINARY) else _TextReader(data)
     for name in _component_names(source, "<Splice>"):
         if source.peek().lower() in ("<inputdim>", "<outputdim>"):
             raise FormatError("it is a prototype; first run: asrbatch nnet init PROTO NNET")
         output_dim, input_dim = check_dim(source.number(int)), check_dim(source.number(int))
         if name == "<splice>":
-            yield _sized(Splice(input_dim, source.vector(int)), input_dim, output_dim)
+            yield _check_dims(Splice(input_dim, source.vector(int)), input_dim, output_dim)
             continue
         learn_rate_coef = 1.0
         if source.peek().lower() == "<learnratecoef>":
             source.word()
             learn_rate_coef = source.number(float)
         component = _ELEMENTWISE[name](source.vector(float), learn_rate_coef)
-        yield _sized(component, input_dim, output_dim)
+        yield _check_dims(component, input_dim, output_dim)
 
 
 def read_proto(data: bytes) -> Iterator[Component]:
-    source = _Text(data)
+    source = _TextReader(data)
     for name in _component_names(source, _EXAMPLE):
         settings = _proto_settings(source, name)
         if "<inputdim>" not in settings or "<outputdim>" not in settings:
@@ -168,10 +168,10 @@ def read_proto(data: bytes) -> Iterator[Component]:
         else:
             values = np.full(input_dim, settings.get("<initparam>", 0.0))
             component = _ELEMENTWISE[name](values, settings.get("<learnratecoef>", 1.0))
-        yield _sized(component, input_dim, output_dim)
+        yield _check_dims(component, input_dim, output_dim)
 
 
-def _proto_settings(source: _Text, component: str) -> dict[str, Any]:
+def _proto_settings(source: _TextReader, component: str) -> dict[str, Any]:
     """The tagged values that follow a component's name. Any other tag ends them."""
     settings: dict[str, Any] = {}
     splices = component == "<splice>"

@@ -1,4 +1,4 @@
-"""The symbols that training starts from, numbered, and the word table spelled in their numbers."""
+"""Numbers the symbols that training starts from, and lays the words out as those numbers."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Alphabet(NamedTuple):
     symbols: list[str]  # by code point; symbols[n] has the number n + 1
     counts: np.ndarray
     numbers: np.ndarray  # by code
-    starts_word: np.ndarray  # by number; true of the barrier too, as neither follows in a pair
+    starts_word: np.ndarray  # by number; also true of the barrier: neither can end a pair
     symbol_counts: dict[str, int]  # of <unk> and the markers
 
 
@@ -66,7 +66,7 @@ def choose_alphabet(counts: Counts, options: TokenizerOptions) -> Alphabet:
 
 
 def _cover(characters: Counter[str], coverage: float) -> list[str]:
-    """The fewest characters that make up that share of the text, by code point."""
+    """The fewest characters that reach the character coverage, by code point."""
     kept, spare = [], (1 - coverage) * characters.total()
     for character in sorted(characters, key=lambda c: (characters[c], -ord(c))):
         spare -= characters[character]

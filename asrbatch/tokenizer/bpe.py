@@ -5,7 +5,15 @@ import numpy as np
 from asrbatch.compiled import compiled
 from asrbatch.tokenizer.alphabet import Alphabet, lay_out
 from asrbatch.tokenizer.counts import Counts
-from asrbatch.tokenizer.merging import COUNT, PAIRS, TOKENS, State, learn_merges, merge, set_score
+from asrbatch.tokenizer.merging import (
+    COUNT,
+    PAIRS,
+    TOKENS,
+    MergeState,
+    learn_merges,
+    merge,
+    set_score,
+)
 from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.vocabulary import Learned
 
@@ -15,8 +23,8 @@ MAX_TOKEN_LENGTH = 1000  # bounds the vocabulary's size on disk when a text has 
 def train_bpe(
     counts: Counts, alphabet: Alphabet, wanted: int, options: TokenizerOptions
 ) -> Learned:
-    # Of the wanted + 1 commonest words one is still in pieces at the end, so no rarer pair can
-    # win. Most pairs are rarer. Barriers inside words can defeat this, hence the second try.
+    # K merges cannot complete K + 1 words, so skip pairs that are rarer than word K + 1, as most
+    # are. Barriers inside words can break this rule, hence the second try.
     frequencies = counts.words.counts
     rank = len(frequencies) - 1 - wanted
     floor = int(np.partition(frequencies, rank)[rank]) if rank >= 0 else 1
@@ -34,7 +42,7 @@ def train_bpe(
 
 
 @compiled(_nrt=False)
-def _advance(state: State) -> bool:
+def _advance(state: MergeState) -> bool:
     pairs, scores, winners, sizes = state.pairs, state.scores, state.winners, state.sizes
     scored = 1
     while sizes[TOKENS] < len(state.tokens):

@@ -78,7 +78,7 @@ class Tokenizer:
         return [self.tokens[number] for number in self.encode(text)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The normalised text. Reserved symbols, such as CTC's blank, leave no trace."""
+        """The normalised text. Reserved symbols, such as CTC's blank, are dropped."""
         try:
             numbers = list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
         except TypeError:

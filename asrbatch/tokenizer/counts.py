@@ -12,7 +12,7 @@ from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.text import BOUNDARY, UNKNOWN, UNKNOWN_CHARACTER, WORD_START, any_of
 from asrbatch.tokenizer.words import SPACE, Words, code_points, count_words, merge_words
 
-FIRST_MARKER = 0xD800  # Markers borrow the surrogates, which no valid text holds.
+FIRST_MARKER = 0xD800  # Markers are coded as surrogates, which no valid text holds.
 INITIAL = 1 << 21  # added to the code of a word's first character, for WordPiece
 RIGHT = 0xFFFFFFFF  # A pair's key is left << 32 | right.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
@@ -65,7 +65,7 @@ def spell(words: Words, options: TokenizerOptions) -> np.ndarray:
         text = unicodedata.normalize("NFD", text)
     if options.algorithm != "wordpiece":
         return code_points(text)
-    # A word that starts with ## would pass for the rest of another.
+    # A word that starts with ## would be taken for a word's continuation.
     codes = code_points(text.replace(" ##", f" {WORD_START}##")).copy()
     codes[np.flatnonzero(codes[:-1] == SPACE) + 1] += INITIAL
     codes.flags.writeable = False  # the same type as above, so that kernels compile once

@@ -119,7 +119,7 @@ def _first_token_length(text: str, merges: list[tuple[str, str]]) -> int:
 
 def _wordpiece_steps(learned: Learned, options: TokenizerOptions) -> tuple[list[Step], ...]:
     """A later part of a word reaches the model as a word that starts with ##."""
-    # Stand-ins keep a short marker from matching inside a longer one.
+    # Placeholders keep a short marker from matching inside a longer one.
     markers = sorted(options.whole, key=len, reverse=True)
     stand_ins = {marker: f"{BOUNDARY}{chr(0x100000 + n)}" for n, marker in enumerate(markers)}
     normalizers = [_replace(old, new, "String") for old, new in stand_ins.items()]

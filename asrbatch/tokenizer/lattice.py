@@ -43,7 +43,7 @@ class Pieces(NamedTuple):
 
 
 def expected_counts(pieces: Pieces, scale: int, lattice: Lattice) -> np.ndarray:
-    """The E step, in whole multiples of 1 / `scale`, so that shards add up alike in any order."""
+    """The E step, in whole multiples of 1 / `scale`, so that sums do not depend on the order."""
     expected = np.zeros(len(pieces.links), np.int64)
     edges = np.empty(MAX_SPAN * MAX_PIECE_LENGTH, np.int32)
     scratch = np.empty(len(edges)), np.empty(MAX_SPAN + 1), np.empty(MAX_SPAN + 1, np.int32)

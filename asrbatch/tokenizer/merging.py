@@ -1,6 +1,6 @@
 """The incremental merge loop that BPE and WordPiece share. They differ in how they score a pair.
 
-A token's number stands in its first and its last cell, so both neighbours are one step away.
+A token's number is stored in its first and its last cell, so both neighbours are one step away.
 A pair lists the cells where it starts. A merge visits only those, and every pair that it creates
 holds the new token, so lists are written once and counts only fall.
 """
@@ -15,28 +15,28 @@ from asrbatch.tokenizer.alphabet import BARRIER, TOKEN, Alphabet, Cells
 from asrbatch.tokenizer.counts import RIGHT, Counts, home_slot
 from asrbatch.tokenizer.intrinsics import prefetch
 
-KEY, COUNT, FIRST, END = 0, 1, 2, 3  # columns of `pairs`; FIRST and END delimit its `places`
+KEY, COUNT, FIRST, END = 0, 1, 2, 3  # columns of `pairs`; FIRST and END delimit its `positions`
 LENGTH, USES, STARTS_WORD, PARTS = 0, 1, 2, 3  # columns of `tokens`; PARTS is the merged key
 TOKENS, PAIRS, PLACES = 0, 1, 2  # entries of `sizes`
 NO_PAIR = 0  # a row that never wins, and an empty slot
 _WEIGHT, _HITS, _MADE = 0, 1, 2  # columns of `neighbours`
 
 
-class State(NamedTuple):
+class MergeState(NamedTuple):
     cells: np.ndarray
     weights: np.ndarray
     tokens: np.ndarray
     pairs: np.ndarray
-    places: np.ndarray
+    positions: np.ndarray
     sizes: np.ndarray
     slots: np.ndarray  # a hash table of pairs
     floor: int  # rarer pairs are not kept
-    longest: int  # nor those that would make a longer token
+    longest: int  # pairs that would make a longer token are not kept
     scores: np.ndarray  # by pair, at least its true score
-    winners: np.ndarray  # a tournament over `scores`; winners[1] is the best pair
+    winners: np.ndarray  # a tournament tree over `scores`; winners[1] is the best pair
     neighbours: np.ndarray  # scratch, by 2 * token + side
     touched: np.ndarray  # scratch: the rows of `neighbours` in use
-    found: np.ndarray  # scratch: the two neighbours of each merged place
+    found: np.ndarray  # scratch: the two neighbours of each merged position
 
 
 class Merged(NamedTuple):
@@ -49,13 +49,13 @@ def learn_merges(
     alphabet: Alphabet,
     cells: Cells,
     wanted: int,
-    advance: Callable[[State], bool],
+    advance: Callable[[MergeState], bool],
     longest: int,
     floor: int = 1,
 ) -> Merged:
     """Call `advance(state)`, which merges until it is done (True) or needs room.
 
-    At each call no pair has a score yet. `cells` is used up.
+    At each call no pair has a score yet. `cells` is overwritten.
     """
     state = _start(counts, alphabet, cells, min(wanted, len(cells.cells)), floor, longest)
     while not advance(state):
@@ -67,7 +67,7 @@ def learn_merges(
 
 def _start(
     counts: Counts, alphabet: Alphabet, cells: Cells, wanted: int, floor: int, longest: int
-) -> State:
+) -> MergeState:
     known = len(alphabet.starts_word)
     tokens = np.zeros((known + wanted, 4), np.int64)
     tokens[:known, LENGTH] = 1
@@ -80,14 +80,14 @@ def _start(
     pairs = np.zeros((1 + np.count_nonzero(kept), 4), np.int64)
     pairs[1:, KEY], pairs[1:, COUNT] = (left << 32 | right)[kept], counts.pair_counts[kept]
 
-    # Each merged place frees a cell and lists at most two more. Unused pages cost no memory.
-    places = np.empty(3 * len(cells.cells), np.int32)
+    # Each merged position frees a cell and lists at most two more. Unused pages cost no memory.
+    positions = np.empty(3 * len(cells.cells), np.int32)
     nothing = np.empty(0, np.int32)
-    state = State(
+    state = MergeState(
         *cells,
         tokens,
         pairs,
-        places,
+        positions,
         sizes=np.array([known, len(pairs), 0]),
         floor=floor,
         longest=longest,
@@ -99,11 +99,11 @@ def _start(
         found=np.empty(len(cells.cells) + 2, np.int32),
     )
     state = _with_room(state, 1 << (len(pairs) + 8 * len(tokens)).bit_length())
-    _list_places(state.cells, state.pairs, state.slots, state.sizes, places, state.found)
+    _list_positions(state.cells, state.pairs, state.slots, state.sizes, positions, state.found)
     return state
 
 
-def _with_room(state: State, capacity: int) -> State:
+def _with_room(state: MergeState, capacity: int) -> MergeState:
     pairs = np.zeros((capacity, 4), np.int64)
     pairs[: state.sizes[PAIRS]] = state.pairs[: state.sizes[PAIRS]]
     slots = np.zeros(2 * capacity, np.int32)
@@ -127,26 +127,26 @@ def _fill_slots(pairs: np.ndarray, count: int, slots: np.ndarray) -> None:
 
 
 @compiled(_nrt=False)
-def _list_places(
+def _list_positions(
     cells: np.ndarray,
     pairs: np.ndarray,
     slots: np.ndarray,
     sizes: np.ndarray,
-    places: np.ndarray,
+    positions: np.ndarray,
     pair_at: np.ndarray,
 ) -> None:
-    for place in range(len(cells) - 1):
-        pair = slots[_slot_of(pairs, slots, cells[place] << 32 | cells[place + 1] & TOKEN)]
-        pair_at[place] = pair
+    for position in range(len(cells) - 1):
+        pair = slots[_slot_of(pairs, slots, cells[position] << 32 | cells[position + 1] & TOKEN)]
+        pair_at[position] = pair
         pairs[pair, END] += 1
     for pair in range(1, sizes[PAIRS]):
         pairs[pair, FIRST] = sizes[PLACES]
         sizes[PLACES] += pairs[pair, END]
         pairs[pair, END] = pairs[pair, FIRST]
-    for place in range(len(cells) - 1):
-        pair = pair_at[place]
+    for position in range(len(cells) - 1):
+        pair = pair_at[position]
         if pair != NO_PAIR:
-            places[pairs[pair, END]] = place
+            positions[pairs[pair, END]] = position
             pairs[pair, END] += 1
 
 
@@ -154,7 +154,7 @@ def _list_places(
 def set_score(
     scores: np.ndarray, winners: np.ndarray, pairs: np.ndarray, pair: int, score: float
 ) -> None:
-    """Replay the pair's matches. Ties go to the smallest (left number, right number)."""
+    """Update the tournament tree. Ties go to the smallest (left number, right number)."""
     scores[pair] = score
     node, best = len(scores) + pair, pair
     winners[node] = pair
@@ -171,9 +171,9 @@ def set_score(
 
 
 @helper(_nrt=False)
-def merge(state: State, pair: int) -> None:
+def merge(state: MergeState, pair: int) -> None:
     """Make a token of `pair`, from left to right in each word. New pairs get no score here."""
-    cells, weights, tokens, pairs, places, sizes, slots, floor, longest = state[:9]
+    cells, weights, tokens, pairs, positions, sizes, slots, floor, longest = state[:9]
     neighbours, touched, found = state.neighbours, state.touched, state.found
     left, right, new = pairs[pair, KEY] >> 32, pairs[pair, KEY] & RIGHT, sizes[TOKENS]
     left_length = tokens[left, LENGTH]
@@ -185,18 +185,18 @@ def merge(state: State, pair: int) -> None:
     first, end = pairs[pair, FIRST], pairs[pair, END]
     merged = rows = uses = 0
     for index in range(first, end):
-        prefetch(cells, places[index + 16 if index + 16 < end else index])
-        place = places[index]
-        cell = cells[place]
-        if cell & TOKEN != left or cells[place + left_length] & TOKEN != right:
+        prefetch(cells, positions[index + 16 if index + 16 < end else index])
+        position = positions[index]
+        cell = cells[position]
+        if cell & TOKEN != left or cells[position + left_length] & TOKEN != right:
             continue
         weight = weights[cell >> 32]
         uses += weight
         cell += new - left
-        cells[place] = cells[place + left_length] = cells[place + length - 1] = cell
-        places[first + merged] = place
+        cells[position] = cells[position + left_length] = cells[position + length - 1] = cell
+        positions[first + merged] = position
         for side in range(2):
-            row = 2 * (cells[place + length if side else place - 1] & TOKEN) + side
+            row = 2 * (cells[position + length if side else position - 1] & TOKEN) + side
             found[2 * merged + side] = touched[rows] = row
             rows += neighbours[row, _HITS] == 0
             neighbours[row, _HITS] += 1
@@ -235,5 +235,5 @@ def merge(state: State, pair: int) -> None:
         made = neighbours[row, _MADE]
         if made != NO_PAIR:
             shift = 0 if row & 1 else tokens[row >> 1, LENGTH]
-            places[pairs[made, END]] = places[first + (index >> 1)] - shift
+            positions[pairs[made, END]] = positions[first + (index >> 1)] - shift
             pairs[made, END] += 1

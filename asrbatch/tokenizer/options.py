@@ -47,7 +47,7 @@ class TokenizerOptions:
 
     def __post_init__(self) -> None:
         if isinstance(self.reserved, Mapping):
-            entries = [f"{symbol}={place}" for symbol, place in self.reserved.items()]
+            entries = [f"{symbol}={id}" for symbol, id in self.reserved.items()]
             object.__setattr__(self, "reserved", entries)
         convert_fields(self)
         for name in ("reserved", "markers"):
@@ -77,8 +77,8 @@ class TokenizerOptions:
             raise UsageError(f"give at most {MAX_SYMBOLS} reserved symbols and markers")
         entries = [_split_entry(entry) for entry in self.reserved]
         symbols = [symbol for symbol, _ in entries]
-        places = [place for _, place in entries if place is not None]
-        for kind, values in (("symbol", Counter(symbols)), ("id", Counter(map(str, places)))):
+        ids = [id for _, id in entries if id is not None]
+        for kind, values in (("symbol", Counter(symbols)), ("id", Counter(map(str, ids)))):
             for value, times in values.items():
                 if times > 1:
                     raise UsageError(f"--reserved gives the {kind} {value} twice; keep one")

@@ -8,13 +8,13 @@ UNKNOWN = "<unk>"
 WORD_START = "▁"
 CONTINUATION = "##"
 
-# What `str.split` splits on. A typed ▁ joins it, since no decoder could tell the two apart.
+# What `str.split` splits on. A typed ▁ counts too, since no decoder could tell the two apart.
 WHITE_SPACE = (
     "\t\n\v\f\r\x1c\x1d\x1e\x1f \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007"
     f"\u2008\u2009\u200a\u2028\u2029\u202f\u205f\u3000{WORD_START}"
 )
 
-# Unicode sets these two aside for a program's own use.
+# Two noncharacters, which Unicode reserves for a program's internal use.
 UNKNOWN_CHARACTER = "\ufdd0"  # in no alphabet, so every library encodes it as <unk>
 BOUNDARY = "\ufdd1"  # inside a word, where no token may cross
 

@@ -44,9 +44,9 @@ def seed(
     words: Words, alphabet: Alphabet, wanted: int, options: TokenizerOptions
 ) -> tuple[Model, Lattice]:
     """A model of the most promising substrings, and the word table's lattice."""
-    words = merge_words([words])  # A word that stood twice would move the floor.
+    words = merge_words([words])  # Merge duplicate words, which would change the floor.
     cells = lay_out(words, alphabet, options)
-    # Far rarer substrings than the word of this rank will not outlast that word.
+    # Substrings much rarer than the word of this rank would be pruned before that word.
     rank = len(words.counts) - 1 - wanted
     floor = max(2, int(np.partition(words.counts, rank)[rank]) // 2) if rank >= 0 else 2
     for least in (floor, 1):
@@ -65,7 +65,7 @@ def seed(
     pieces = _keep(everything, kept)
     lengths = found.lengths[kept]
     inside = np.arange(lengths.sum()) + np.repeat(
-        found.places[kept] - _bounds(lengths)[:-1], lengths
+        found.positions[kept] - _bounds(lengths)[:-1], lengths
     )
     # From here on the seeds are the pieces that were kept.
     longest = pieces.of_seed[found.longest]
@@ -87,7 +87,7 @@ def seed(
 
 
 def _candidates(found: Substrings) -> np.ndarray:
-    """Substrings of several symbols, but not those that always go on in the same way."""
+    """Substrings of several symbols, except those always followed by the same symbol."""
     useful = found.lengths > 1
     useful[found.prefixes[found.counts == found.counts[found.prefixes]]] = False
     return np.flatnonzero(useful)
@@ -137,7 +137,7 @@ def maximize(pieces: Pieces, scale: int, expected: np.ndarray) -> Pieces:
 
 
 def prune(model: Model) -> Model:
-    """Drop the pieces that cost the least likelihood when their next best spelling stands in."""
+    """Drop the pieces whose replacement by their next best spelling loses least likelihood."""
     pieces, lengths = model.pieces, model.pieces.links[:, LENGTH]
     scores = np.log(pieces.probabilities)
     spellings = Lattice(model.seeds, _bounds(lengths), np.zeros(len(lengths), np.int64))

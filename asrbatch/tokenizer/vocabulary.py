@@ -28,20 +28,19 @@ def assign_ids(learned: list[str], options: TokenizerOptions) -> list[str]:
     symbols = symbols_of(options)
     size = len(symbols) + len(learned)
     placed: dict[int, str] = {}
-    for symbol, place in symbols.items():
-        if place is None:
+    for symbol, id in symbols.items():
+        if id is None:
             continue
-        if not -size <= place < size:
+        if not -size <= id < size:
             raise UsageError(
-                f"--reserved puts {symbol} at id {place}, but this text yields only {size} "
+                f"--reserved puts {symbol} at id {id}, but this text yields only {size} "
                 "tokens; choose a lower id, or -1 for the last"
             )
-        if placed.setdefault(place % size, symbol) != symbol:
+        if placed.setdefault(id % size, symbol) != symbol:
             raise UsageError(
-                f"--reserved puts both {placed[place % size]} and {symbol} at id {place % size}; "
-                "move one"
+                f"--reserved puts both {placed[id % size]} and {symbol} at id {id % size}; move one"
             )
-    tokens = [symbol for symbol, place in symbols.items() if place is None] + learned
-    for place in sorted(placed):
-        tokens.insert(place, placed[place])
+    tokens = [symbol for symbol, id in symbols.items() if id is None] + learned
+    for id in sorted(placed):
+        tokens.insert(id, placed[id])
     return tokens

@@ -2,8 +2,8 @@
 
 The likelihood is the text's under a unigram model of its tokens: sum c log c - N log N.
 A pair's gain rises when either of its tokens gets rarer, so after a merge the other pairs of both
-tokens need new scores. To keep those few, a pair sleeps under a bound that holds whatever its
-tokens' counts, and joins their lists only once that bound has come out on top.
+tokens need new scores. To keep those few, a pair starts inactive, scored by an upper bound that
+holds whatever its tokens' counts. It is activated and scored exactly once that bound is the best.
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ from asrbatch.tokenizer.merging import (
     PAIRS,
     TOKENS,
     USES,
-    State,
+    MergeState,
     learn_merges,
     merge,
     set_score,
@@ -46,7 +46,7 @@ def train_wordpiece(
     return Learned(tokens)
 
 
-def _advance(state: State) -> bool:
+def _advance(state: MergeState) -> bool:
     zeros = partial(np.zeros, dtype=np.int32)
     lists = zeros(len(state.tokens)), zeros(2 * len(state.pairs)), zeros(len(state.pairs))
     return _merge_while_room(state, *lists)
@@ -75,24 +75,24 @@ def _gain(merged: int, left: int, right: int, total: int) -> float:
 
 
 @helper(_nrt=False)
-def _count_apart(state: State, pair: int) -> int:
+def _count_apart(state: MergeState, pair: int) -> int:
     """How often a token follows itself without overlap: once in "a a a"."""
     token = state.pairs[pair, KEY] & RIGHT
     length, count, free = state.tokens[token, LENGTH], 0, 0
     for index in range(state.pairs[pair, FIRST], state.pairs[pair, END]):
-        place = state.places[index]
-        cell = state.cells[place]
-        if place >= free and cell & TOKEN == token and state.cells[place + length] == cell:
+        position = state.positions[index]
+        cell = state.cells[position]
+        if position >= free and cell & TOKEN == token and state.cells[position + length] == cell:
             count += state.weights[cell >> 32]
-            free = place + 2 * length
+            free = position + 2 * length
     return count
 
 
 @compiled(_nrt=False)
 def _merge_while_room(
-    state: State, heads: np.ndarray, links: np.ndarray, scored_at: np.ndarray
+    state: MergeState, heads: np.ndarray, links: np.ndarray, scored_at: np.ndarray
 ) -> bool:
-    """`heads` and `links` chain each token's waking pairs, as 2 * pair + side."""
+    """`heads` and `links` chain each token's active pairs, as 2 * pair + side."""
     tokens, pairs, sizes = state.tokens, state.pairs, state.sizes
     scores, winners = state.scores, state.winners
     total, bounded = 0, 1
@@ -134,7 +134,7 @@ def _merge_while_room(
 
 
 @helper(_nrt=False)
-def _rescore(state: State, link: int, links: np.ndarray, total: int) -> None:
+def _rescore(state: MergeState, link: int, links: np.ndarray, total: int) -> None:
     tokens, pairs = state.tokens, state.pairs
     while link:
         pair, link = np.int64(link >> 1), links[link]

@@ -27,7 +27,7 @@ _NO_WEIGHTS = np.empty(0, np.int64)
 
 
 class Words(NamedTuple):
-    """Words and how often each occurs. Their order means nothing, and a word may stand twice."""
+    """Words and how often each occurs. The order is arbitrary, and a word may be listed twice."""
 
     text: bytes  # a space before each word
     counts: np.ndarray
@@ -73,14 +73,14 @@ def _normalize(words: Words) -> Words:
     owners = owners[np.diff(owners, prepend=-1) > 0]
     pieces, repeats, done = [], np.ones(len(words.counts), np.int64), 0
     for owner, start, end in np.stack([owners, starts[owners], starts[owners + 1]], 1).tolist():
-        mended = normalize(text[start:end]).split()
-        pieces.append(" ".join([text[done:start], *mended]))
-        repeats[owner], done = len(mended), end
+        normalized = normalize(text[start:end]).split()
+        pieces.append(" ".join([text[done:start], *normalized]))
+        repeats[owner], done = len(normalized), end
     return Words("".join([*pieces, text[done:]]).encode(), np.repeat(words.counts, repeats))
 
 
 class _Table:
-    """An open-addressing hash table. A slot holds half a word's hash and its place in the arena.
+    """An open-addressing hash table. A slot holds half a word's hash and its offset in the arena.
 
     There, an entry is the count and then the word, padded with spaces to 16, 24, ... bytes.
     """
@@ -89,7 +89,7 @@ class _Table:
         self.slots = np.zeros(1 << 10, uint64)
         self.arena = np.empty(1 << 10, uint64)
         self.edges = np.empty(0, np.int64)
-        self.used, self.size = 1, 0  # Place 0 means an empty slot.
+        self.used, self.size = 1, 0  # Offset 0 means an empty slot.
 
     def add(self, text: bytes, weights: np.ndarray = _NO_WEIGHTS) -> None:
         data = np.frombuffer(text + _PADDING, np.uint8)
@@ -177,24 +177,24 @@ def _tally(
         chunks = (end - start) // 8 + 1
         index = _home(slots, tag)
         while True:
-            place: Any = np.int64(slots[index] & _LOW_HALF)
-            if place == 0:
-                place = used
-                slots[index] = tag | uint64(place)
-                arena[place], arena[place + 1], arena[place + 2] = 0, first, second
+            offset: Any = np.int64(slots[index] & _LOW_HALF)
+            if offset == 0:
+                offset = used
+                slots[index] = tag | uint64(offset)
+                arena[offset], arena[offset + 1], arena[offset + 2] = 0, first, second
                 for n in range(2, chunks):
-                    arena[place + 1 + n] = _chunk(data, start + 8 * n, end)
+                    arena[offset + 1 + n] = _chunk(data, start + 8 * n, end)
                 used += 1 + chunks + (chunks == 1)
                 added += 1
                 break
             if slots[index] & ~_LOW_HALF == tag:
-                same = (arena[place + 1] == first) & (arena[place + 2] == second)
+                same = (arena[offset + 1] == first) & (arena[offset + 2] == second)
                 for n in range(2, chunks):
-                    same = same and arena[place + 1 + n] == _chunk(data, start + 8 * n, end)
+                    same = same and arena[offset + 1 + n] == _chunk(data, start + 8 * n, end)
                 if same:
                     break
             index = (index + 1) & (len(slots) - 1)
-        arena[place] += uint64(weights[word] if len(weights) else 1)
+        arena[offset] += uint64(weights[word] if len(weights) else 1)
     return used, added
 
 
@@ -210,18 +210,18 @@ def _move_slots(old: np.ndarray, new: np.ndarray) -> None:
 
 @compiled(_nrt=False)
 def _list_words(arena: np.ndarray, data: np.ndarray, text: np.ndarray, counts: np.ndarray) -> int:
-    place, length = 1, 0
+    offset, length = 1, 0
     for word in range(len(counts)):
-        counts[word] = arena[place]
+        counts[word] = arena[offset]
         text[length] = SPACE
         chunks, spaces = 0, uint64(0)
         while not spaces:
             chunks += 1
-            store_8_bytes(text, length + 1, arena[place + chunks])
-            spaces = space_bits(data, 8 * (place + chunks)) & uint64(0xFF)
+            store_8_bytes(text, length + 1, arena[offset + chunks])
+            spaces = space_bits(data, 8 * (offset + chunks)) & uint64(0xFF)
             length += lowest_bit(spaces | uint64(0x100))
         length += 1
-        place += 1 + chunks + (chunks == 1)
+        offset += 1 + chunks + (chunks == 1)
     return length
 
 

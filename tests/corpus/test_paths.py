@@ -19,6 +19,16 @@ def test_relative_paths_start_at_the_manifest_above_it_or_here(tmp_path, monkeyp
     assert rows(path, "audio") == {name: f"{tmp_path}/{home}/wav/{name}.wav" for name in "abc"}
 
 
+def test_a_backslash_in_the_name_of_an_existing_file_stays(tmp_path):
+    make(tmp_path, "ac\\dc.wav", "x\\y.wav", "wav/b.wav")
+    path = listing(tmp_path / "m.json", "./ac\\dc.wav", f"{tmp_path}/x\\y.wav", ".\\wav\\b.wav")
+    names = {"ac\\dc": "ac\\dc.wav", "x\\y": "x\\y.wav", "b": "wav/b.wav"}
+    assert rows(path, "audio") == {id: f"{tmp_path}/{name}" for id, name in names.items()}
+    assert rows(tmp_path / "x\\y.wav", "audio") == {"x\\y": f"{tmp_path}/x\\y.wav"}
+    write(make(tmp_path / "f", "ac\\dc.wav", "b.wav") / "text.txt", "ac\\dc one\nb two\n")
+    assert rows(tmp_path / "f", "text") == {"ac\\dc": "one", "b": "two"}
+
+
 def test_the_formats_own_rule_wins_over_a_namesake(tmp_path, monkeypatch):
     data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav", "b.wav")
     monkeypatch.chdir(work)

@@ -25,7 +25,7 @@ from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.pipeline.tokens import text_files, training
-from asrbatch.pipeline.tokens.text_partitions import find_texts, share_out
+from asrbatch.pipeline.tokens.text_partitions import find_texts, partition_texts
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 from tests.support import cli, command_line
@@ -134,6 +134,13 @@ def test_urls_folders_and_several_files(tmp_path):
     assert asrbatch.open_tokenizer(f"{root}/out").files == train(lines).files
 
 
+@pytest.mark.parametrize(("name", "pack"), [("a.txt", bytes), ("a.gz", gzip.compress)])
+def test_concatenated_files_train_without_their_byte_order_marks(tmp_path, name, pack):
+    lines = TEXT.splitlines()
+    (tmp_path / name).write_bytes(pack("".join(f"\ufeff{line}\n" for line in lines).encode()))
+    assert asrbatch.train_tokenizer(tmp_path / name, tmp_path / "t").files == train(lines).files
+
+
 def test_a_tokenizer_inside_the_text_folder_is_not_read_as_text(text_path, tmp_path):
     first, second = (asrbatch.train_tokenizer(tmp_path, tmp_path / "t") for _ in range(2))
     assert first.files == second.files
@@ -155,7 +162,7 @@ def test_shares_hold_each_word_once(tmp_path_factory, texts, count):
     folder = tmp_path_factory.mktemp("shares")
     for number, text in enumerate(texts):
         (folder / f"{number}.txt").write_bytes(text.encode())
-    shares = share_out(find_texts([folder], "utf-8"), count)
+    shares = partition_texts(find_texts([folder], "utf-8"), count)
     stretches = [stretch for share in shares for stretch in share]
     blocks = [b for s in stretches for b in text_files.read_blocks(s, text_files.BETWEEN_WORDS)]
     assert sorted(b" ".join(blocks).decode().split()) == sorted(" ".join(texts).split())

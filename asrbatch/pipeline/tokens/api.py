@@ -11,7 +11,7 @@ from asrbatch.errors import UsageError
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown, take
 from asrbatch.pipeline.tokens import folder as tokenizer_folder
-from asrbatch.pipeline.tokens.text_partitions import find_texts, is_pipe, share_out
+from asrbatch.pipeline.tokens.text_partitions import find_texts, is_pipe, partition_texts
 from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
 from asrbatch.store.owned import owning_out
 from asrbatch.tokenizer import training
@@ -54,7 +54,7 @@ def train_tokenizer(
     small = piped or not options.uses_morphemes or size < _SMALL_MORPHEME_BYTES
     with start_workers(where, client, small, preload=[training.__name__]) as workers:
         workers.check(None, [text.location for text in texts[:3]])
-        shares = share_out(texts, count_shares(size, workers, options))
-        contents = train_on_shares(workers, shares, options)
+        partitions = partition_texts(texts, count_shares(size, workers, options))
+        contents = train_on_shares(workers, partitions, options)
     tokenizer_folder.save(folder, contents)
     return Tokenizer(contents)

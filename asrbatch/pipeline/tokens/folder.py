@@ -49,7 +49,7 @@ def replaceable(folder: str) -> dict[str, int]:
 
 
 def save(folder: str, contents: Mapping[str, bytes]) -> None:
-    """At every moment info.json owns each file that is there, so a killed run can be repeated."""
+    """info.json lists every file present at all times, so a killed run can be repeated."""
     old = replaceable(folder)
     files.remove_partial(folder, FILE_NAMES)  # also of files that this algorithm lacks
     info = contents[INFO]

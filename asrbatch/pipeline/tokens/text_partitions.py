@@ -1,4 +1,4 @@
-"""Finds the text files that the user named, and shares them out among workers."""
+"""Finds the text files that the user named, and divides them among workers."""
 
 import os
 import re
@@ -74,18 +74,18 @@ def is_pipe(text: ByteRange) -> bool:
     return not files.is_url(text.location) and not os.path.isfile(text.location)
 
 
-def share_out(texts: Sequence[ByteRange], count: int) -> list[list[ByteRange]]:
-    """Up to `count` shares of about equal cost. Plain files are cut to fill the gaps."""
-    shares: list[list[ByteRange]] = [[] for _ in range(count)]
+def partition_texts(texts: Sequence[ByteRange], count: int) -> list[list[ByteRange]]:
+    """Up to `count` partitions of about equal cost. Plain files are cut to fill the gaps."""
+    partitions: list[list[ByteRange]] = [[] for _ in range(count)]
     room = [sum(text.cost for text in texts) // count + 1] * count
     for text in sorted(texts, key=lambda text: (text.end is not None, -text.cost)):
         while True:
             emptiest = room.index(max(room))
             cost = text.cost if text.end is None else min(text.cost, room[emptiest])
             end = None if text.end is None else text.start + cost
-            shares[emptiest].append(text._replace(cost=cost, end=end))
+            partitions[emptiest].append(text._replace(cost=cost, end=end))
             room[emptiest] -= cost
             if cost == text.cost:
                 break
             text = text._replace(cost=text.cost - cost, start=text.start + cost)
-    return [share for share in shares if share]
+    return [partition for partition in partitions if partition]
