@@ -26,6 +26,7 @@ _LOCAL_FETCH_BYTES = 1 << 19
 _REMOTE_FETCH_BYTES = 8 << 20
 
 connect = files.filesystem
+_fetch_remote = files.read
 
 
 def damaged(location: str, how: str) -> DamagedStore:
@@ -88,7 +89,7 @@ class ArrayReader:
         self.is_remote = files.is_url(out)
         self.row_bytes = spec.chunk_bytes // spec.chunk_rows
         self._dtype = np.dtype(spec.dtype)
-        self._fetch_bytes = files.read if self.is_remote else _fetch_local
+        self._fetch_bytes = _fetch_remote if self.is_remote else _fetch_local
         fetch_bytes = _REMOTE_FETCH_BYTES if self.is_remote else _LOCAL_FETCH_BYTES
         chunks = 1 << (fetch_bytes // spec.chunk_bytes).bit_length()
         self._fetch_rows = min(chunks * spec.chunk_rows, spec.shard_rows)  # divides a shard
