@@ -98,7 +98,7 @@ def test_damage_after_a_first_read_raises_too(spare, damage):
 def test_a_read_fetches_only_the_chunks_that_it_needs(anywhere):
     fetched, name = [], "_fetch_remote" if anywhere._rows.reader.is_remote else "_fetch_local"
     fetch, spec = getattr(reader, name), anywhere.generation.arrays["features"]
-    chunk = spec.chunk_bytes + 4
+    chunk = spec.chunk_bytes + 4 + reader.TAG_BYTES
 
     def recording(location, start, end):
         fetched.append(end - start)
