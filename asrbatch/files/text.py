@@ -38,7 +38,8 @@ def open_decompressed(location: str) -> Iterator[IO[bytes]]:
     compression = compression_of(location)
     try:
         with files.open_read(location) as file:
-            if compression == "zstd":  # zstandard's reader takes a truncated file for a whole one
+            # Arrow is quicker than `gzip`, and unlike `zstandard` it notices a truncated file.
+            if compression in ("gzip", "zstd"):
                 import pyarrow as pa
 
                 yield io.BufferedReader(pa.CompressedInputStream(file, compression))
