@@ -29,14 +29,14 @@ def state(names=tuple(logging.root.manager.loggerDict)):
         "collector": gc.get_threshold(),
     }
 
-def compare():
+def compare(skip=None):
     for name, now in state().items():
-        if now != before[name]:
+        if name != skip and now != before[name]:
             changed[name] = repr([each for each in now if each not in before[name]])
 
 def watch():
     while True:
-        compare()
+        compare(skip="warnings")  # Numba changes them for a moment while it compiles
         time.sleep(0.05)
 
 before, changed = state(), {}

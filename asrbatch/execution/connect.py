@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+import dask
 from distributed import Client, Security
 from distributed.comm.addressing import parse_address, parse_host_port, unparse_host_port
 
@@ -21,7 +22,9 @@ _DASK_PORT = 8786
 
 @contextmanager
 def own_client(address: str, security: Security, timeout: float) -> Iterator[Client]:
-    client = Client(address, security=security, timeout=timeout, set_as_default=False)
+    # Otherwise its connection would keep the last 1,000 messages, with all their data.
+    with dask.config.set({"distributed.admin.low-level-log-length": 0}):
+        client = Client(address, security=security, timeout=timeout, set_as_default=False)
     try:
         yield client
     finally:

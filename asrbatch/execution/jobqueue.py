@@ -26,7 +26,7 @@ from asrbatch.execution.cluster_file import ClusterFile
 
 _FAILED_STARTS = 3
 _POLL_S = 0.25
-_ASK_SLURM_S = 30
+_ASK_SLURM_S = (2, 30)  # less often as time passes, since everyone shares its controller
 _DASK_CONFIG = {
     "distributed.scheduler.worker-ttl": "60s",
     "distributed.admin.low-level-log-length": 0,  # or each connection keeps 1,000 messages
@@ -128,7 +128,8 @@ def _last_error(job: Any) -> str:
 async def _keep_jobs(cluster: Any, spec: ClusterFile, folder: str, stop: asyncio.Event) -> None:
     """dask-jobqueue neither replaces a lost job nor notices one that gives no worker."""
     joined: set[str] = set()
-    failures, cause, asked = 0, "", time.monotonic()
+    failures, cause = 0, ""
+    asked, (pause, longest) = time.monotonic(), _ASK_SLURM_S
     while not stop.is_set():
         names = {worker["name"] for worker in cluster.scheduler_info["workers"].values()}
         names |= {name.rpartition("-")[0] for name in names}  # a job of several processes
@@ -137,9 +138,9 @@ async def _keep_jobs(cluster: Any, spec: ClusterFile, folder: str, stop: asyncio
         gone, joined = joined - present, present
         queued = {job.job_id: name for name, job in cluster.workers.items() if name not in present}
         ended = {name.removeprefix("ended-") for name in os.listdir(folder)} & set(queued)
-        if spec.system == "slurm" and queued and time.monotonic() > asked + _ASK_SLURM_S:
+        if spec.system == "slurm" and queued and time.monotonic() > asked + pause:
             ended |= await asyncio.to_thread(_ended_in_slurm, set(queued))
-            asked = time.monotonic()
+            asked, pause = time.monotonic(), min(2 * pause, longest)
         for name in {queued[id] for id in ended} - gone:
             failures, cause = failures + 1, _last_error(cluster.workers[name])
             gone.add(name)

@@ -83,6 +83,16 @@ def test_a_cancelled_job_is_replaced_and_nothing_is_open_or_left(slurm, gated, c
     wait_until(lambda: not slurm.jobs(), "the jobs to end", 30)
 
 
+def test_a_job_that_is_cancelled_while_it_waits_is_replaced(slurm, tmp_path):
+    with run_on(slurm, tmp_path, DEMO_CORPUS, job_extra_directives="--hold") as job:
+        (first,) = wait_until(slurm.jobs, "a waiting job")
+        slurm.run(f"scancel {first}")
+        wait_until(lambda: set(slurm.jobs()) - {first}, "a replacement")
+        job.process.send_signal(signal.SIGINT)
+        job.finish(130)
+    assert not key_folders(tmp_path) and not slurm.jobs()
+
+
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
 def test_an_ended_client_leaves_no_job_and_no_key(slurm, tmp_path, ending, status):
     with run_on(slurm, tmp_path, DEMO_CORPUS, jobs=3, job_script_prologue="sleep 600") as job:
