@@ -19,6 +19,8 @@ from asrbatch.audio.recording import (
 )
 from asrbatch.errors import BadAudio
 
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+
 
 class Decoder:
     """The first audio track of a file. A frame here is the codec's: some milliseconds of audio.
@@ -49,13 +51,20 @@ class Decoder:
         self.stream = self.container.streams.audio[0]
         if not self.stream.codec_context:
             raise BadAudio("unsupported format: FFmpeg has no decoder for this codec")
-        if self.stream.codec_context.name == "flac":
-            self.stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        self.codec: Any = self.stream.codec_context
+        if self.codec.name == "flac":
+            self.codec.options = {"err_detect": "crccheck+explode"}
+        elif self.codec.name == "opus" and "libopus" in av.codecs_available:
+            # The reference decoder. FFmpeg's own is a little faster, but less exact on speech.
+            libopus: Any = av.CodecContext.create("libopus", "r")
+            libopus.extradata, libopus.layout = self.codec.extradata, self.codec.layout
+            libopus.options = {"request_sample_fmt": "flt"}
+            self.codec = libopus
 
     def frames(self) -> Iterator[Any]:
         import av
 
-        codec, packets = self.stream.codec_context, self._packets()
+        codec, packets = self.codec, self._packets()
         frame, seconds = None, 0.0
         try:
             for packet in packets:
@@ -109,7 +118,7 @@ def open_frames(decoder: Decoder, frames: Iterator[Any]) -> Recording:
     rate, channels = first.rate, first.layout.nb_channels
     blocks = _blocks(first, frames, block_samples(rate, channels))
     seconds = decoder.declared_s or (decoder.container.duration or 0) / 1e6
-    is_16_bit = first.format.name.startswith("s16") and decoder.stream.codec_context.codec.lossless
+    is_16_bit = first.format.name.startswith("s16") and decoder.codec.codec.lossless
     return Recording(rate, channels, round(rate * seconds) or None, blocks, not is_16_bit)
 
 
@@ -145,11 +154,14 @@ def _interleaved(frame: Any) -> np.ndarray:
         import av
 
         (frame,) = av.AudioResampler(format=frame.format.packed).resample(frame)
-    samples = frame.to_ndarray().reshape(-1)
-    if samples.dtype == np.int16:
+    # Not `to_ndarray`, which copies.
+    dtype = _DTYPES[frame.format.packed.name]
+    samples = np.frombuffer(frame.planes[0], dtype, frame.samples * frame.layout.nb_channels)
+    if dtype == "i2":
         return samples
-    if samples.dtype == np.uint8:
+    if dtype == "u1":
         return (samples.astype(np.int16) - 128) << 8
-    scale = FULL_SCALE if samples.dtype.kind == "f" else FULL_SCALE / 2 ** (frame.format.bits - 1)
+    scale = FULL_SCALE if dtype[0] == "f" else FULL_SCALE / 2 ** (frame.format.bits - 1)
+    out = samples if dtype == "f4" and samples.flags.writeable else None
     with np.errstate(over="ignore", invalid="ignore"):  # such samples are refused when they are cut
-        return np.multiply(samples, scale, dtype=np.float32)
+        return np.multiply(samples, scale, out=out, dtype=np.float32)

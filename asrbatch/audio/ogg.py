@@ -35,8 +35,9 @@ def open_ogg(source: ByteReader, start: int) -> Recording:
 
 
 def _open_part(source: ByteReader, start: int, end: int) -> Recording:
-    # FFmpeg gets the length of a short Vorbis file wrong, but is much faster on Opus.
-    if source.read(start + _HEADER.size + 1, 7) == b"\x01vorbis":
+    # FFmpeg is much faster on Opus, but reorders surround channels and miscounts short Vorbis.
+    packet = bytes(source.read(start + _HEADER.size + 1, 10))
+    if packet.startswith(b"\x01vorbis") or (packet.startswith(b"OpusHead") and packet[-1] > 2):
         return sndfile.open_range(source, b"", start, end, 0)
     return ffmpeg.open_range(source, start, end, "ogg")
 

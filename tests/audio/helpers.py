@@ -41,11 +41,17 @@ def encode(samples, format="WAV", subtype=None, rate=RATE, **settings):
 
 def decode(data, seconds=None):
     """What the library alone makes of a well-formed file or its start, on the int16 scale."""
-    if soundfile.info(io.BytesIO(data)).subtype not in ("MPEG_LAYER_III", "OPUS"):
+    subtype = soundfile.info(io.BytesIO(data)).subtype
+    if subtype not in ("MPEG_LAYER_III", "OPUS"):
         samples, rate = soundfile.read(io.BytesIO(data), dtype="float32")
     else:
         with av.open(io.BytesIO(data)) as container:
-            frames = list(container.decode(audio=0))
+            codec = container.streams.audio[0].codec_context
+            if subtype == "OPUS":
+                header, codec = codec.extradata, av.CodecContext.create("libopus", "r")
+                codec.extradata, codec.options = header, {"request_sample_fmt": "flt"}
+                codec.layout = "mono"
+            frames = [frame for packet in container.demux() for frame in codec.decode(packet)]
         samples, rate = np.concatenate([frame.to_ndarray()[0] for frame in frames]), frames[0].rate
     samples = samples[: seconds and seconds * rate] * 32768
     return samples if rate == RATE else soxr.resample(samples, rate, RATE)  # Opus is at 48 kHz

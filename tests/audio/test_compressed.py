@@ -1,3 +1,4 @@
+import subprocess
 from functools import cache
 
 import av
@@ -24,7 +25,7 @@ from tests.audio.helpers import (
     speech,
     wav,
 )
-from tests.support import real_data
+from tests.support import need_program, real_data
 
 FORMATS = {
     "flac": ("FLAC", "PCM_16"),
@@ -46,7 +47,8 @@ def test_every_real_file_equals_its_library_reading(capfd):
     for path in paths:
         expected, rate = soundfile.read(path, dtype="float32", always_2d=True)
         if path.suffix == ".opus":  # libsndfile may decode at a lower rate
-            printed = ffmpeg(path.read_bytes(), "-f", "f32le")
+            command = [need_program("ffmpeg"), "-c:a", "libopus", "-request_sample_fmt", "flt"]
+            printed = subprocess.check_output([*command, "-i", path, "-f", "f32le", "-"])
             expected, rate = np.frombuffer(printed, "f4").reshape(-1, expected.shape[1]), 48000
         # Two decoders of a lossy format round differently, by under half an int16 step.
         rounding = 0.5 if path.suffix in (".mp3", ".opus") else 0
@@ -215,6 +217,20 @@ def test_other_formats_of_ffmpeg(save, format):
 def test_lossless_formats_of_ffmpeg(tmp_path, name, codec):
     ffmpeg(wav(speech(2)), "-c:a", codec, output=tmp_path / name)
     assert_same(read(tmp_path / name), speech(2))
+
+
+@pytest.mark.parametrize("codec", ["pcm_u8", "pcm_s24le", "pcm_f64le", "wavpack"])
+@pytest.mark.parametrize("channels", [1, 8])
+def test_every_sample_type_of_ffmpeg(save, codec, channels):
+    samples = (speech(1) & -256).reshape(-1, channels)
+    path = save(ffmpeg(wav(samples, channels=channels), "-c:a", codec, "-f", "matroska"))
+    assert_same(read(path, Span(channel=channels - 1)), samples[:, -1])
+
+
+def test_opus_in_surround_equals_libsndfile(save):
+    data = ffmpeg(wav(speech(6), channels=6), "-ar", "48000", "-f", "opus")
+    samples = cut(save(data), [Span(channel=channel) for channel in range(6)], 48000)
+    assert_same(np.transpose(samples), soundfile.read(save(data), dtype="float32")[0] * 32768)
 
 
 def test_amr(save):
