@@ -68,10 +68,10 @@ def measure(bench: Bench) -> Iterator[Row]:
         Client(cluster.address, set_as_default=False) as client,
         start_workers(WorkerOptions(), client) as workers,
     ):
-        workers.check(function.args[0].out, [recordings[0].location])
+        workers.check(function.args[0].out, recordings[0].locations[:1])
         sent, result = _bytes_of_task(workers, function, recordings)
         answered = len(cloudpickle.dumps(result))
-        note = f"{LARGEST_PART_S / 3600:g} hours in {len(recordings):,} utterances"
+        note = f"{LARGEST_PART_S / 3600:g} hours in {len(recordings[0].ids):,} utterances"
         yield Row("bytes of a partition's task", sent / 1e3, unit="kB", note=note)
         yield Row("bytes of its result", answered / 1e3, unit="kB", note=note)
 
