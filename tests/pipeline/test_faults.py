@@ -26,6 +26,9 @@ from tests.pipeline.common import (
 )
 from tests.support import DEMO_CORPUS, cli, command_line, need
 
+# The updates here triple the corpus, which outgrows the earlier tokenizer.
+RETRAIN = "--retrain-tokenizer"
+
 
 @contextmanager
 def started(*arguments):
@@ -63,7 +66,7 @@ def test_sigkill_at_twenty_random_moments(hour, tmp_path):
         shutil.rmtree(out, ignore_errors=True)
         if updating := trial % 3 == 2:
             shutil.copytree(earlier.generation.out, out, ignore=shutil.ignore_patterns(".leases"))
-        with started(corpus, out, "--workers", 2) as job:
+        with started(corpus, out, "--workers", 2, RETRAIN) as job:
             # Moments are counted in files, so that they spread over the run on any machine.
             wait_for((out / ".leases").exists)
             due = count_files(out) + moments.randrange(45 if updating else 65)
@@ -78,7 +81,7 @@ def test_sigkill_at_twenty_random_moments(hour, tmp_path):
             seen.add("some parts" if done else "no parts")
         else:
             assert_same_data(survivor, clean if len(survivor) == len(clean) else earlier)
-        resumed = run(corpus, out)
+        resumed = run(corpus, out, retrain_tokenizer=True)
         assert done <= parts(resumed)
         assert_same_data(resumed, clean)
         assert asrbatch.verify(out) == []
@@ -170,16 +173,16 @@ def small_disk(tmp_path):
 def test_a_full_disk_fails_the_job_and_shrinks_nothing(hour, small_disk):
     corpus, clean, earlier = hour
     out = shutil.copytree(earlier.generation.out, small_disk / "out")
-    assert "No space left on device" in cli("run", corpus, out, status=1).stderr
+    assert "No space left on device" in cli("run", corpus, out, RETRAIN, status=1).stderr
     assert_same_data(asrbatch.open(out), earlier)
     subprocess.run(["mount", "-o", "remount,size=100m", small_disk], check=True)
-    assert_same_data(run(corpus, out), clean)
+    assert_same_data(run(corpus, out, retrain_tokenizer=True), clean)
 
 
 def test_clean_makes_room_on_a_disk_that_is_quite_full(hour, small_disk):
     corpus, _, earlier = hour
     out = shutil.copytree(earlier.generation.out, small_disk / "out")
-    cli("run", corpus, out, status=1)
+    cli("run", corpus, out, RETRAIN, status=1)
     with pytest.raises(OSError, match="No space left"):
         (small_disk / "filler").write_bytes(bytes(20 << 20))
     cleaned = asrbatch.clean(out)
@@ -191,7 +194,7 @@ def test_a_reader_during_an_update_sees_one_state_or_the_other(hour, tmp_path):
     corpus, clean, earlier = hour
     out = shutil.copytree(earlier.generation.out, tmp_path / "out")
     first = asrbatch.open(out)
-    with started(corpus, out) as job:
+    with started(corpus, out, RETRAIN) as job:
         while job.poll() is None:
             data = asrbatch.open(out)
             assert_same_data(data, clean if len(data) == len(clean) else earlier)
