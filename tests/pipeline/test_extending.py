@@ -12,9 +12,7 @@ import pytest
 import soundfile
 
 import asrbatch
-from asrbatch.audio.sources import AudioSource
-from asrbatch.errors import BadAudio
-from asrbatch.features.extractor import Extractor
+from asrbatch import AudioSource, BadAudio, Extractor
 from tests.pipeline.common import assert_same_data, noise, parts, run
 from tests.support import DEMO_CORPUS, cli
 
@@ -22,8 +20,7 @@ NOTEBOOK = """
 import os, sys
 import asrbatch, numpy as np
 
-from asrbatch.features.extractor import Extractor
-class Loudness(Extractor):
+class Loudness(asrbatch.Extractor):
     sample_rate, dim, frame_seconds = 8000, 2, 0.02
 
     def setup(self):
