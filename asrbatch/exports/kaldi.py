@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
 from asrbatch.exports import batches, recordings
-from asrbatch.exports.ark import ArkWriter
+from asrbatch.kaldi_io.writer import ArkWriter
 from asrbatch.exports.job import ROWS_AT_ONCE, ExportJob, Task
 from asrbatch.exports.kaldi_names import KaldiNames, kaldi_names
 from asrbatch.options import flag, spell

@@ -45,13 +45,13 @@ def _misreading(tokenizer: Tokenizer) -> str | None:
     if options.uses_morphemes or not (by_character or "tokenizer.model" in tokenizer.files):
         kind = "morphemes" if options.uses_morphemes else f"{options.algorithm} units"
         return (
-            f"it does not cut text into our {kind}; make the OUT with --algorithm bpe, unigram or "
+            f"it does not cut text into our {kind}; make the OUT with --tokenizer bpe, unigram or "
             "syllable, and without --pre-split morpheme"
         )
     for marker in options.whole:
         if len(marker) > 1 and (by_character or _IDEOGRAPH.search(marker)):
             return (
-                f"it would cut the marker {marker} apart; use --algorithm bpe or unigram, and "
+                f"it would cut the marker {marker} apart; use --tokenizer bpe or unigram, and "
                 "markers without Chinese characters"
             )
     unspelled = {UNKNOWN, *options.controls}

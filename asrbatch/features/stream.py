@@ -82,7 +82,7 @@ class Stream:
             out,
         )
         if not sound:
-            raise UsageError("samples must be finite and on the int16 scale; mend or rescale them")
+            raise UsageError("samples must be finite and on the int16 scale; fix or rescale them")
         self._samples, self._frames, self._ended = total, self._frames + count, last
         if not last:
             # An unfinished frame, or its mirror image, reaches back less than a frame's length.

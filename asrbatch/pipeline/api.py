@@ -1,6 +1,7 @@
 """`asrbatch.run`, and what the command line shares with it."""
 
 import sys
+import time
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -10,12 +11,13 @@ from asrbatch.phrases import counted, table
 from asrbatch.pipeline.display import showing_progress
 from asrbatch.pipeline.job import Job, make_job
 from asrbatch.pipeline.options import RunOptions
-from asrbatch.pipeline.run import Result, Run
+from asrbatch.pipeline.context import RunContext
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.summary import summary_rows
 
 if TYPE_CHECKING:
+    from asrbatch.pipeline.run import Result
     from asrbatch.reading.dataset import Dataset
 
 
@@ -44,10 +46,13 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
 
 def run_job(job: Job, client: Any = None, eager: bool = False) -> Generation:
     """Run with progress and a closing summary on stderr."""
-    with showing_progress(job.options.quiet) as watch:
-        result = Run(job, client, watch, eager).execute()
+    started = time.perf_counter()
+    with showing_progress(job.options.quiet) as watch, RunContext(job, client, watch, eager) as context:
+        from asrbatch.pipeline.run import run_steps  # while an eager worker loads
+
+        result = run_steps(job, context)
     if not job.options.quiet:
-        print(closing_summary(result), file=sys.stderr)
+        print(closing_summary(result, time.perf_counter() - started), file=sys.stderr)
     return result.generation
 
 
@@ -62,22 +67,22 @@ def excess_skips(options: RunOptions, generation: Generation) -> str | None:
     )
 
 
-def closing_summary(result: Result) -> str:
+def closing_summary(result: "Result", elapsed: float) -> str:
     generation = result.generation
     kept = generation.summary["listed"] - generation.summary["skipped"] - result.computed
-    work = f"{counted(result.computed, 'utterance')} computed in {result.elapsed:,.1f} s"
+    work = f"{counted(result.computed, 'utterance')} computed in {elapsed:,.1f} s"
     if result.computed_seconds:
-        work += f", {result.computed_seconds / result.elapsed:,.0f} times real time"
+        work += f", {result.computed_seconds / elapsed:,.0f} times real time"
     if kept > 0:
         work += f"; {kept:,} kept from earlier runs"
     names = [layout.ZARR, layout.INDEX, layout.STATS, layout.TRANSFORM]
-    names += [layout.TOKENIZER] * any(n.startswith(layout.TOKENIZER) for n in generation.checksums)
+    names += [layout.TOKENIZER] * generation.has_tokenizer
     results = f"{generation.out}: {', '.join(names)}"
     rows = [*summary_rows(generation), *_update_rows(result), ("speed", work), ("results", results)]
     return redact(table(rows))
 
 
-def _update_rows(result: Result) -> list[tuple[str, str]]:
+def _update_rows(result: "Result") -> list[tuple[str, str]]:
     if not result.previous:
         return []
     before, now = result.previous.checksums, result.generation.checksums

@@ -1,7 +1,7 @@
 """Sends partitions to the workers, and narrows a crash down to the file that causes it."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.task import PartResult, compute_part
 
 _SPLIT_INTO = 4
-# A worker can die of other things, so one death does not convict a file.
+# A worker can die of other things, so one death is no reason to blame a file.
 _DEATHS_ALONE = 3
 
 
@@ -21,9 +21,8 @@ def compute_partitions(
     workers: Workers,
     plan: RunPlan,
     partitions: list[np.ndarray],
-    advance: Callable[[np.ndarray], None],
-) -> None:
-    """Enter every row of `partitions` in the ledger, telling `advance` of each batch done."""
+) -> Iterator[np.ndarray]:
+    """Enter every row of `partitions` in the plan, and yield each batch of rows that is done."""
     task, prepare = partial(compute_part, plan.target), partial(describe, plan.utterances)
     deaths: Counter[int] = Counter()
     while partitions:
@@ -31,7 +30,7 @@ def compute_partitions(
         for rows, result in attempts:
             if not isinstance(result, WorkerDied):
                 _enter(plan, rows, result)
-                advance(rows)
+                yield rows
                 continue
             pieces = divide(plan.utterances, rows, np.ones(len(rows)), _SPLIT_INTO)
             deaths[rows[0]] += len(pieces) == 1
@@ -40,7 +39,7 @@ def compute_partitions(
             else:
                 cause = f"crashed its worker: each of {_DEATHS_ALONE} times, {result}"
                 plan.causes |= dict.fromkeys(rows.tolist(), cause)
-                advance(rows)
+                yield rows
 
 
 def _enter(plan: RunPlan, rows: np.ndarray, result: PartResult) -> None:

@@ -1,4 +1,4 @@
-"""Turns a full ledger into a generation: index, statistics, transform, tokenizer and summary."""
+"""Turns a completed plan into a generation: index, statistics, transform, tokenizer and summary."""
 
 import csv
 import io
@@ -53,7 +53,7 @@ def refuse_empty(plan: RunPlan) -> None:
             f"all {listed:,} utterances are outside --min-duration and --max-duration; widen them"
         )
     id, cause = next(iter(causes.items()))
-    raise AsrbatchError(f"none of the {listed:,} utterances is usable; mend them ({id}: {cause})")
+    raise AsrbatchError(f"none of the {listed:,} utterances is usable; fix them ({id}: {cause})")
 
 
 def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:

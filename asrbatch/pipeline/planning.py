@@ -123,7 +123,7 @@ def make_plan(
     previous: Generation | None,
     get_workers: Callable[[UtteranceTable, np.ndarray], Workers],
 ) -> RunPlan:
-    """A ledger in which every utterance that can be kept is entered."""
+    """A plan in which every utterance that can be kept is entered."""
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
     target = PartTarget(job.out, job.recipe, lineage, previous.name if previous else None)
     parts = recorded_parts(job.out)

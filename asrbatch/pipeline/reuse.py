@@ -1,4 +1,4 @@
-"""Finds the wanted utterances that stored parts hold already.
+"""Finds the listed utterances that stored parts hold already.
 
 As in git's index, an unchanged fingerprint vouches for a file. If the fingerprint has changed and
 the size has not, the file's bytes decide. A generation then saves the new fingerprint as an alias
@@ -32,8 +32,8 @@ class Lookup:
         self._order = np.argsort(values)
         self._sorted = values[self._order]
 
-    def find(self, utterances: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The positions in `wanted` of those that are there, and their positions in `values`."""
+    def find(self, digests: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The positions in `digests` of those that are there, and their positions in `values`."""
         utterances = np.asarray(utterances, np.int64)
         positions = np.searchsorted(self._sorted, utterances)
         found = np.flatnonzero(positions < len(self._sorted))
@@ -54,7 +54,7 @@ def reuse_parts(
     previous: Generation | None,
     get_workers: Callable[[np.ndarray], Workers],
 ) -> None:
-    """Enter each wanted utterance that a part holds. `get_workers` is told which rows they hash."""
+    """Enter each listed utterance that a part holds. `get_workers` is told which rows they hash."""
     current = set(previous.parts if previous else ())
     parts = sorted(parts, key=lambda part: part not in current)
     utterances, open_rows = plan.utterances, plan.open_rows()

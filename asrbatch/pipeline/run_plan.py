@@ -1,4 +1,4 @@
-"""What has become of each wanted utterance: in a part, skipped, or still to do."""
+"""What has become of each listed utterance: in a part, skipped, or still to do."""
 
 import numpy as np
 
@@ -23,17 +23,17 @@ _PLACES = dict.fromkeys(("offset", "spliced_offset", "spliced_frames", "sums_row
 
 
 class RunPlan:
-    """Arrays with an element for each row of `wanted`, so that a million rows stay small."""
+    """Arrays with an element for each row of `utterances`, so that a million rows stay small."""
 
     def __init__(self, utterances: UtteranceTable, target: PartTarget) -> None:
         self.utterances, self.target = utterances, target
         count = len(utterances.table)
         self.parts: dict[str, int] = {}  # each one's number
-        self.stored_counts: dict[str, int] = {}  # of utterances in each part, wanted or not
+        self.stored_counts: dict[str, int] = {}  # of utterances in each part, listed or not
         self.part_numbers = np.full(count, NO_PART, np.int32)
         self.columns = {name: np.zeros(count, dtype) for name, dtype in (_FACTS | _PLACES).items()}
         self.causes: dict[int, str] = {}
-        self._skip_hopeless()
+        self._skip_unusable()
 
     @property
     def written(self) -> np.ndarray:
@@ -47,7 +47,7 @@ class RunPlan:
         open_rows[list(self.causes)] = False
         return open_rows
 
-    def _skip_hopeless(self) -> None:
+    def _skip_unusable(self) -> None:
         table = self.utterances.table
         rows = np.flatnonzero(
             (self.utterances.sizes == MISSING) | table["problem"].is_valid().to_numpy()

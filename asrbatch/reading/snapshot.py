@@ -11,7 +11,7 @@ from asrbatch.store import layout
 from asrbatch.store.arrays import SUMS
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import Index
-from asrbatch.store.reader import ArrayReader, connect
+from asrbatch.store.reader import ArrayReader
 
 if TYPE_CHECKING:
     from asrbatch.tokenizer.codec import Tokenizer
@@ -34,7 +34,7 @@ class Snapshot:
     @cached_property
     def index(self) -> Index:
         if files.is_url(self.generation.out):
-            connect(self.generation.out)
+            files.filesystem(self.generation.out)
         return Index(self.generation.read(layout.INDEX))
 
     @cached_property

@@ -87,7 +87,7 @@ class Generation:
                 found.append(str(damage))
         try:
             if layout.read_root(self.out) != self.recipe:
-                found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {layout.MEND}")
+                found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {layout.REPAIR}")
             layout.check_metadata(files.join(self.out, layout.PARTS), layout.group_metadata())
         except DamagedStore as damage:
             found.append(str(damage))
@@ -98,9 +98,9 @@ def _read_checked(location: str, checksum: int) -> bytes:
     try:
         data = files.read(location)
     except FileNotFoundError:
-        raise DamagedStore(f"{location} is missing; {layout.MEND}") from None
+        raise DamagedStore(f"{location} is missing; {layout.REPAIR}") from None
     if crc32c(data) != checksum:
-        raise DamagedStore(f"{location} has changed since it was written; {layout.MEND}")
+        raise DamagedStore(f"{location} has changed since it was written; {layout.REPAIR}")
     return data
 
 
@@ -119,7 +119,7 @@ def _read_pointer(out: str) -> tuple[str, int] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError):
-        raise DamagedStore(f"{location} is damaged; {layout.MEND}") from None
+        raise DamagedStore(f"{location} is damaged; {layout.REPAIR}") from None
 
 
 def current_generation(out: str) -> Generation | None:

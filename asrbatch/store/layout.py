@@ -40,7 +40,7 @@ GENERATION_FILES = (
     *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES),
 )
 
-MEND = "run the same 'asrbatch run' again to mend it"
+REPAIR = "run the same 'asrbatch run' again to repair it"
 OUR_NAME = re.compile(r"\d{8}T\d{6}-[0-9a-f]{12}(-v2)?")
 # Logs, and what a new volume or a file manager puts into a folder that its owner takes for empty.
 _HARMLESS = (".log", ".out", ".err", "log.txt", "lost+found", "Thumbs.db", "desktop.ini")

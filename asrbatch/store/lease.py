@@ -21,7 +21,7 @@ import psutil
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError, redact
-from asrbatch.files.moving import move
+from asrbatch.files import move
 from asrbatch.store import layout
 
 HEARTBEAT_S = 1.0

@@ -25,7 +25,6 @@ _KEPT_INDEX_BYTES = 16 << 20
 _LOCAL_FETCH_BYTES = 1 << 19
 _REMOTE_FETCH_BYTES = 8 << 20
 
-connect = files.filesystem
 _fetch_remote = files.read
 
 

@@ -82,7 +82,7 @@ def read_record(out: str, part: str, members: bool = True) -> Record:
     try:
         header_line, members_line = gzip.decompress(files.read(location)).split(b"\n")
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
-        raise DamagedStore(f"{location} is missing or damaged; {layout.MEND}") from None
+        raise DamagedStore(f"{location} is missing or damaged; {layout.REPAIR}") from None
     header = json.loads(header_line)
     for name in ("feature_stats", "spliced_stats"):
         header[name] = np.array(header[name])

@@ -23,7 +23,7 @@ class KaldiMatrices(AudioSource):
 
 def read_matrices(addresses: Iterable[Address]) -> Generator[np.ndarray | str, None, None]:
     """Each float32 matrix, or the cause of its being unreadable."""
-    from asrbatch.corpus.archive import Entry, read_entries
+    from asrbatch.kaldi_io.archive import Entry, read_entries
 
     for _, matrix in read_entries(Entry("", ark, place or "0") for ark, place, _, _ in addresses):
         yield matrix

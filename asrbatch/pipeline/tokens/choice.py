@@ -9,7 +9,7 @@ import pyarrow as pa
 from google_crc32c import value as crc32c
 
 from asrbatch import files
-from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
+from asrbatch.errors import AsrbatchError, DamagedStore, StorageError, UsageError
 from asrbatch.execution import Workers
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options
@@ -18,6 +18,7 @@ from asrbatch.pipeline.tokens.training import measure_texts, train_on_texts
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.tokenizer.codec import INFO, Files
+from asrbatch.tokenizer.options import TokenizerOptions
 
 _RATES = ("words", "tokens", "tokens_per_word", "unknown_rate", "commonest", "notes")
 _MOST_GROWTH = 2
@@ -31,7 +32,7 @@ class TokenizerChoice(NamedTuple):
     # the user has chosen it for this run's text.
     baseline: dict[str, float] | None = None
 
-    def leaves(self, job: Job, previous: Generation) -> bool:
+    def is_stored_in(self, job: Job, previous: Generation) -> bool:
         """Whether, on unchanged transcripts, the OUT's tokenizer would stay as it is."""
         if job.options.retrain_tokenizer:
             return False
@@ -45,6 +46,10 @@ class TokenizerChoice(NamedTuple):
 
 class Outgrown(UsageError):
     """The transcripts no longer fit the kept tokenizer."""
+
+
+class NotTrained(AsrbatchError):
+    """Training failed, although the features are complete."""
 
 
 def choose_tokenizer(job: Job, previous: Generation | None) -> TokenizerChoice:
@@ -102,7 +107,7 @@ def make_tokenizer(
     if not job.recipe.tokenizer or (not choice.kept and (job.like or not len(texts))):
         return {}, {}
     if not choice.kept:
-        trained = train_on_texts(workers, texts, job.recipe.tokenizer)
+        trained = _train(workers, texts, job.recipe.tokenizer)
         return trained, {"tokenizer": {"folder": None, "baseline": _baseline(trained)}}
     measured = measure_texts(workers, texts, choice.kept) if len(texts) else choice.kept
     if job.like:
@@ -114,6 +119,20 @@ def make_tokenizer(
         "tokenizer": {"folder": choice.folder, "baseline": choice.baseline or _baseline(measured)},
         "token_rates": {name: info[name] for name in _RATES},
     }
+
+
+def _train(workers: Workers, texts: pa.ChunkedArray, options: TokenizerOptions) -> Files:
+    try:
+        return train_on_texts(workers, texts, options)
+    except StorageError:
+        raise
+    except Exception as error:
+        failure = NotTrained(
+            f"no tokenizer was trained: {str(error) or repr(error)}. The features are kept, "
+            "and a new run into this OUT decodes no audio again"
+        )
+        failure.exit_status = getattr(error, "exit_status", 1)
+        raise failure from error
 
 
 def _refuse_outgrown(job: Job, baseline: dict[str, float], info: dict[str, Any]) -> None:

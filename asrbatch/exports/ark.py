@@ -1,1 +1,0 @@
-from asrbatch.kaldi_io.writer import ArkWriter as ArkWriter

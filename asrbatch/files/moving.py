@@ -1,1 +1,0 @@
-from asrbatch.files.writing import move as move

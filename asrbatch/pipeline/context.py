@@ -1,0 +1,75 @@
+"""What the steps of one run share: its lease, its workers and its progress."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from typing import Any
+
+from asrbatch import files
+from asrbatch.execution import Workers, start_workers
+from asrbatch.pipeline.job import Job
+from asrbatch.store import layout
+from asrbatch.store.lease import Lease
+
+# Told of each step: the `stage` and, while computing, utterances `done` of `total` and `seconds`.
+Watcher = Callable[[dict[str, Any]], None]
+
+_PRELOAD = ("asrbatch.pipeline.task", "asrbatch.features.stream")
+
+
+class RunContext:
+    """Use it in a `with` block. Workers start when they are first needed, and end with the block.
+
+    With `eager`, the workers are always processes, and for a new OUT the first starts at once, so
+    that it loads while this process reads the corpus. `lease` is one that the caller holds already.
+    """
+
+    def __init__(
+        self, job: Job, client: Any, watch: Watcher, eager: bool = False, lease: Lease | None = None
+    ) -> None:
+        self._job, self._client, self._watch, self._eager = job, client, watch, eager
+        self.lease = lease or Lease(job.out)
+        self._taking_lease = nullcontext() if lease else self.lease
+        self._workers: Workers | None = None
+        self._stop_workers = ExitStack()
+
+    def __enter__(self) -> "RunContext":
+        job = self._job
+        fresh = job.options.overwrite or not files.exists(files.join(job.out, layout.POINTER))
+        if self._eager and fresh and job.placement.local:
+            self.workers()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_workers.close()
+
+    @contextmanager
+    def holding_out(self) -> Iterator[None]:
+        """Hold the lease. The workers stop before it ends, so that none writes without it."""
+        with self._taking_lease, self._stop_workers:
+            yield
+
+    @property
+    def chose_workers(self) -> bool:
+        """Whether the user asked for workers, and so expects even a small job to use them all."""
+        placement = self._job.placement
+        return self._client is not None or not placement.local or bool(placement.workers)
+
+    def workers(self, small: bool = False, inputs: Sequence[str] = ()) -> Workers:
+        """A `small` job may run on threads. New workers must see the OUT and these `inputs`."""
+        if not self._workers:
+            small = small and not (self._eager and inputs)
+            starting = start_workers(self._job.placement, self._client, small, _PRELOAD)
+            self._workers = self._stop_workers.enter_context(starting)
+            self.lease.on_cancel = self._workers.stop
+            self._workers.check(self._job.out, inputs)
+        return self._workers
+
+    def expect(self, tasks: int) -> None:
+        """Workers that have started early may start more, which load meanwhile."""
+        if self._workers:
+            self._workers.expect(tasks)
+
+    def report(self, **progress: Any) -> None:
+        self.lease.check_cancelled()
+        self.lease.progress = self.lease.progress | progress
+        self._watch(self.lease.progress)
