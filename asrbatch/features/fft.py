@@ -18,8 +18,8 @@ _ZERO = np.float32(0)
 class FftTables(NamedTuple):
     radices: np.ndarray  # Of each pass.
     twiddles: np.ndarray  # For each pass in twiddle.
-    places: np.ndarray  # The row at which the passes leave each point, or each group of four.
-    turns: np.ndarray  # For the split into real bins, in the order of use.
+    offsets: np.ndarray  # The row at which the passes leave each point, or each group of four.
+    split_twiddles: np.ndarray  # For the split into real bins, in the order of use.
 
 
 def make_tables(points: int, leave_fours: bool) -> FftTables:

@@ -13,7 +13,6 @@ from numba import types
 
 from asrbatch.compiled import compiled, helper
 from asrbatch.features import fft, frames
-from asrbatch.features.plan import EPSILON, SETTINGS
 from asrbatch.features.simd import (
     LANES,
     Value,
@@ -23,6 +22,21 @@ from asrbatch.features.simd import (
     vectors_at,
     words_at,
     write_columns,
+)
+
+EPSILON = np.float32(2.0**-23)
+
+# The kernel's settings, as one record that `KernelPlan` fills. Tables are given by address.
+_TABLES = "window radices twiddles offsets split_twiddles slopes weights dct"
+_INTEGERS = "length shift points passes filters dim first_column work_at"
+_SWITCHES = (
+    "remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy first_goes_last"
+)
+_FLOATS = "sample_scale dither preemphasis energy_floor"
+SETTINGS = np.dtype(
+    [(name, np.int64) for name in f"{_TABLES} {_INTEGERS} {_SWITCHES}".split()]
+    + [(name, np.float32) for name in _FLOATS.split()],
+    align=True,
 )
 
 _ZERO = np.float32(0)
@@ -117,9 +131,13 @@ def compute_frames(
     length, shift, points, dim = plan.length, plan.shift, plan.points, plan.dim
     size = len(head) + (len(body) >> (2 if floats else 1))
     rows = vectors_at((np.int64(scratch.ctypes.data) + 63) & -64)
-    spare = rows + plan.spare_at
-    samples = floats_at(spare)
-    offsets, split_twiddles, zero = words_at(plan.places), floats_at(plan.turns), splat(_ZERO)
+    work = rows + plan.work_at
+    samples = floats_at(work)
+    offsets, split_twiddles, zero = (
+        words_at(plan.offsets),
+        floats_at(plan.split_twiddles),
+        splat(_ZERO),
+    )
     step, all_energy = min(shift, length), zero
 
     for frame in range(0, count, LANES):
@@ -145,29 +163,29 @@ def compute_frames(
             energy = energy * np.float32(4)  # The plan stores the window at half scale.
 
         radices, twiddles = words_at(plan.radices), floats_at(plan.twiddles)
-        fft.run_passes(rows, length, points, radices, plan.passes, twiddles, spare)
+        fft.run_passes(rows, length, points, radices, plan.passes, twiddles, work)
         if plan.fused:
-            fft.power_spectrum(rows, points, offsets, split_twiddles, spare)
+            fft.power_spectrum(rows, points, offsets, split_twiddles, work)
         else:
-            fft.complex_spectrum(rows, points, offsets, split_twiddles, spare)
+            fft.complex_spectrum(rows, points, offsets, split_twiddles, work)
             if plan.raw_fft:
-                spare[1] = spare[2 * points]  # Kaldi packs the two real bins together.
+                work[1] = work[2 * points]  # Kaldi packs the two real bins together.
             else:
                 for i in range(points + 1):
-                    spare[i] = spare[2 * i] * spare[2 * i] + spare[2 * i + 1] * spare[2 * i + 1]
+                    work[i] = work[2 * i] * work[2 * i] + work[2 * i + 1] * work[2 * i + 1]
         if plan.magnitudes:
             for i in range(points + 1):
-                spare[i] = _sqrt(spare[i])
+                work[i] = _sqrt(work[i])
 
-        columns, values, width = spare, spare, dim
+        columns, values, width = work, work, dim
         if plan.filters:
             columns, values, width = rows, rows + plan.first_column, plan.filters
-            _apply_mel_filters(spare, width, words_at(plan.slopes), floats_at(plan.weights), values)
+            _apply_mel_filters(work, width, words_at(plan.slopes), floats_at(plan.weights), values)
         if plan.logarithm:
             for i in range(width):
                 values[i] = _log(values[i], EPSILON)
         if plan.cepstra:
-            columns = spare
+            columns = work
             _cepstra(values, width, floats_at(plan.dct), dim, columns)
         if plan.use_energy:
             columns[0] = _log(energy, plan.energy_floor)

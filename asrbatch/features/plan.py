@@ -3,22 +3,9 @@
 import numpy as np
 
 from asrbatch.features import fft, mel
+from asrbatch.features.kernel import EPSILON, SETTINGS
 from asrbatch.features.options import Fbank, FrontEnd, MelFrontEnd, Mfcc, Spectrogram
 from asrbatch.features.simd import LANES
-
-EPSILON = np.float32(2.0**-23)
-
-_TABLES = "window radices twiddles places turns slopes weights dct"
-_WHOLE = "length shift points passes filters dim first_column spare_at"
-_SWITCHES = (
-    "remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy first_goes_last"
-)
-_NUMBERS = "sample_scale dither preemphasis energy_floor"
-SETTINGS = np.dtype(
-    [(name, np.int64) for name in f"{_TABLES} {_WHOLE} {_SWITCHES}".split()]
-    + [(name, np.float32) for name in _NUMBERS.split()],
-    align=True,
-)
 
 
 class KernelPlan:
@@ -41,7 +28,7 @@ class KernelPlan:
             "passes": len(self.tables["radices"]),
             "dim": front_end.dim,
             "use_energy": not raw_fft,
-            "spare_at": area,
+            "work_at": area,
             "remove_dc": front_end.remove_dc_offset,
             "raw_energy": front_end.raw_energy,
             "fused": fused,
@@ -86,7 +73,7 @@ def _window(front_end: FrontEnd) -> np.ndarray:
 def _mel_slopes(front_end: MelFrontEnd) -> tuple[np.ndarray, np.ndarray]:
     """Between two edges one filter rises and the one before it falls, so each bin is read once.
 
-    Returns each stretch's first bin and number of pairs of bins, and each bin's two weights.
+    Returns each interval's first bin and number of pairs of bins, and each bin's two weights.
     """
     edges, bin_hz = front_end.mel_edges(), front_end.sample_frequency / front_end.fft_size
     slopes, weights = [], []
