@@ -24,7 +24,9 @@ def test_examples_run(page, tmp_path):
     shutil.copytree(DEMO_CORPUS, tmp_path / "demo" / "corpus")
     script = []
     for kind, code in examples(page):
-        for module in {"torch", "lhotse", "transformers"} & set(re.findall(r"(?:import|from) (\w+)", code)):
+        for module in {"torch", "lhotse", "transformers"} & set(
+            re.findall(r"(?:import|from) (\w+)", code)
+        ):
             need_module(module)
         shell = f"__import__('subprocess').run(['bash', '-e', '-c', {code!r}], check=True)"
         script.append(code if kind == "python" else shell)

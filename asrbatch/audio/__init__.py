@@ -7,7 +7,7 @@ the recording's is moved to it. Resampling is soxr's, at high quality. A change 
 resampling too, as with sox's `speed`.
 
 A cause starts with one of these, and then may have a colon and details: missing file, unreadable
-file, empty file, not audio, unsupported format, needs the av extra, beyond the limits, truncated,
+file, empty file, not audio, unsupported format, beyond the limits, truncated,
 damaged, invalid samples, command failed, bad segment, segment past the end, no such channel.
 """
 

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
 from asrbatch.exports import batches, recordings
-from asrbatch.kaldi_io.writer import ArkWriter
 from asrbatch.exports.job import ROWS_AT_ONCE, ExportJob, Task
 from asrbatch.exports.kaldi_names import KaldiNames, kaldi_names
+from asrbatch.kaldi_io.writer import ArkWriter
 from asrbatch.options import flag, spell
 from asrbatch.phrases import counted
 from asrbatch.pipeline.utterances import speed_prefix

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from asrbatch.errors import UsageError
 from asrbatch.features import mel
 from asrbatch.features.extractor import Extractor, Legend, Normalizer, mean_subtraction
+from asrbatch.features.spec import KernelSpec
 from asrbatch.options import convert_fields, declared, flag, option, spell
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class FrontEnd(Extractor):
     def _open_stream(self) -> Any:
         from asrbatch.features.stream import prepare
 
-        return prepare(self)
+        return prepare(self.kernel_spec())
 
     @property
     def frame_seconds(self) -> float:
@@ -167,10 +168,27 @@ class FrontEnd(Extractor):
         return 1 << (length - 1).bit_length() if self.round_to_power_of_two else length
 
     def count_frames(self, samples: int) -> int:
-        shift = self.shift_samples
-        if self.snip_edges:
-            return max(0, 1 + (samples - self.window_samples) // shift)
-        return (samples + shift // 2) // shift
+        return FrontEnd.kernel_spec(self).count_frames(samples)
+
+    def kernel_spec(self) -> KernelSpec:
+        return KernelSpec(
+            length=self.window_samples,
+            shift=self.shift_samples,
+            snip_edges=self.snip_edges,
+            sample_scale=self.sample_scale,
+            dither=self.dither,
+            seed=self.seed,
+            remove_dc=self.remove_dc_offset,
+            preemphasis=self.preemphasis_coefficient,
+            window_type=self.window_type,
+            blackman_coeff=self.blackman_coeff,
+            sample_rate=self.sample_frequency,
+            fft_size=self.fft_size,
+            dim=self.dim,
+            use_energy=True,
+            raw_energy=self.raw_energy,
+            energy_floor=self.energy_floor,
+        )
 
     def _wrong(self, name: str, reason: str) -> UsageError:
         return UsageError(f"{flag(name)}={spell(getattr(self, name))} {reason}")
@@ -207,6 +225,10 @@ class MelFrontEnd(FrontEnd):
     vtln_high: float = option(-500.0, "upper knee; if negative, counted from Nyquist", "HZ")
     htk_compat: bool = option(False, "put the energy or C0 last, as HTK does")
     use_energy: bool = option(True, "log energy in place of C0, or as one more fbank column")
+
+    def kernel_spec(self) -> KernelSpec:
+        edges = tuple(self.mel_edges())
+        return super().kernel_spec()._replace(mel_edges=edges, use_energy=self.use_energy)
 
     def mel_edges(self) -> list[float]:
         """The corners of the mel filters, in hertz."""
@@ -255,6 +277,10 @@ class Mfcc(MelFrontEnd):
     def dim(self) -> int:
         return self.num_ceps
 
+    def kernel_spec(self) -> KernelSpec:
+        spec = super().kernel_spec()._replace(first_goes_last=self.htk_compat)
+        return spec._replace(cepstra=self.num_ceps, cepstral_lifter=self.cepstral_lifter)
+
     def _check(self) -> None:
         super()._check()
         if not 1 <= self.num_ceps <= self.num_mel_bins:
@@ -279,6 +305,15 @@ class Fbank(MelFrontEnd):
     def legend(self) -> Legend:
         return Legend("Log-mel" if self.use_log_fbank else "Mel energies", "mel bin", signed=False)
 
+    def kernel_spec(self) -> KernelSpec:
+        spec = super().kernel_spec()
+        return spec._replace(
+            magnitudes=not self.use_power,
+            logarithm=self.use_log_fbank,
+            first_column=int(self.use_energy),
+            first_goes_last=self.use_energy and self.htk_compat,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Spectrogram(FrontEnd):
@@ -298,6 +333,10 @@ class Spectrogram(FrontEnd):
             return Legend("FFT, real and imaginary parts")
         bin_khz = self.sample_frequency / self.fft_size / 1000
         return Legend("Spectrogram, log power", "kHz", False, bin_khz, first_column=1)
+
+    def kernel_spec(self) -> KernelSpec:
+        raw = self.return_raw_fft
+        return super().kernel_spec()._replace(raw_fft=raw, use_energy=not raw, logarithm=not raw)
 
 
 FRONT_ENDS: dict[str, type[FrontEnd]] = {"mfcc": Mfcc, "fbank": Fbank, "spectrogram": Spectrogram}

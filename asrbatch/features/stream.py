@@ -9,9 +9,9 @@ import numpy as np
 
 from asrbatch.errors import UsageError
 from asrbatch.features.kernel import compute_frames
-from asrbatch.features.options import FrontEnd
 from asrbatch.features.plan import KernelPlan
 from asrbatch.features.simd import LANES
+from asrbatch.features.spec import KernelSpec
 
 _INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
 _NOTHING = np.zeros(0, np.float32)
@@ -19,24 +19,24 @@ _UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 
 
 @lru_cache(maxsize=32)
-def prepare(front_end: FrontEnd) -> Callable[[str, bool], "Stream"]:
+def prepare(spec: KernelSpec) -> Callable[[str, bool], "Stream"]:
     """Build the tables once, for all the streams of equal front ends."""
-    return partial(Stream, front_end, KernelPlan(front_end))
+    return partial(Stream, spec, KernelPlan(spec))
 
 
 class Stream:
     """One utterance's features. Streams share nothing that changes, so threads may each run one."""
 
-    def __init__(self, front_end: FrontEnd, plan: KernelPlan, key: str, check_scale: bool) -> None:
-        self._front_end, self._plan = front_end, plan
+    def __init__(self, spec: KernelSpec, plan: KernelPlan, key: str, check_scale: bool) -> None:
+        self._spec, self._plan = spec, plan
         self._seed = 0
-        if front_end.dither:
-            name = f"{front_end.seed} {key}".encode(errors="surrogatepass")
+        if spec.dither:
+            name = f"{spec.seed} {key}".encode(errors="surrogatepass")
             self._seed = int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
         self._kept = _NOTHING  # The latest samples, which later frames may need.
         self._samples = self._frames = 0
         self._ended = self._fractional = False
-        self._scale_in_doubt = check_scale and front_end.sample_scale <= 1
+        self._scale_in_doubt = check_scale and spec.sample_scale <= 1
 
     def _watch_scale(self, samples: np.ndarray, last: bool) -> None:
         """Refuse an utterance that is all floats within ±1, as most audio readers return.
@@ -58,17 +58,17 @@ class Stream:
         """The (frames, dim) float32 features that these samples complete."""
         if self._ended:
             raise UsageError("this stream has had its last samples; start another with stream()")
-        samples, front_end = _checked(samples), self._front_end
+        samples, spec = _checked(samples), self._spec
         if self._scale_in_doubt and samples.dtype == _FLOAT32:
             self._watch_scale(samples, last)
         elif len(samples):
             self._scale_in_doubt = False
-        length, shift = front_end.window_samples, front_end.shift_samples
-        offset = 0 if front_end.snip_edges else shift // 2 - length // 2
+        length, shift = spec.length, spec.shift
+        offset = 0 if spec.snip_edges else shift // 2 - length // 2
         total = self._samples + len(samples)
-        end = front_end.count_frames(total) if last else (total - offset - length) // shift + 1
+        end = spec.count_frames(total) if last else (total - offset - length) // shift + 1
         count = max(0, end - self._frames)
-        out = np.empty((count + LANES + 3, front_end.dim), _FLOAT32)
+        out = np.empty((count + LANES + 3, spec.dim), _FLOAT32)
         sound = compute_frames(
             self._plan.settings,
             self._kept,

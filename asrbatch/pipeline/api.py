@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from asrbatch import files
 from asrbatch.errors import SkippedWarning, redact
 from asrbatch.phrases import counted, table
+from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.display import showing_progress
 from asrbatch.pipeline.job import Job, make_job
 from asrbatch.pipeline.options import RunOptions
-from asrbatch.pipeline.context import RunContext
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.summary import summary_rows
@@ -47,7 +47,10 @@ def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any)
 def run_job(job: Job, client: Any = None, eager: bool = False) -> Generation:
     """Run with progress and a closing summary on stderr."""
     started = time.perf_counter()
-    with showing_progress(job.options.quiet) as watch, RunContext(job, client, watch, eager) as context:
+    with (
+        showing_progress(job.options.quiet) as watch,
+        RunContext(job, client, watch, eager) as context,
+    ):
         from asrbatch.pipeline.run import run_steps  # while an eager worker loads
 
         result = run_steps(job, context)

@@ -34,10 +34,10 @@ class Lookup:
 
     def find(self, digests: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `digests` of those that are there, and their positions in `values`."""
-        utterances = np.asarray(utterances, np.int64)
-        positions = np.searchsorted(self._sorted, utterances)
+        digests = np.asarray(digests, np.int64)
+        positions = np.searchsorted(self._sorted, digests)
         found = np.flatnonzero(positions < len(self._sorted))
-        found = found[self._sorted[positions[found]] == utterances[found]]
+        found = found[self._sorted[positions[found]] == digests[found]]
         return found, self._order[positions[found]]
 
 

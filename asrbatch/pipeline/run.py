@@ -118,7 +118,9 @@ def _compute(
 
 def _work_done(plan: RunPlan, rows: np.ndarray) -> tuple[int, float]:
     """How many of these rows were decoded, and their seconds of audio."""
-    return int((plan.part_numbers[rows] != NO_PART).sum()), float(plan.columns["seconds"][rows].sum())
+    return int((plan.part_numbers[rows] != NO_PART).sum()), float(
+        plan.columns["seconds"][rows].sum()
+    )
 
 
 def _reduce_and_commit(
@@ -144,7 +146,9 @@ def _reduce_and_commit(
         made, noted = make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
     except NotTrained:
         if not (previous and previous.has_tokenizer):  # the features are worth having alone
-            commit_generation(context.lease, job.recipe, contents, facts | {"digest": None}, previous)
+            commit_generation(
+                context.lease, job.recipe, contents, facts | {"digest": None}, previous
+            )
         raise
     contents |= {layout.TOKENIZER + name: data for name, data in made.items()}
     return commit_generation(context.lease, job.recipe, contents, facts | noted, previous), changes

@@ -87,7 +87,9 @@ class Generation:
                 found.append(str(damage))
         try:
             if layout.read_root(self.out) != self.recipe:
-                found.append(f"{files.join(self.out, layout.ROOT)} lacks the recipe; {layout.REPAIR}")
+                found.append(
+                    f"{files.join(self.out, layout.ROOT)} lacks the recipe; {layout.REPAIR}"
+                )
             layout.check_metadata(files.join(self.out, layout.PARTS), layout.group_metadata())
         except DamagedStore as damage:
             found.append(str(damage))
