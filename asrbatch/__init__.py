@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from asrbatch.errors import refuse_windows
+from asrbatch.errors import refuse_windows, respell_flags
 
 __version__ = "0.2.0"
 
@@ -51,6 +51,15 @@ _HOMES = {
     "SkippedWarning": "errors",
 }
 __all__ = list(_HOMES)
+
+
+def _in_keywords(message: str) -> str:
+    if "--" not in message:
+        return message
+    return import_module("asrbatch.public.keywords").in_keywords(message)
+
+
+respell_flags(_in_keywords)
 
 
 def __getattr__(name: str) -> Any:

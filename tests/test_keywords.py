@@ -1,8 +1,19 @@
 """In Python, errors name options as keywords."""
 
+import pickle
+
 import pytest
 
+import asrbatch
+from asrbatch.cli import main
+from asrbatch.errors import BadAudio, keeping_flags
 from asrbatch.public.keywords import in_keywords
+from tests.support import DEMO_CORPUS
+
+
+@pytest.fixture
+def messages_as_written():
+    """Here errors read as they do for users."""
 
 
 @pytest.mark.parametrize(
@@ -48,3 +59,32 @@ def test_flags_become_keywords(written, shown):
 )
 def test_commands_paths_and_users_text_stay(message):
     assert in_keywords(message) == message
+
+
+def test_python_gets_keywords_and_the_command_gets_flags(tmp_path, capsys):
+    assert main(["run", str(DEMO_CORPUS), str(tmp_path), "--vocab-size=9", "--merges=9"]) == 2
+    assert "give --vocab-size or --merges" in capsys.readouterr().err
+    with pytest.raises(asrbatch.UsageError, match="^give vocab_size= or merges="):
+        asrbatch.run(DEMO_CORPUS, tmp_path, vocab_size=9, merges=9)
+    with pytest.raises(asrbatch.UsageError, match="option vocab_sise=; did you mean vocab_size="):
+        asrbatch.run(DEMO_CORPUS, tmp_path, vocab_sise=9)
+    with pytest.raises(asrbatch.UsageError, match="^num_ceps=99 must be from 1 to num_mel_bins="):
+        asrbatch.Mfcc(num_ceps=99)
+
+
+def test_a_run_and_a_background_job_name_keywords(tmp_path):
+    clips, out = sorted(DEMO_CORPUS.rglob("*.flac"))[:3], tmp_path / "out"
+    with pytest.warns(asrbatch.SkippedWarning, match="raise max_skipped=$"):
+        asrbatch.run([*clips, tmp_path / "lost.wav"], out, workers=1, quiet=True)
+    with pytest.raises(asrbatch.UsageError, match="add max_removed=2"):
+        asrbatch.run(clips[:1], out, workers=1, quiet=True)
+    with pytest.raises(asrbatch.AsrbatchError, match="add max_removed=2"):
+        asrbatch.submit(clips[:1], out, workers=1, quiet=True).result()
+
+
+def test_the_process_that_shows_an_error_chooses_its_spelling():
+    error = pickle.loads(pickle.dumps(asrbatch.UsageError("add --max-removed 21")))
+    assert str(error) == "add max_removed=21"
+    with keeping_flags():
+        assert str(error) == "add --max-removed 21"
+    assert str(BadAudio("pass --allow-commands")) == "pass --allow-commands"

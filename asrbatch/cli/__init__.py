@@ -9,7 +9,7 @@ from importlib import import_module
 
 from asrbatch import __version__
 from asrbatch.cli.arguments import Parser
-from asrbatch.errors import AsrbatchError, UsageError, redact, refuse_windows
+from asrbatch.errors import AsrbatchError, UsageError, keeping_flags, redact, refuse_windows
 from asrbatch.startup import trim_start_up
 
 # Each is a module here with `add_arguments(parser)` and `execute(arguments) -> exit status`.
@@ -58,6 +58,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     return module.execute(command.parse(argv[1:]))
 
 
+@keeping_flags()
 def main(argv: Sequence[str]) -> int:
     try:
         return _dispatch(argv)

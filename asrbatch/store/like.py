@@ -39,7 +39,7 @@ def check_like(generation: Generation) -> None:
     if layout.TOKENS in ours.keys() & theirs and ours[layout.TOKENS] != theirs[layout.TOKENS]:
         raise AsrbatchError(
             f"{training.out} has another tokenizer than when {generation.out} was made like it, "
-            f"so their token ids differ. Give check_like=False (--check-like=false) to use it "
+            f"so their token ids differ. Give --check-like=false to use it "
             f"as it is, or {advice}"
         )
     if ours[layout.TRANSFORM] != theirs[layout.TRANSFORM]:
