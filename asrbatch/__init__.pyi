@@ -4,14 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Literal, overload
 
+from asrbatch.audio.sources.base import AudioSource as AudioSource
 from asrbatch.errors import AsrbatchError as AsrbatchError
+from asrbatch.errors import BadAudio as BadAudio
 from asrbatch.errors import DamagedStore as DamagedStore
 from asrbatch.errors import SkippedWarning as SkippedWarning
 from asrbatch.errors import StorageError as StorageError
 from asrbatch.errors import UsageError as UsageError
 from asrbatch.exports.job import Exported as Exported
+from asrbatch.features.extractor import Extractor as Extractor
 from asrbatch.features.options import Fbank as Fbank
-from asrbatch.features.options import FrontEnd
 from asrbatch.features.options import Mfcc as Mfcc
 from asrbatch.features.options import Spectrogram as Spectrogram
 from asrbatch.nnet.network import Nnet as Nnet
@@ -40,6 +42,8 @@ from asrbatch.tokenizer.codec import Tokenizer as Tokenizer
 __version__: str
 __all__ = [
     "AsrbatchError",
+    "AudioSource",
+    "BadAudio",
     "Batch",
     "BucketSampler",
     "Cleaned",
@@ -49,6 +53,7 @@ __all__ = [
     "Example",
     "Examples",
     "Exported",
+    "Extractor",
     "Fbank",
     "FrameBatch",
     "FrameBatches",
@@ -85,7 +90,7 @@ def run(
     client: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | FrontEnd | None = ...,
+    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -191,7 +196,7 @@ def run(
         overwrite: compute everything again, even with other feature options
         dry_run: estimate hours, size and time, and write nothing
         quiet: print no progress and no summary
-        workers: local worker processes (default: one per core)
+        workers: local worker processes (default: one per usable core)
         scheduler (ADDRESS): use the running Dask scheduler at this address or in this scheduler
             file
         cluster (FILE.yaml): start the batch cluster in this file
@@ -258,7 +263,7 @@ def run(
     client: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | FrontEnd | None = ...,
+    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -331,7 +336,7 @@ def run(
     client: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | FrontEnd | None = ...,
+    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -403,7 +408,7 @@ def submit(
     client: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | FrontEnd | None = ...,
+    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -505,7 +510,7 @@ def submit(
         overwrite: compute everything again, even with other feature options
         dry_run: estimate hours, size and time, and write nothing
         quiet: print no progress and no summary
-        workers: local worker processes (default: one per core)
+        workers: local worker processes (default: one per usable core)
         scheduler (ADDRESS): use the running Dask scheduler at this address or in this scheduler
             file
         cluster (FILE.yaml): start the batch cluster in this file
@@ -591,7 +596,7 @@ def export(
             match
 
     Workers:
-        workers: local worker processes (default: one per core)
+        workers: local worker processes (default: one per usable core)
         scheduler (ADDRESS): use the running Dask scheduler at this address or in this scheduler
             file
         cluster (FILE.yaml): start the batch cluster in this file
@@ -622,7 +627,7 @@ def verify(
     `check_like` is as for `open`.
 
     Workers:
-        workers: local worker processes (default: one per core)
+        workers: local worker processes (default: one per usable core)
         scheduler (ADDRESS): use the running Dask scheduler at this address or in this scheduler
             file
         cluster (FILE.yaml): start the batch cluster in this file
@@ -676,7 +681,7 @@ def train_tokenizer(
             become <unk> (default: 1.0)
 
     Workers:
-        workers: local worker processes (default: one per core)
+        workers: local worker processes (default: one per usable core)
         scheduler (ADDRESS): use the running Dask scheduler at this address or in this scheduler
             file
         cluster (FILE.yaml): start the batch cluster in this file

@@ -9,9 +9,9 @@ from typing import Any
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, UsageError, redact
 from asrbatch.execution import WorkerOptions
+from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.handle import JobHandle
 from asrbatch.pipeline.job import Job, make_job
-from asrbatch.pipeline.run import Run
 from asrbatch.store import layout
 from asrbatch.store.lease import Lease, latest_run
 
@@ -51,12 +51,16 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
 
 
 def _drive(job: Job, token: str, client: Any) -> None:
+    from asrbatch.pipeline.run import run_steps
+
     if (latest_run(job.out) or {}).get("token") != token:
         # This one must not undo what a later job wrote while it waited for a worker.
         raise AsrbatchError(f"a later job has taken {job.out}, or this worker does not see it")
     # The lease keeps the cause of a failure, for whoever asks for the result.
     with suppress(Exception), Lease(job.out, token) as lease:
-        Run(job, client, lambda progress: None, eager=True, lease=lease).execute()
+        context = RunContext(job, client, lambda progress: None, eager=True, lease=lease)
+        with context:
+            run_steps(job, context)
 
 
 def attach(out: files.PathLike) -> JobHandle:

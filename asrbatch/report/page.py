@@ -5,9 +5,9 @@ from importlib import resources
 
 from asrbatch import __version__, files
 from asrbatch.errors import UsageError, redact
-from asrbatch.reading.dataset import Dataset
 from asrbatch.report import sections
 from asrbatch.report.markup import Markup, quoted, tag
+from asrbatch.report.readable import ReadableDataset
 from asrbatch.report.suspects import find_signs, generation_of, read_index
 from asrbatch.store.generation import Generation
 
@@ -22,7 +22,7 @@ _HEAD = (
 )
 
 
-def write_report(out: files.PathLike | Dataset, page: files.PathLike | None = None) -> str:
+def write_report(out: files.PathLike | ReadableDataset, page: files.PathLike | None = None) -> str:
     """Write OUT/report.html, or `page`, and return where it is. No audio or feature is read."""
     generation = generation_of(out)
     location = files.join(generation.out, REPORT) if page is None else files.resolve(page)

@@ -6,7 +6,7 @@ cell's value.
 
 import io
 import unicodedata
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,10 +19,8 @@ from asrbatch.features.extractor import Legend
 from asrbatch.phrases import counted
 from asrbatch.recipe import Recipe
 from asrbatch.report.fonts import choose_fonts, spell_out
+from asrbatch.report.readable import ReadableDataset
 from asrbatch.report.stages import Stages, Strip, gather
-
-if TYPE_CHECKING:
-    from asrbatch.reading.dataset import Dataset
 
 IMAGE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 _DPI = 100
@@ -52,7 +50,7 @@ class _Panel(NamedTuple):
 
 
 def plot_utterance(
-    data: "Dataset",
+    data: ReadableDataset,
     id: str,
     image: files.PathLike | None = None,
     *,

@@ -5,7 +5,7 @@ import math
 import unicodedata
 from bisect import bisect_left
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,11 +14,8 @@ from asrbatch.audio.replay import read_again
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.features.extractor import Extractor
 from asrbatch.options import convert
-from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
-
-if TYPE_CHECKING:
-    from asrbatch.reading.dataset import Dataset
+from asrbatch.report.readable import ReadableDataset, ReadableView
 
 DEFAULT_SECONDS = 30.0
 MAX_COLUMNS = 3000  # more than a screen has; a longer range shows every Nth frame
@@ -48,7 +45,7 @@ class Stages:
 
 
 def gather(
-    data: "Dataset", id: str, start: float | None, end: float | None, audio: str | None
+    data: ReadableDataset, id: str, start: float | None, end: float | None, audio: str | None
 ) -> Stages:
     recipe, row = data.recipe, _find_row(data, id)
     first_s, last_s = _time_range(row["seconds"], start, end)
@@ -70,7 +67,7 @@ def gather(
     return stages
 
 
-def _find_row(data: "Dataset", id: str) -> dict[str, Any]:
+def _find_row(data: ReadableDataset, id: str) -> dict[str, Any]:
     table = data.utterances
     # A name copied from a macOS folder has its Hangul in pieces.
     for spelling in (id, *(unicodedata.normalize(form, id) for form in ("NFC", "NFD"))):
@@ -113,7 +110,7 @@ def _strip(recipe: Recipe, values: np.ndarray, rows: range, subsample: int = 1) 
     )
 
 
-def _read(view: View, id: str, rows: range) -> np.ndarray:
+def _read(view: ReadableView, id: str, rows: range) -> np.ndarray:
     at_once = max(1, _BLOCK_VALUES // (view.dim * rows.step))
     blocks = (rows[n : n + at_once] for n in range(0, len(rows), at_once))
     return np.concatenate([view.read(id, b[0], b[-1] + 1)[:: b.step].copy() for b in blocks])

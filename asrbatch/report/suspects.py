@@ -1,5 +1,6 @@
 """The utterances most likely to be wrong, judged from the index alone."""
 
+import os
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.errors import UsageError
-from asrbatch.reading.dataset import Dataset
 from asrbatch.recipe import Recipe
+from asrbatch.report.readable import ReadableDataset
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.index import decode_index
@@ -42,15 +43,15 @@ def read_index(generation: Generation) -> pa.Table:
     return decode_index(generation.read(layout.INDEX), _COLUMNS)
 
 
-def generation_of(out: files.PathLike | Dataset) -> Generation:
-    if not isinstance(out, Dataset):
+def generation_of(out: files.PathLike | ReadableDataset) -> Generation:
+    if isinstance(out, str | os.PathLike):
         return open_generation(files.resolve(out))
     if len(out) < out.summary["written"]:
         raise UsageError("this describes a whole OUT; give the dataset, not a subset of it")
     return out.generation
 
 
-def find_suspects(out: files.PathLike | Dataset) -> pa.Table:
+def find_suspects(out: files.PathLike | ReadableDataset) -> pa.Table:
     """Every utterance that the report flags: `id`, `sign` and `value`, each sign's worst first."""
     generation = generation_of(out)
     index = read_index(generation)

@@ -21,7 +21,7 @@ from tests.audio.helpers import (
     speech,
     wav,
 )
-from tests.support import need_module, need_program
+from tests.support import need_program
 
 
 def run(command, span=Span()):  # noqa: B008
@@ -156,8 +156,6 @@ def test_a_short_remote_file_costs_one_request(save, remote):
 def test_a_storage_fault_at_any_request_is_never_a_short_file(
     tmp_path, remote, monkeypatch, capfd, format
 ):
-    if format == "m4a":
-        need_module("av")
     path = tmp_path / f"clip.{format}"
     ffmpeg(wav(speech(4)), output=path)
     expected = read(path)

@@ -13,7 +13,7 @@ from tests.exports.common import read_list, write_audio
 from tests.exports.test_kaldi import check_with_kaldi, recomputed
 from tests.exports.test_presets import load_cuts
 from tests.kaldi.common import assert_same_table
-from tests.support import need_module, need_program
+from tests.support import need_program
 
 STEMS = [
     *("take1", "take[1]", "tak*", "take?", "take{1,2}", "take\\1", "a.pls?x", "a.m3u?x", "a%d"),
@@ -54,7 +54,6 @@ def test_the_bytes_tell_the_format(tmp_path):
 
 
 def test_the_first_of_several_tracks(tmp_path):
-    need_program("sox"), need_module("av")
     first, second = write_audio(tmp_path / "1.wav", 0.3), write_audio(tmp_path / "2.wav", 0.5)
     options = "-v error -map 0 -map 1 -c flac -disposition:0 0 -disposition:1 default"
     inputs = ["-nostdin", "-i", first, "-i", second]

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import dask.local  # noqa: F401  # Like `training`, loaded now so that the first call is quick.
-
 from asrbatch import files
 from asrbatch.errors import UsageError
 from asrbatch.execution import WorkerOptions, start_workers
