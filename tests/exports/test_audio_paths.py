@@ -54,6 +54,7 @@ def test_the_bytes_tell_the_format(tmp_path):
 
 
 def test_the_first_of_several_tracks(tmp_path):
+    need_program("sox")
     first, second = write_audio(tmp_path / "1.wav", 0.3), write_audio(tmp_path / "2.wav", 0.5)
     options = "-v error -map 0 -map 1 -c flac -disposition:0 0 -disposition:1 default"
     inputs = ["-nostdin", "-i", first, "-i", second]
