@@ -1,8 +1,8 @@
-"""Everything that decides a run's results, as one frozen value, and the presets."""
+"""Everything that decides a run's results, as one frozen value."""
 
 import dataclasses
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from asrbatch.errors import UsageError
 from asrbatch.features.custom import CustomExtractor
@@ -23,15 +23,6 @@ MAX_DELTA_WINDOW = 50
 MAX_SPLICED_DIM = 65536
 SPEED_RANGE = (0.5, 2.0)
 
-PresetName = Literal["nnet1", "wenet", "funasr", "lhotse"]
-_FBANK_80 = {"features": "fbank", "num_mel_bins": 80, "dither": 0.0, "splice": 0}
-PRESETS: dict[str, dict[str, Any]] = {
-    "nnet1": {},
-    # WeNet upper-cases text before it looks up the pieces.
-    "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2", "text_rule": "upper"},
-    "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
-    "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
-}
 _STORED_KINDS: dict[str, Any] = FRONT_ENDS | {
     "imported": ImportedFeatures,
     "custom": CustomExtractor,

@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +29,8 @@ class CorpusOptions:
     )
     # Fixed here, since the corpus may be read later, or in another process.
     working_directory: str = field(default_factory=os.getcwd)
+    # Gives function(location), an Arrow table, for each shard. A run does that on its workers.
+    list_shards: Callable[[Callable, list[str]], Iterable[Any]] = field(default=map, repr=False)
 
     def __post_init__(self) -> None:
         convert_fields(self)

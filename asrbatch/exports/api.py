@@ -13,9 +13,10 @@ from asrbatch.exports.job import Exported, ExportJob
 from asrbatch.exports.options import TARGETS, ExportOptions
 from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
+from asrbatch.presets import PRESETS
 from asrbatch.reading import dataset
 from asrbatch.reading.views import View
-from asrbatch.recipe import PRESETS, Recipe
+from asrbatch.recipe import Recipe
 
 _FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
 

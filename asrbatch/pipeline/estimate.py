@@ -17,6 +17,7 @@ from asrbatch.pipeline.changes import Changes, find_changes
 from asrbatch.pipeline.extraction import Recordings
 from asrbatch.pipeline.finish import transcripts
 from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.partition import describe, guess_seconds
 from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
 from asrbatch.pipeline.run_plan import RunPlan
@@ -67,9 +68,10 @@ class Estimate:
 
 def estimate(job: Job, client: Any = None) -> Estimate:
     previous, workers = inspect_out(job), _count_workers(job.placement, client)
-    corpus = read_corpus(job.corpus, job.reading)
-    corpus.table = keep_stored_ids(corpus.table, previous)
     with start_workers(WorkerOptions(), small=True) as threads:
+        listings = ShardListings(job.out, lambda *_: threads)
+        corpus = read_corpus(job.corpus, replace(job.reading, list_shards=listings))
+        corpus.table = keep_stored_ids(corpus.table, previous)
         plan = make_plan(
             settle_recipe(job, corpus.table), corpus.table, previous, lambda *_: threads
         )

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
+from asrbatch.corpus.table import SCHEMA as CORPUS_SCHEMA
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers
@@ -89,7 +90,9 @@ def digest(job: Job, plan: RunPlan, facts: dict[str, Any]) -> str:
     hashed.update(ranks[plan.part_numbers].data)
     # Where the files are now, and their stamps. A skipped one leaves no trace of either.
     hashed.update(plan.utterances.fingerprints[plan.part_numbers != NO_PART].data)
-    words = plan.utterances.table.select(["speaker", "text", "raw_text"])
+    table = plan.utterances.table
+    words = table.select(["speaker", "text", "raw_text", *_other_columns(table)])
+    hashed.update(words.schema.serialize())
     for batch in words.to_batches(BATCH_ROWS):
         hashed.update(batch.serialize())
     return hashed.hexdigest()
@@ -190,7 +193,16 @@ def _index(plan: RunPlan, distances: dict[str, np.ndarray]) -> pa.Table:
     columns["container"] = pc.if_else(is_file | is_secret, None, locations)
     names = pa.array([source.name for source in utterances.sources])
     columns["source"] = names.take(utterances.source_numbers[written])
-    return pa.table({name: columns[name] for name in index.SCHEMA.names}).cast(index.SCHEMA)
+    result = pa.table({name: columns[name] for name in index.SCHEMA.names}).cast(index.SCHEMA)
+    for name in _other_columns(table):
+        result = result.append_column(name, table[name])
+    return result
+
+
+def _other_columns(table: pa.Table) -> list[str]:
+    """What a corpus gives beyond what a run uses, such as `lang`."""
+    used = {*CORPUS_SCHEMA.names, *index.SCHEMA.names, "corpus_row"}
+    return [name for name in table.column_names if name not in used]
 
 
 def _skipped_tsv(causes: dict[str, str]) -> bytes:

@@ -20,7 +20,8 @@ from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
 from asrbatch.pipeline.tokens.folder import open_tokenizer
-from asrbatch.recipe import PRESETS, Recipe
+from asrbatch.presets import PRESETS
+from asrbatch.recipe import Recipe
 from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions

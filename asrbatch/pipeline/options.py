@@ -2,13 +2,18 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from asrbatch.errors import UsageError
+from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import convert_fields, flag, option
-from asrbatch.recipe import PresetName
+from asrbatch.presets import PresetName
 from asrbatch.tokenizer.options import Algorithm
 
+if TYPE_CHECKING:
+    FrontEndName = str
+else:  # from the table, so that a new front end is listed in one place
+    FrontEndName = Literal[tuple(FRONT_ENDS)]
 ALGORITHMS = get_args(Algorithm)
 _COUNT_OR_SHARE = r"[0-9]+|([0-9]+\.?[0-9]*|\.[0-9]+) ?%"
 
@@ -23,9 +28,7 @@ class Choices:
         "TRAIN_OUT",
     )
     preset: PresetName | None = option(None, "a toolkit's front end (default: nnet1)")
-    features: Literal["mfcc", "fbank", "spectrogram"] | None = option(
-        None, "the kind of features (default: mfcc)"
-    )
+    features: FrontEndName | None = option(None, "the kind of features (default: mfcc)")
     config: str | None = option(None, "read feature options from a Kaldi conf file", "FILE")
     tokenizer: str | None = option(
         None,

@@ -1,7 +1,8 @@
 """A run from start to end: plan, compute what is missing, reduce, commit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from asrbatch.pipeline.changes import Changes, find_changes
 from asrbatch.pipeline.compute import compute_partitions
 from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.partition import guess_seconds, partition, processes_worth
 from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
@@ -51,7 +53,8 @@ def run_steps(job: Job, context: RunContext) -> Result:
     inspect_out(job)
     refuse_busy(job.out, context.lease.token)
     context.report(stage="planning")
-    corpus = read_corpus(job.corpus, job.reading)
+    listings = ShardListings(job.out, context.workers)
+    corpus = read_corpus(job.corpus, replace(job.reading, list_shards=listings))
     context.expect(processes_worth(len(corpus.table)))
     job = settle_recipe(job, corpus.table)
 
@@ -60,6 +63,7 @@ def run_steps(job: Job, context: RunContext) -> Result:
         if not previous:
             layout.write_root(job.out, job.recipe)
         remove_partial_files(context.lease)
+        listings.save()
         corpus.table = keep_stored_ids(corpus.table, previous)
         plan = make_plan(job, corpus.table, previous, partial(_workers_for, job, context))
         tokenizer = choose_tokenizer(job, previous)
@@ -74,7 +78,10 @@ def run_steps(job: Job, context: RunContext) -> Result:
                 make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
             _compute(job, context, workers, plan, missing)
 
-        generation, changes = _reduce_and_commit(job, context, previous, plan, corpus, tokenizer)
+        facts = {"listings": sorted(listings.used)}
+        generation, changes = _reduce_and_commit(
+            job, context, previous, plan, corpus, tokenizer, facts
+        )
         if job.options.overwrite:
             remove_unnamed(context.lease)
     return Result(generation, previous, changes, *_work_done(plan, missing))
@@ -130,9 +137,10 @@ def _reduce_and_commit(
     plan: RunPlan,
     corpus: Corpus,
     tokenizer: TokenizerChoice,
+    facts: dict[str, Any],
 ) -> tuple[Generation, Changes | None]:
     finish.refuse_empty(plan)
-    facts = finish.describe_generation(job, plan, corpus)
+    facts |= finish.describe_generation(job, plan, corpus)
     facts["digest"] = finish.digest(job, plan, facts)
     same = previous and previous.manifest["digest"] == facts["digest"]
     if previous and same and tokenizer.is_stored_in(job, previous) and not previous.problems():

@@ -23,6 +23,7 @@ _OUR_FILE = re.compile(
         ]
     )
 )
+_LISTING = re.compile(r"[0-9a-f]{32}\.listing")
 
 
 class Cleaned(NamedTuple):
@@ -58,6 +59,9 @@ def remove_unnamed(lease: Lease) -> Cleaned:
                     continue
             lease.confirm()
             files.remove([record_location(out, part)])  # first: no record outlives its part
+        listings = set(filter(_LISTING.fullmatch, files.names(files.join(out, layout.LISTINGS))))
+        unused = listings - set(generation.manifest.get("listings", ()))
+        files.remove([files.join(out, layout.LISTINGS, name) for name in unused])
     remove_partial_files(lease)
     return _sweep(out, folders)
 
@@ -68,7 +72,7 @@ def remove_partial_files(lease: Lease) -> None:
     recorded = set(recorded_parts(out))
     found = [
         files.join(out, folder, name)
-        for folder in (layout.ZARR, layout.PARTS, layout.RECORDS, layout.TOKENIZER)
+        for folder in (layout.ZARR, layout.PARTS, layout.RECORDS, layout.LISTINGS, layout.TOKENIZER)
         for name in files.names(files.join(out, folder))
     ]
     files.remove_partial(out, ("check", layout.POINTER, *layout.GENERATION_FILES))

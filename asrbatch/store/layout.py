@@ -18,6 +18,7 @@ ROOT = f"{ZARR}/{METADATA}"
 PARTS = f"{ZARR}/parts"
 RECORDS = "records"
 GENERATIONS = "generations"
+LISTINGS = "listings"
 POINTER = "current.json"
 LEASES = ".leases"
 

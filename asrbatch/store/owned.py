@@ -5,7 +5,10 @@ import os
 from asrbatch import files
 from asrbatch.store import layout
 
-_FOLDERS = (layout.ZARR, layout.RECORDS, layout.GENERATIONS, layout.LEASES, layout.TOKENIZER)
+_FOLDERS = (
+    *(layout.ZARR, layout.RECORDS, layout.GENERATIONS),
+    *(layout.LISTINGS, layout.LEASES, layout.TOKENIZER),
+)
 _FILES = (layout.POINTER, layout.INDEX, layout.STATS, layout.TRANSFORM, layout.SKIPPED)
 _OWNED = {name.rstrip("/") for name in (*_FOLDERS, *_FILES)}
 

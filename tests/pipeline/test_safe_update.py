@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import asrbatch
-from asrbatch import recipe
+from asrbatch import presets, recipe
 from asrbatch.pipeline import reuse
 from asrbatch.store import part
 from tests.pipeline.common import assert_same_data, kaldi_dir, noise, parts, run
@@ -275,7 +275,7 @@ def test_options_add_to_wenets_preset(corpus, out):
 
 def test_a_changed_preset_applies_to_new_outs_only(corpus, out, monkeypatch):
     first = run(corpus, out, preset="wenet")
-    monkeypatch.setitem(recipe.PRESETS, "wenet", recipe.PRESETS["wenet"] | {"num_mel_bins": 40})
+    monkeypatch.setitem(presets.PRESETS, "wenet", presets.PRESETS["wenet"] | {"num_mel_bins": 40})
     assert run(corpus, out, preset="wenet").generation.name == first.generation.name
     assert run(corpus, out.with_name("new"), preset="wenet").dim == 40
 

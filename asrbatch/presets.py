@@ -1,0 +1,13 @@
+"""The options that each toolkit or model expects, by the names that users type."""
+
+from typing import Any, Literal
+
+PresetName = Literal["nnet1", "wenet", "funasr", "lhotse"]
+_FBANK_80 = {"features": "fbank", "num_mel_bins": 80, "dither": 0.0, "splice": 0}
+PRESETS: dict[str, dict[str, Any]] = {
+    "nnet1": {},
+    # WeNet upper-cases text before it looks up the pieces.
+    "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2", "text_rule": "upper"},
+    "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
+    "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
+}
