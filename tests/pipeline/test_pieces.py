@@ -15,7 +15,8 @@ from asrbatch.features.splice import splice
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import partition
 from asrbatch.pipeline.utterances import UtteranceTable
-from asrbatch.recipe import PRESETS, Recipe
+from asrbatch.presets import PRESETS
+from asrbatch.recipe import Recipe
 
 
 @given(count=st.integers(1, 100), fan_in=st.integers(2, 9))
