@@ -33,6 +33,33 @@ _PLAIN_FIELDS = ("audio_filepath", "id", "text", "offset", "start", "end", "dura
 _TEXT_FILE = r"(?i)^(\S+|.*/.*)\.(txt|lab)$"
 
 
+def list_table(
+    table: pa.Table,
+    place: Place,
+    options: CorpusOptions,
+    *,
+    manifest: str | None = None,
+    located: dict[str, Column] | None = None,
+    already_cut: bool = False,
+) -> Listing:
+    """A row for each of the table's, by its columns' names and --columns.
+
+    `located` is for a caller that knows where each row's audio lies: it gives the listing's
+    columns for that, and an `id` for rows that the table gives none. With `already_cut`, times
+    refer to a recording that the audio was cut from, and cut nothing unless --columns names them.
+    """
+    columns = _take_roles(table, place)
+    if located is None:
+        return _list_rows(columns, place, manifest, options, table.column_names)
+    listing = Listing(dict(located), place)
+    for role, name in (("id", "id"), ("text", "raw_text"), ("speaker", "speaker")):
+        if role in columns:
+            listing.columns[name] = columns[role]
+    if not already_cut and ("start" in columns or "end" in columns):
+        listing.columns |= _spans(columns, located["audio"])
+    return listing
+
+
 def read_csv(location: str, options: CorpusOptions, audio_optional: bool = False) -> Listing:
     table, origin, names = read_delimited(location, options.encoding, audio_optional)
     if (decoration := _decoration(table)).any():

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from asrbatch import files
+from asrbatch.corpus.choices import Choice, parse_columns
 from asrbatch.errors import UsageError
 from asrbatch.options import convert_fields, option
 
@@ -18,6 +20,19 @@ MAX_CHANNEL = 1023
 
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions:
+    columns: Any = option(
+        None,
+        "which columns hold audio, id, text, speaker, start, end, duration and channel: by name, "
+        "dotted path or number from 1, with times in s, ms or samples, such as "
+        "audio=1,text=3,speaker=meta.speaker,start=onset:ms",
+        "ROLE=COLUMN,...",
+    )
+    audio_root: Any = option(None, "where a manifest's relative paths and {data_root} start", "DIR")
+    split: str | None = option(None, "the split to read, of a corpus that has several", "NAME")
+    join_cues: float | None = option(
+        None, "join neighbouring subtitles into utterances of up to this length", "SECONDS"
+    )
+    pcm_rate: int = option(16000, "sample rate of headerless .pcm and .raw audio", "HZ")
     encoding: str = option("utf-8", "encoding of manifests and transcripts", "NAME")
     allow_commands: bool = option(False, "run the shell commands that a manifest holds")
     channel: int | None = option(None, "take this channel, counted from 0, not the average of all")
@@ -38,6 +53,27 @@ class CorpusOptions:
         if self.channel is not None and not -1 <= self.channel <= MAX_CHANNEL:
             raise UsageError(f"--channel takes 0 to {MAX_CHANNEL}, not {self.channel}")
         object.__setattr__(self, "text_rule", _parse_rules(self.text_rule))
+        chosen = parse_columns(self.columns)
+        spelled = ",".join(f"{role}={choice}" for role, choice in chosen.items())
+        object.__setattr__(self, "columns", spelled or None)
+        object.__setattr__(self, "audio_root", self._resolved_root())
+        if self.split is not None and self.split.lower() in ("", "none"):
+            object.__setattr__(self, "split", None)
+        if self.join_cues is not None and self.join_cues <= 0:
+            raise UsageError(f"--join-cues takes seconds above 0, not {self.join_cues:g}")
+        if not 1000 <= self.pcm_rate <= 768000:
+            raise UsageError(f"--pcm-rate takes 1000 to 768000 Hz, not {self.pcm_rate}")
+
+    @property
+    def chosen(self) -> dict[str, Choice]:
+        """What --columns says, by role."""
+        return parse_columns(self.columns)
+
+    def _resolved_root(self) -> str | None:
+        if self.audio_root is None or (root := os.fsdecode(self.audio_root)) == "none":
+            return None
+        absolute = root.startswith(("/", "~")) or files.is_url(root)
+        return files.resolve(root if absolute else f"{self.working_directory}/{root}")
 
 
 def standard_encoding(name: str) -> str:

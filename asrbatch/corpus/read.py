@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +18,7 @@ from asrbatch.corpus.sources import KaldiTable, flatten
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.corpus.table import Corpus, Listing, combine
 from asrbatch.corpus.text import nfc
-from asrbatch.corpus.tree import list_tree, printable
+from asrbatch.corpus.tree import Tree, list_tree, printable
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.files.text import open_decompressed
 from asrbatch.kaldi_io.archive import ARK_START
@@ -32,6 +32,24 @@ _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _KALDI_PARTS = ("text", "segments", "utt2spk", "spk2utt")
 _MOST_MANIFESTS_TRIED = 20
 _MOST_FILES_TRIED = 5
+
+
+class Layout(NamedTuple):
+    """A way that corpora are laid out, and the module of this package that reads it.
+
+    For `file`, the module has `read_files(locations, options) -> list[Listing]`, which gets all
+    such files of a run at once. If the name does not settle it, the module also has
+    `takes(location, options) -> bool`. For `folder`, it has
+    `read_folder(root, tree, options) -> list[Listing] | None`, where None passes the folder on.
+    """
+
+    module: str
+    file: str | None = None  # matches the name of a file that is given, in lower case
+    folder: str | None = None  # matches any path in a folder that is given, as /sub/name
+
+
+# The first that fits reads a source. Other files are tables, and other folders hold plain audio.
+LAYOUTS: list[Layout] = []
 
 
 def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
@@ -86,16 +104,38 @@ def _need_nameable(location: str) -> None:
 
 def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
     listings, halves = [], dict[str, list[str]](recordings=[], supervisions=[])
+    grouped: dict[str, list[str]] = {}
     for location in locations:
         _need_nameable(location)
         # A web server's page of links would pass for a folder.
         if not files.is_web(location) and files.is_folder(location):
             listings += _read_folder(location, options)
+        elif module := _layout_of(location, options):
+            grouped.setdefault(module, []).append(location)
         elif isinstance(found := _read_file(location, options), str):
             halves[found].append(location)
         else:
             listings.append(found)
+    for module, group in grouped.items():
+        listings += _reader(module).read_files(group, options)
     return listings + _pair_halves(halves["recordings"], halves["supervisions"], options)
+
+
+def _layout_of(location: str, options: CorpusOptions) -> str | None:
+    for layout in LAYOUTS:
+        if layout.file and re.search(layout.file, file_name(location).lower()):
+            takes = getattr(_reader(layout.module), "takes", None)
+            if not takes or takes(location, options):
+                return layout.module
+    return None
+
+
+def _read_laid_out(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] | None:
+    for layout in LAYOUTS:
+        fits = layout.folder and pc.any(matches(tree.paths, f"(?i){layout.folder}")).as_py()
+        if fits and (listings := _reader(layout.module).read_folder(root, tree, options)):
+            return listings
+    return None
 
 
 def _read_file(
@@ -170,6 +210,8 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
     if meant := _common_voice_lists(root):
         return _read_meant(root, meant, options)
     tree = list_tree(root)
+    if listings := _read_laid_out(root, tree, options):
+        return listings
     manifests = sorted(
         tree.paths.filter(matches(tree.paths, f"{_MANIFEST}|{_OTHER_MANIFESTS}")).to_pylist()
     )
