@@ -8,14 +8,15 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import soundfile
 
-from asrbatch.audio import Span, read_spans
+from asrbatch.audio import Span, decode_spans
+from asrbatch.audio.byte_reader import open_file
 from benchmarks.harness import Bench, Row, best_of, time_command
 from benchmarks.inputs import RATE, speech
 
@@ -104,8 +105,8 @@ def _time_ours(case: Case, paths: list[Path]) -> float:
 
     def read() -> None:
         for location in locations:
-            for piece in read_spans(location, spans, RATE):
-                assert not piece.error
+            with closing(open_file(location)) as reader:
+                assert not any(piece.error for piece in decode_spans(reader, location, spans, RATE))
 
     return best_of(read, 5)
 

@@ -4,8 +4,8 @@ import re
 import struct
 
 from asrbatch.audio.byte_reader import ByteReader
+from asrbatch.audio.decoded import DecodedAudio
 from asrbatch.audio.ffmpeg import Decoder, open_frames
-from asrbatch.audio.recording import Recording
 
 # Each group is named after FFmpeg's demuxer.
 MAGICS = re.compile(
@@ -19,7 +19,7 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _FLV_SIZE = re.compile(rb"\x00\x08filesize\x00(.{8})", re.DOTALL)
 
 
-def open_container(source: ByteReader, start: int, demuxer: str) -> Recording:
+def open_container(source: ByteReader, start: int, demuxer: str) -> DecodedAudio:
     decoder = Decoder(source, start, source.size, demuxer)
     container, stream = decoder.container, decoder.stream
     if demuxer in ("m4a", "wv"):  # the others guess a track's length from its bit rate

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.file_slice import FileSlice
-from asrbatch.audio.recording import (
+from asrbatch.audio.decoded import (
     FULL_SCALE,
     Blocks,
-    Recording,
+    DecodedAudio,
     block_samples,
     format_change,
     shortfall,
 )
+from asrbatch.audio.file_slice import FileSlice
 from asrbatch.errors import BadAudio
 
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
@@ -106,12 +106,12 @@ def _silent_frame(codec: Any) -> Any:
     return frame
 
 
-def open_range(reader: ByteReader, start: int, end: int, demuxer: str) -> Recording:
+def open_range(reader: ByteReader, start: int, end: int, demuxer: str) -> DecodedAudio:
     decoder = Decoder(reader, start, end, demuxer)
     return open_frames(decoder, decoder.frames())
 
 
-def open_frames(decoder: Decoder, frames: Iterator[Any]) -> Recording:
+def open_frames(decoder: Decoder, frames: Iterator[Any]) -> DecodedAudio:
     first = next(frames, None)  # the header may not give the true rate and channels
     if first is None:
         raise BadAudio("truncated: the file ends before its audio starts")
@@ -119,7 +119,7 @@ def open_frames(decoder: Decoder, frames: Iterator[Any]) -> Recording:
     blocks = _blocks(first, frames, block_samples(rate, channels))
     seconds = decoder.declared_s or (decoder.container.duration or 0) / 1e6
     is_16_bit = first.format.name.startswith("s16") and decoder.codec.codec.lossless
-    return Recording(rate, channels, round(rate * seconds) or None, blocks, not is_16_bit)
+    return DecodedAudio(rate, channels, round(rate * seconds) or None, blocks, not is_16_bit)
 
 
 def _blocks(first: Any, frames: Iterator[Any], size: int) -> Blocks:

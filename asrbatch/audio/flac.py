@@ -12,7 +12,7 @@ import numpy as np
 
 from asrbatch.audio import ffmpeg, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_samples
+from asrbatch.audio.decoded import FULL_SCALE, Blocks, DecodedAudio, block_samples
 from asrbatch.errors import BadAudio
 
 MAGIC = b"fLaC"
@@ -32,7 +32,7 @@ class _Stream(NamedTuple):
     length: int  # samples per channel, or 0 if unknown
 
 
-def open_flac(source: ByteReader, start: int) -> Recording:
+def open_flac(source: ByteReader, start: int) -> DecodedAudio:
     head = bytes(source.read(start, _HEAD_BYTES))
     audio_start = _skip_metadata(source, start + len(MAGIC))
     if audio_start < start + _HEAD_BYTES:
@@ -43,7 +43,7 @@ def open_flac(source: ByteReader, start: int) -> Recording:
     head = b"".join([MAGIC, b"\x80\0\0\x22", head[8:18], no_length, head[26:]])
     stream = _Stream(head, audio_start, channels, bits, rate, length)
     blocks = _blocks(source, start, stream, block_samples(rate, channels))
-    return Recording(rate, channels, length or None, blocks, bits != 16)
+    return DecodedAudio(rate, channels, length or None, blocks, bits != 16)
 
 
 def _skip_metadata(source: ByteReader, position: int) -> int:

@@ -5,7 +5,7 @@ from contextlib import closing
 from asrbatch import files
 from asrbatch.audio import containers, flac, mp3, ogg, pcm, sndfile, sphere, tags, wav
 from asrbatch.audio.byte_reader import ByteReader, open_file
-from asrbatch.audio.recording import Recording
+from asrbatch.audio.decoded import DecodedAudio
 from asrbatch.errors import BadAudio
 
 _LFS_POINTER = b"version http"
@@ -13,13 +13,17 @@ _LFS_POINTER = b"version http"
 _LONG_MAGICS = (*wav.MAGICS, sphere.MAGIC, flac.MAGIC, ogg.MAGIC, _LFS_POINTER)
 
 
-def open_recording(source: ByteReader, name: str) -> Recording:
-    """`name` is the file's location, or empty for a command's output."""
+def open_audio(source: ByteReader, name: str, pcm_rate: int | None = None) -> DecodedAudio:
+    """`name` is the file's location, or empty for a command's output.
+
+    `pcm_rate` is the rate of a file that has no header to give one.
+    """
     start, head = 0, bytes(source.read(0, 12))
     if not head:
         raise BadAudio("empty file" if name else "command failed: it printed nothing")
-    if _is_named_pcm(name) and not head.startswith(_LONG_MAGICS):
-        return pcm.open_pcm(source, pcm.HEADERLESS, 0, source.size)
+    if is_named_headerless(name, pcm_rate) and not head.startswith(_LONG_MAGICS):
+        layout = pcm.make_layout(pcm_rate or pcm.HEADERLESS_RATE, 1, "PCM_16", "<")
+        return pcm.open_pcm(source, layout, 0, source.size)
     if head[:3] == b"ID3":
         source = source.seekable()
         start = tags.skip_tags(source, 0)
@@ -47,15 +51,16 @@ def open_recording(source: ByteReader, name: str) -> Recording:
     return mp3.open_mp3(source, start, source.size)
 
 
-def _is_named_pcm(location: str) -> bool:
+def is_named_headerless(location: str, pcm_rate: int | None) -> bool:
+    """`.raw` files have no usual rate, so they are read only if one is given."""
     path = location.partition("?")[0] if files.is_web(location) else location
-    return path[-4:].lower() == ".pcm"
+    return path[-4:].lower() in ((".pcm", ".raw") if pcm_rate else (".pcm",))
 
 
-def probe_seconds(location: str) -> float:
+def probe_seconds(location: str, pcm_rate: int | None = None) -> float:
     """About how long a file is. It is decoded only if nothing else tells."""
     with closing(open_file(location)) as source:
-        rate, channels, length, blocks, *_ = open_recording(source, location)
+        rate, channels, length, blocks, *_ = open_audio(source, location, pcm_rate)
         if length is None:
             length = sum(len(samples) for samples, _ in blocks) // channels
         return length / rate

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from asrbatch.audio import ffmpeg, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import Recording, concatenate, shortfall
+from asrbatch.audio.decoded import DecodedAudio, concatenate, shortfall
 from asrbatch.errors import BadAudio
 
 _KBPS = {
@@ -64,7 +64,9 @@ def starts_at(source: ByteReader, start: int) -> bool:
     return bool(_find_frames(source, start, start + _MAX_LEADING_BYTES, source.size))
 
 
-def open_mp3(source: ByteReader, start: int, end: int, fault: BadAudio | None = None) -> Recording:
+def open_mp3(
+    source: ByteReader, start: int, end: int, fault: BadAudio | None = None
+) -> DecodedAudio:
     """The MPEG audio from `start` to `end`. `fault` is what its container found wrong."""
     found = _find_frames(source, start, min(end, start + _MAX_LEADING_BYTES), end)
     if not found:

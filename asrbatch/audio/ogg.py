@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from asrbatch.audio import ffmpeg, sndfile, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import Recording, concatenate
+from asrbatch.audio.decoded import DecodedAudio, concatenate
 from asrbatch.errors import BadAudio
 
 MAGIC = b"OggS"
@@ -19,7 +19,7 @@ _FIRST, _LAST = 2, 4  # flags of a stream's first and last page
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-def open_ogg(source: ByteReader, start: int) -> Recording:
+def open_ogg(source: ByteReader, start: int) -> DecodedAudio:
     ends: dict[int, int] = {}  # of each joined file, by its start
     fault, was_first = None, 0
     try:
@@ -34,7 +34,7 @@ def open_ogg(source: ByteReader, start: int) -> Recording:
     return concatenate((_open_part(source, *span) for span in ends.items()), len(ends), fault)
 
 
-def _open_part(source: ByteReader, start: int, end: int) -> Recording:
+def _open_part(source: ByteReader, start: int, end: int) -> DecodedAudio:
     # FFmpeg is much faster on Opus, but reorders surround channels and miscounts short Vorbis.
     packet = bytes(source.read(start + _HEADER.size + 1, 10))
     if packet.startswith(b"\x01vorbis") or (packet.startswith(b"OpusHead") and packet[-1] > 2):

@@ -8,7 +8,7 @@ import numpy as np
 
 from asrbatch.audio import tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import FULL_SCALE, Blocks, Recording, block_samples, missing_audio
+from asrbatch.audio.decoded import FULL_SCALE, Blocks, DecodedAudio, block_samples, missing_audio
 from asrbatch.errors import BadAudio
 
 # Bytes per sample, under libsndfile's names.
@@ -18,6 +18,7 @@ _WIDTHS = {
 }
 _NUMPY_TYPES = {"PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
 _MAX_PADDING_BYTES = 4096
+HEADERLESS_RATE = 16000  # KsponSpeech's
 
 
 class Layout(NamedTuple):
@@ -35,16 +36,13 @@ def make_layout(rate: int, channels: int, coding: str, order: str) -> Layout:
     return Layout(rate, channels, coding, order, block_align, block_bytes)
 
 
-HEADERLESS = make_layout(16000, 1, "PCM_16", "<")
-
-
 def open_pcm(
     source: ByteReader,
     layout: Layout,
     start: int,
     declared_bytes: int | None,
     plain_wav: bool = False,
-) -> Recording:
+) -> DecodedAudio:
     """The samples from `start`. Without `declared_bytes`, they run to the end or to its tags."""
     present = source.size - start
     blocks: Blocks
@@ -54,7 +52,7 @@ def open_pcm(
         blocks = _blocks(source, layout, start, declared_bytes)
         present = max(0, min(present, declared_bytes or present))
     length, converted = present // layout.block_align, layout.coding != "PCM_16"
-    return Recording(layout.rate, layout.channels, length, blocks, converted, plain_wav)
+    return DecodedAudio(layout.rate, layout.channels, length, blocks, converted, plain_wav)
 
 
 def _blocks(source: ByteReader, layout: Layout, start: int, declared: int | None) -> Blocks:

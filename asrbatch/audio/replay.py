@@ -10,7 +10,10 @@ from asrbatch.errors import UsageError
 
 
 def read_again(
-    row: Mapping[str, Any], sample_rate: int, moved_to: str | None = None
+    row: Mapping[str, Any],
+    sample_rate: int,
+    moved_to: str | None = None,
+    pcm_rate: int | None = None,
 ) -> Generator[Piece, None, None]:
     """`moved_to` is an audio file that holds the recording now."""
     sources = audio_sources()
@@ -25,4 +28,4 @@ def read_again(
         raise UsageError(f"the audio came from {origin}, which an OUT does not keep")
     span = Span(row["start"], row["end"], row["channel"], row["speed"])
     with closing(source.open(address)) as reader:
-        yield from decode_spans(reader, address.name, [span], sample_rate)
+        yield from decode_spans(reader, address.name, [span], sample_rate, pcm_rate)

@@ -8,10 +8,10 @@ import numpy as np
 
 from asrbatch.audio import containers
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import (
+from asrbatch.audio.decoded import (
     FULL_SCALE,
     Blocks,
-    Recording,
+    DecodedAudio,
     block_samples,
     is_placeholder,
     missing_audio,
@@ -28,14 +28,14 @@ class Refused(BadAudio):
     """libsndfile cannot read the file."""
 
 
-def open_whole(source: ByteReader, start: int, magic: bytes) -> Recording:
+def open_whole(source: ByteReader, start: int, magic: bytes) -> DecodedAudio:
     whole = source.seekable()
     sizes = struct.unpack_from(SIZE_FIELDS[magic], bytes(whole.read(start, 24)) + bytes(24))
     is_known = not source.lengths_are_guesses and not any(map(is_placeholder, sizes))
     return open_range(whole, b"", start, whole.size, sum(sizes) if is_known else 0)
 
 
-def open_caf(source: ByteReader, start: int) -> Recording:
+def open_caf(source: ByteReader, start: int) -> DecodedAudio:
     whole, position = source.seekable(), start + 8
     for _ in range(_MAX_CAF_CHUNKS):
         if len(head := whole.read(position, 12)) < 12:
@@ -60,7 +60,9 @@ def open_caf(source: ByteReader, start: int) -> Recording:
         return containers.open_container(whole, start, "caf")  # Apple's recorders write AAC
 
 
-def open_range(source: ByteReader, header: bytes, start: int, end: int, declared: int) -> Recording:
+def open_range(
+    source: ByteReader, header: bytes, start: int, end: int, declared: int
+) -> DecodedAudio:
     """`header`, then the bytes from `start` to `end`, of which there should be `declared`."""
     import soundfile
 
@@ -95,7 +97,7 @@ def open_range(source: ByteReader, header: bytes, start: int, end: int, declared
         if fault:
             raise fault
 
-    return Recording(rate, channels, length, blocks(), sound.subtype != "PCM_16")
+    return DecodedAudio(rate, channels, length, blocks(), sound.subtype != "PCM_16")
 
 
 def _cause(message: str) -> Refused:

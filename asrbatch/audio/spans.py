@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Generator, Sequence
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from asrbatch.audio.byte_reader import ByteReader, open_file
-from asrbatch.audio.formats import open_recording
-from asrbatch.audio.recording import FULL_SCALE, Recording
-from asrbatch.audio.sources.command import CommandOutput
+from asrbatch.audio.byte_reader import ByteReader
+from asrbatch.audio.decoded import FULL_SCALE, DecodedAudio
+from asrbatch.audio.formats import open_audio
 
 MAX_OVERSHOOT_S = 0.5
 # Float files on the int16 scale exist. Far above that, a frame's power overflows float32.
@@ -39,33 +37,24 @@ class Piece(NamedTuple):
     source_rate: int
     source_channels: int
     error: str | None = None  # why the span, its earlier pieces included, is unusable
-    converted: bool = False  # these two are the Recording's
+    converted: bool = False  # these two are the DecodedAudio's
     plain_wav: bool = False
 
 
-def read_spans(
-    location: str,
+def decode_spans(
+    reader: ByteReader,
+    name: str,
     spans: Sequence[Span],
     sample_rate: int,
-    *,
-    command: bool = False,
-    directory: str = ".",
-) -> Generator[Piece, None, None]:
-    """`decode_spans` for one file or, with `command`, for what a shell command prints."""
-    with closing(CommandOutput(location, directory) if command else open_file(location)) as reader:
-        yield from decode_spans(reader, "" if command else location, spans, sample_rate)
-
-
-def decode_spans(
-    reader: ByteReader, name: str, spans: Sequence[Span], sample_rate: int
+    pcm_rate: int | None = None,
 ) -> Generator[Piece, None, None]:
     """Each span's samples at `sample_rate`, in pieces of about a minute at most.
 
     The pieces of spans that overlap may interleave, and may share memory. Decoding stops after
     the last span. A recording that cannot be read raises BadAudio, and spans that have ended by
-    then are good.
+    then are good. `pcm_rate` is the rate of headerless audio.
     """
-    recording = open_recording(reader, name)
+    recording = open_audio(reader, name, pcm_rate)
     rate, channels, _, blocks, converted, plain_wav = recording
     if len(spans) == 1 and spans[0] == _WHOLE and channels == 1 and rate == sample_rate:
         # The commonest case. For a short clip, setting up a cut costs as much as reading.
@@ -98,7 +87,7 @@ def decode_spans(
 class _Cut:
     """One span on its way through the blocks of a recording."""
 
-    def __init__(self, index: int, span: Span, recording: Recording, sample_rate: int) -> None:
+    def __init__(self, index: int, span: Span, recording: DecodedAudio, sample_rate: int) -> None:
         self.index, self._span, self._sample_rate = index, span, sample_rate
         self._rate, self._channels = recording.rate, recording.channels
         self._format = recording.converted, recording.plain_wav

@@ -2,7 +2,7 @@
 
 from asrbatch.audio import pcm
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import Recording
+from asrbatch.audio.decoded import DecodedAudio
 from asrbatch.errors import BadAudio
 
 MAGIC = b"NIST_1A"
@@ -11,7 +11,7 @@ _PCM_BY_WIDTH = {1: "PCM_S8", 2: "PCM_16", 3: "PCM_24", 4: "PCM_32"}
 _COMPANDED = {"ulaw": "ULAW", "mu-law": "ULAW", "alaw": "ALAW"}
 
 
-def open_sphere(source: ByteReader, start: int) -> Recording:
+def open_sphere(source: ByteReader, start: int) -> DecodedAudio:
     try:
         header_bytes = int(bytes(source.read(start + 8, 8)))
         header = bytes(source.read(start, min(max(header_bytes, 0), _MAX_HEADER_BYTES)))

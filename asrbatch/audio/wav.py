@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from asrbatch.audio import mp3, pcm, sndfile, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.recording import Recording, is_placeholder, missing_audio
+from asrbatch.audio.decoded import DecodedAudio, is_placeholder, missing_audio
 from asrbatch.errors import BadAudio
 
 MAGICS = (b"RIFF", b"RIFX", b"RF64", b"BW64")
@@ -24,7 +24,7 @@ _CODINGS = {
 }
 
 
-def open_wav(source: ByteReader, start: int, magic: bytes) -> Recording:
+def open_wav(source: ByteReader, start: int, magic: bytes) -> DecodedAudio:
     order = ">" if magic == b"RIFX" else "<"
     fmt, data_start, declared = _find_data(source, start + 12, order)
     if declared and declared > source.size - data_start and magic.startswith(b"RIF"):

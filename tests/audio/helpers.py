@@ -1,6 +1,7 @@
 import io
 import struct
 import subprocess
+from contextlib import closing
 from functools import cache
 
 import av
@@ -9,7 +10,9 @@ import pytest
 import soundfile
 import soxr
 
-from asrbatch.audio import Span, read_spans
+from asrbatch.audio import Span, decode_spans
+from asrbatch.audio.byte_reader import open_file
+from asrbatch.audio.sources.command import CommandOutput
 from asrbatch.errors import BadAudio
 from tests.support import DEMO_CORPUS, need_program
 
@@ -74,6 +77,12 @@ def wav(samples, size=None, before=b"", after=b"", rate=RATE, channels=1):
     head = b"WAVE" + before + chunk(b"fmt ", fmt) + b"data" + struct.pack("<I", size)
     total = min(len(head) + size + len(after), 2**32 - 1)
     return b"RIFF" + struct.pack("<I", total) + head + body + after
+
+
+def read_spans(location, spans, rate, command=False, directory=".", pcm_rate=None):
+    """The pieces of a file or, with `command`, of what a shell command prints."""
+    with closing(CommandOutput(location, directory) if command else open_file(location)) as reader:
+        yield from decode_spans(reader, "" if command else location, spans, rate, pcm_rate)
 
 
 def cut(location, spans, rate=RATE, **settings):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asrbatch.audio
-from asrbatch.audio import Span, probe_seconds, read_spans
+from asrbatch.audio import Span, probe_seconds
 from asrbatch.audio.ffmpeg import Decoder
 from tests.audio.helpers import (
     ID3V1,
@@ -22,6 +22,7 @@ from tests.audio.helpers import (
     encode,
     ffmpeg,
     read,
+    read_spans,
     speech,
     wav,
 )

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
-from asrbatch.audio import Span, byte_reader, read_spans
+from asrbatch.audio import Span, byte_reader
 from asrbatch.errors import StorageError
 from tests.audio.helpers import (
     RATE,
@@ -18,6 +18,7 @@ from tests.audio.helpers import (
     encode,
     ffmpeg,
     read,
+    read_spans,
     speech,
     wav,
 )

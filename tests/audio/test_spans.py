@@ -7,7 +7,7 @@ import soxr
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.audio import Span, read_spans
+from asrbatch.audio import Span
 from tests.audio.helpers import (
     RATE,
     assert_cause,
@@ -16,6 +16,7 @@ from tests.audio.helpers import (
     decode,
     encode,
     read,
+    read_spans,
     speech,
     wav,
 )

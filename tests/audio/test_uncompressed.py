@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.audio import Span, probe_seconds, read_spans
+from asrbatch.audio import Span, probe_seconds
 from tests.audio.helpers import (
     ID3V1,
     ID3V2,
@@ -22,6 +22,7 @@ from tests.audio.helpers import (
     encode,
     ffmpeg,
     read,
+    read_spans,
     speech,
     wav,
 )
@@ -243,7 +244,8 @@ def test_a_short_file_is_one_piece_even_without_samples(save):
 
 def test_plain_wav_loads_no_decoder(save):
     script = (
-        "import sys; from asrbatch.audio import *; list(read_spans(sys.argv[1], [Span()], 16000));"
+        "import sys; from asrbatch.audio import *; from asrbatch.audio.byte_reader import *;"
+        "list(decode_spans(open_file(sys.argv[1]), sys.argv[1], [Span()], 16000));"
         "assert not {'soundfile', 'soxr', 'av', 'miniaudio', 'fsspec', 'numba'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, save(wav(speech(1)))], check=True)

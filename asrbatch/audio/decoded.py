@@ -20,7 +20,7 @@ MAX_SHORTFALL_S = 0.2
 Blocks = Iterable[tuple[np.ndarray, bool]]
 
 
-class Recording(NamedTuple):
+class DecodedAudio(NamedTuple):
     """A recording whose header has been read. Lengths count the samples of one channel."""
 
     rate: int
@@ -70,7 +70,7 @@ def format_change(seconds: float) -> BadAudio:
     return BadAudio(f"unsupported format: the rate or the channels change at {seconds:.2f} s")
 
 
-def concatenate(parts: Iterator[Recording], count: int, fault: BadAudio | None) -> Recording:
+def concatenate(parts: Iterator[DecodedAudio], count: int, fault: BadAudio | None) -> DecodedAudio:
     """`count` parts as one recording, which ends in the `fault` that was found after them."""
     try:
         first = next(parts)
