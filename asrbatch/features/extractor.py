@@ -1,7 +1,7 @@
 """The interface between a run and whatever turns samples into frames."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
@@ -84,6 +84,30 @@ class Extractor:
     def raw_stream(self, key: str) -> FrameStream:
         """Takes an utterance in pieces. By default it gathers them, and then calls `compute`."""
         return _Gathering(self, key)
+
+    # What storing and reading ask.
+
+    # Options of a run that suit these frames, such as no splice. Those that a user gives win.
+    run_defaults: ClassVar[Mapping[str, Any]] = {}
+
+    @property
+    def int16_step(self) -> float | None:
+        """If every value is a 16-bit integer times this step, an OUT stores just the integers."""
+        return None
+
+    @property
+    def drops_incomplete_splice(self) -> bool:
+        """Whether a spliced row that reaches past the last frame is left out, not completed."""
+        return False
+
+    @property
+    def padded_frames(self) -> int | None:
+        """The one length that the model takes, if it takes no other. Padding is not stored."""
+        return None
+
+    def padding_value(self, frames: "np.ndarray") -> float:
+        """What the model expects after these frames, which are all of one utterance's."""
+        return 0.0
 
     # What pictures, reports and exports ask.
 
