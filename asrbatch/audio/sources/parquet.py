@@ -1,0 +1,58 @@
+"""Audio files that are embedded in the rows of Parquet shards, as Hugging Face stores them."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+from asrbatch import files
+from asrbatch.audio.byte_reader import ByteReader, InMemory
+from asrbatch.audio.sources.base import Address, AudioSource, Opener
+from asrbatch.errors import BadAudio
+from asrbatch.files.parquet import ROW_BITS, DamagedShard, open_parquet, read_cells
+
+
+class ParquetRows(AudioSource):
+    """An address's offset packs the column, the row group and the row within that group."""
+
+    name = "parquet"
+    is_shared_storage = is_light = True
+
+    def stamps(self, locations: Iterable[str]) -> Iterator[files.Stamp | None]:
+        return files.stamps(locations)
+
+    def open(self, address: Address) -> ByteReader:
+        with closing(self.open_all([address])) as openers:
+            return next(openers)()
+
+    def open_all(self, addresses: Sequence[Address]) -> Generator[Opener, None, None]:
+        for location, same_shard in groupby(addresses, lambda address: address.location):
+            for cell in _read_shard(location, [address.offset for address in same_shard]):
+                yield partial(_open, cell)
+
+
+def _read_shard(location: str, offsets: list[int]) -> Iterator[Any]:
+    """Each row's bytes, or the cause of their being lost. Damage costs the rest of a row group."""
+    name = files.without_secrets(location)
+    try:
+        parquet = open_parquet(location, for_audio=True)
+    except (DamagedShard, FileNotFoundError) as error:
+        cause = "damaged shard" if isinstance(error, DamagedShard) else "missing shard"
+        yield from [f"{cause}: {name}"] * len(offsets)
+        return
+    with parquet:
+        for _, same_group in groupby(offsets, lambda offset: offset >> ROW_BITS):
+            wanted, done = list(same_group), 0
+            try:
+                for cell in read_cells(parquet, wanted):
+                    done += 1
+                    yield cell
+            except DamagedShard as error:
+                yield from [f"damaged shard: {name} ({error})"] * (len(wanted) - done)
+
+
+def _open(cell: Any) -> ByteReader:
+    if isinstance(cell, str):
+        raise BadAudio(cell)
+    return InMemory(cell)
