@@ -120,7 +120,7 @@ def with_long_index(data, count: int) -> None:
     columns["audio"] = [f"/corpus/{id[:5]}/{id}.wav" for id in ids]
     table = pa.table({name: columns.get(name) or table[name] for name in table.column_names})
     contents = {name: old.read(name) for name in old.checksums}
-    contents[layout.INDEX] = index.encode_index(table.cast(index.SCHEMA))
+    contents[layout.INDEX] = index.encode_index([table])
     facts = old.manifest | {"summary": old.summary | {"written": count, "listed": count}}
     with Lease(old.out) as lease:
         commit_generation(lease, old.recipe, contents, facts, old)

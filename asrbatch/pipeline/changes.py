@@ -81,6 +81,8 @@ def find_changes(
     if (other_speed := ~np.isin(held["speed"].to_numpy(), job.recipe.speed)).any():
         still_listed = flags(pc.is_in(without_speed_prefix(held), corpus["id"].combine_chunks()))
         asked |= other_speed & still_listed
+    if job.exclude:
+        asked |= job.exclude.matches(held["id"], without_speed_prefix(held))[0]
     had_text = _has_text(held)
     loses_text = had_text & ~(stays & now(_has_text(listed)))
     loses_speaker = flags(held["speaker"].is_valid()) & ~now(flags(listed["speaker"].is_valid()))

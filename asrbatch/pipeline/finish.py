@@ -17,6 +17,7 @@ from asrbatch.corpus.table import SCHEMA as CORPUS_SCHEMA
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers
+from asrbatch.pipeline.index import index_rows, other_columns
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
 from asrbatch.pipeline.reuse import encode_aliases
@@ -28,6 +29,7 @@ from asrbatch.store import index, layout
 from asrbatch.store.arrays import SUMS, array_specs
 from asrbatch.store.like import describe_link
 from asrbatch.store.reader import ArrayReader
+from asrbatch.store.records import is_mostly_dead
 
 _CORPORA_NAMED = 20
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -59,26 +61,27 @@ def refuse_empty(plan: RunPlan) -> None:
 
 def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
     table, written = plan.utterances.table, plan.written
-    facts = {name: column[written] for name, column in plan.columns.items()}
-    rates, counts = np.unique(facts["source_rate"], return_counts=True)
-    averaged = (facts["source_channels"] > 1) & (table["channel"].to_numpy()[written] < 0)
+    facts = plan.columns
+    rates, counts = np.unique(facts["source_rate"][written], return_counts=True)
+    averaged = written & (facts["source_channels"] > 1) & (table["channel"].to_numpy() < 0)
     return {
         "listed": len(table),
         "written": int(written.sum()),
         "skipped": len(plan.causes),
         "filtered": int(((plan.part_numbers != NO_PART) & ~written).sum()),
-        "seconds": round(float(facts["seconds"].sum()), 6),
+        "excluded": plan.utterances.excluded.rows,
+        "seconds": round(float(facts["seconds"][written].sum()), 6),
         "frames": int(facts["frames"].sum()),
         "speakers": pc.count_distinct(table["speaker"].filter(written)).as_py(),
         "source_rates": {str(r): int(n) for r, n in zip(rates, counts, strict=True) if r},
         "averaged": int(averaged.sum()),
-        "converted": int(facts["converted"].sum()),
+        "converted": int(facts["converted"][written].sum()),
         "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(
             Counter(sorted(c.partition(":")[0] for c in plan.causes.values())).most_common()
         ),
-        "notes": list(map(redact, corpus.notes)),
+        "notes": list(map(redact, [*corpus.notes, *plan.utterances.excluded.notes])),
     }
 
 
@@ -91,7 +94,7 @@ def digest(job: Job, plan: RunPlan, facts: dict[str, Any]) -> str:
     # Where the files are now, and their stamps. A skipped one leaves no trace of either.
     hashed.update(plan.utterances.fingerprints[plan.part_numbers != NO_PART].data)
     table = plan.utterances.table
-    words = table.select(["speaker", "text", "raw_text", *_other_columns(table)])
+    words = table.select(["speaker", "text", "raw_text", *other_columns(table)])
     hashed.update(words.schema.serialize())
     for batch in words.to_batches(BATCH_ROWS):
         hashed.update(batch.serialize())
@@ -100,11 +103,13 @@ def digest(job: Job, plan: RunPlan, facts: dict[str, Any]) -> str:
 
 def describe_generation(job: Job, plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
     """The manifest's facts, but for the tokenizer's."""
-    options = corpus_options(job.reading)
+    options = corpus_options(job)
     facts = {
         "lineage": plan.target.lineage,
         "arithmetic": ARITHMETIC,
         "parts": sorted(plan.parts),
+        "format_1_members": any(part.is_format_1 for part in plan.parts.values()),
+        "dead_bytes": _dead_bytes(plan),
         "preset": job.preset,
         "overrides": job.overrides,
         "text_rule": options.pop("text_rule"),
@@ -115,6 +120,16 @@ def describe_generation(job: Job, plan: RunPlan, corpus: Corpus) -> dict[str, An
         arguments = [*_corpus_arguments(job), *non_default_arguments(job)]
         facts["like"] = describe_link(job.out, job.like, arguments)
     return facts
+
+
+def _dead_bytes(plan: RunPlan) -> int:
+    """Of members that are no longer listed, in the parts that `clean` would write anew."""
+    living = np.bincount(plan.part_numbers + 1, plan.columns["frames"], len(plan.parts) + 1)[1:]
+    return sum(
+        round(part.bytes * (1 - frames / part.frames))
+        for part, frames in zip(plan.parts.values(), living.tolist(), strict=True)
+        if is_mostly_dead(frames, part.frames)
+    )
 
 
 def _corpus_arguments(job: Job) -> list[str]:
@@ -136,7 +151,7 @@ def feature_files(workers: Workers, job: Job, plan: RunPlan) -> dict[str, Any]:
     distances = measure_distances(workers, sums, totals.features, counts)
     causes = skipped_causes(plan)
     contents = {
-        layout.INDEX: index.encode_index(_index(plan, distances)),
+        layout.INDEX: index.encode_index(index_rows(plan, distances)),
         layout.STATS: cmvn.to_bytes(totals.spliced),
         layout.FEATURE_STATS: cmvn.to_bytes(totals.features),
         layout.TRAINING_FEATURE_STATS: cmvn.to_bytes(totals.features),
@@ -160,8 +175,8 @@ def _holdings(plan: RunPlan) -> list[Holding]:
     rows = plan.columns["sums_row"][written][np.argsort(numbers, kind="stable")]
     by_part = np.split(rows, np.cumsum(np.bincount(numbers, minlength=len(plan.parts))))
     holdings = []
-    for part, number in sorted(plan.parts.items()):
-        kept, stored = by_part[number], plan.stored_counts[part]
+    for part, (number, stored, *_) in sorted(plan.parts.items()):
+        kept = by_part[number]
         if len(kept):
             holdings.append(Holding(part, stored, kept if len(kept) < stored else None))
     return holdings
@@ -174,35 +189,6 @@ def transcripts(plan: RunPlan, corpus: Corpus) -> pa.ChunkedArray:
     texts = corpus.table["text"]
     used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
     return texts if used.all() else texts.filter(used)
-
-
-def _index(plan: RunPlan, distances: dict[str, np.ndarray]) -> pa.Table:
-    written, table = plan.written, plan.utterances.table
-    table = table if written.all() else table.filter(written)
-    columns = {name: table[name] for name in table.column_names}
-    columns |= {name: column[written] for name, column in plan.columns.items()}
-    numbers = plan.part_numbers[written]
-    columns["part"] = pa.array(list(plan.parts)).take(numbers)
-    by_part = [distances.get(part, np.empty(0, np.float32)) for part in plan.parts]
-    starts = np.cumsum([0, *map(len, by_part)])
-    columns["distance"] = np.concatenate(by_part)[starts[numbers] + columns["sums_row"]]
-    utterances = plan.utterances
-    is_file, is_secret = (utterances.where_source(n)[written] for n in ("is_file", "is_secret"))
-    locations = without_secrets(table["audio"])
-    columns["audio"] = locations if is_file.all() else pc.if_else(is_file, locations, None)
-    columns["container"] = pc.if_else(is_file | is_secret, None, locations)
-    names = pa.array([source.name for source in utterances.sources])
-    columns["source"] = names.take(utterances.source_numbers[written])
-    result = pa.table({name: columns[name] for name in index.SCHEMA.names}).cast(index.SCHEMA)
-    for name in _other_columns(table):
-        result = result.append_column(name, table[name])
-    return result
-
-
-def _other_columns(table: pa.Table) -> list[str]:
-    """What a corpus gives beyond what a run uses, such as `lang`."""
-    used = {*CORPUS_SCHEMA.names, *index.SCHEMA.names, "corpus_row"}
-    return [name for name in table.column_names if name not in used]
 
 
 def _skipped_tsv(causes: dict[str, str]) -> bytes:

@@ -18,6 +18,7 @@ from asrbatch.features.extractor import Extractor
 from asrbatch.features.options import FRONT_ENDS, Mfcc
 from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
+from asrbatch.pipeline.exclusion import Exclusion, read_exclusion
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
 from asrbatch.pipeline.tokens.folder import open_tokenizer
 from asrbatch.presets import PRESETS
@@ -53,6 +54,7 @@ class Job:
     preset: dict[str, dict[str, Any]]  # its values, under its name
     tokenizer: Tokenizer | None  # one to keep as it is
     tokenizer_folder: str | None  # where that came from
+    exclude: Exclusion | None
     audio_sources: tuple["AudioSource", ...]  # the user's own
 
 
@@ -108,12 +110,13 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
             f"--like fixes the features, and this run has {', '.join(differences)}; "
             f"drop {' and '.join(causes) or 'those options'}"
         )
+    reading = CorpusOptions(**take(CorpusOptions, values))
     job = Job(
         corpus=corpus,
         out=out,
         recipe=recipe,
         like=like,
-        reading=CorpusOptions(**take(CorpusOptions, values)),
+        reading=reading,
         placement=WorkerOptions(**take(WorkerOptions, values)),
         options=run_options,
         given=frozenset(named),
@@ -121,6 +124,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         preset={choices.preset: preset} if choices.preset else {},
         tokenizer=existing,
         tokenizer_folder=folder and files.without_secrets(files.resolve(folder)),
+        exclude=None if choices.exclude is None else read_exclusion(choices.exclude, reading.encoding),
         audio_sources=own_sources,
     )
     _refuse_leftovers(values, recipe.front_end.kind)

@@ -7,6 +7,7 @@ from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.errors import UsageError
 from asrbatch.options import declared, flag, spell
+from asrbatch.pipeline.exclusion import FROM_PYTHON
 from asrbatch.pipeline.job import FUNCTION, Job
 from asrbatch.recipe import FRAME_OPTIONS, Recipe
 from asrbatch.store import layout
@@ -17,8 +18,12 @@ _SIZES = {"vocab_size", "merges"}
 _DECIDE_NO_DATA = ("allow_commands",)
 
 
-def corpus_options(options: CorpusOptions) -> dict[str, Any]:
+def corpus_options(job: Job) -> dict[str, Any]:
     """Those that decide stored data, as a manifest records them."""
+    return _reading(job.reading) | {"exclude": job.exclude and job.exclude.origin}
+
+
+def _reading(options: CorpusOptions) -> dict[str, Any]:
     names = [name for name in declared(CorpusOptions) if name not in _DECIDE_NO_DATA]
     rules = [FUNCTION if callable(rule) else rule for rule in options.text_rule]
     return {name: getattr(options, name) for name in names} | {"text_rule": rules}
@@ -28,7 +33,7 @@ def refuse_omitted(job: Job, previous: Generation) -> None:
     """Feature options are not looked at here: they may not change even when given."""
     recorded = previous.manifest.get("corpus", {}) | {"text_rule": previous.manifest["text_rule"]}
     before = _selection(previous.recipe) | recorded
-    now = _selection(job.recipe) | corpus_options(job.reading)
+    now = _selection(job.recipe) | corpus_options(job)
     if not job.tokenizer:
         before |= _stored_tokenizer(job, previous)
         now |= _tokenizer(job.recipe.tokenizer)
@@ -43,12 +48,13 @@ def refuse_omitted(job: Job, previous: Generation) -> None:
         for name in before
         if name in now and name not in given and spell(before[name]) != spell(now[name])
     ]
-    if "text_rule" in omitted and FUNCTION in before["text_rule"]:
-        raise UsageError(
-            f"{job.out} was made with a Python function as its text rule, which this run leaves "
-            "out. To keep the OUT as before, give it again from Python; to change it, add "
-            "--text-rule none"
-        )
+    for name, stand_in in (("text_rule", FUNCTION), ("exclude", FROM_PYTHON)):
+        if name in omitted and stand_in in spell(before[name]).split(","):
+            raise UsageError(
+                f"{job.out} was made with a Python {stand_in} as {flag(name)}, which this run "
+                "leaves out. To keep the OUT as before, give it again from Python; to change it, "
+                f"add {flag(name)} none"
+            )
     if omitted:
         as_before, changed = (shlex.join(typed(values, omitted)) for values in (before, now))
         raise UsageError(
@@ -59,8 +65,8 @@ def refuse_omitted(job: Job, previous: Generation) -> None:
 
 def non_default_arguments(job: Job) -> list[str]:
     """What must be typed, beside the corpus and --like, to make the job's OUT again."""
-    values = _selection(job.recipe) | corpus_options(job.reading)
-    defaults = _selection(Recipe()) | corpus_options(CorpusOptions())
+    values = _selection(job.recipe) | corpus_options(job)
+    defaults = _selection(Recipe()) | _reading(CorpusOptions()) | {"exclude": None}
     names = [name for name in values if spell(values[name]) != spell(defaults[name])]
     names = [name for name in names if name != "text_rule"] + job.overrides  # else it is inherited
     more = ["--allow-commands"] * job.reading.allow_commands

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from asrbatch.errors import UsageError
 from asrbatch.features.options import FRONT_ENDS
@@ -35,6 +35,10 @@ class Choices:
         f"what to train on the transcripts ({', '.join(ALGORITHMS)} or none), or the folder of "
         "a tokenizer to keep as it is (default: bpe)",
         "ALGORITHM|FOLDER",
+    )
+
+    exclude: Any = option(
+        None, "leave out these ids, one at the start of each line, and their speed copies", "IDS.txt"
     )
 
     def __post_init__(self) -> None:

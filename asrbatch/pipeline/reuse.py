@@ -7,7 +7,7 @@ of the recorded one, so that the file is hashed only once.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -43,9 +43,7 @@ class Lookup:
 
 def encode_aliases(plan: RunPlan) -> bytes:
     """Pairs of a file's present fingerprint and its recorded one."""
-    pairs = np.stack([plan.utterances.fingerprints, plan.columns["fingerprint"]], axis=1)
-    hashed = np.array([not layout.is_format_1(part) for part in plan.parts] + [False])
-    return pairs[hashed[plan.part_numbers] & (pairs[:, 0] != pairs[:, 1])].astype("<i8").tobytes()
+    return b"".join(pairs.astype("<i8").tobytes() for pairs in plan.aliases)
 
 
 def reuse_parts(
@@ -70,12 +68,15 @@ def reuse_parts(
     by_fingerprint = Lookup(_resolve_aliases(utterances.fingerprints, previous))
     old = utterances.format_1_fingerprints
     by_old_fingerprint = by_fingerprint if old is None else Lookup(old)
-    by_key = Lookup(utterances.keys)
+    by_key = cache(partial(Lookup, utterances.keys))
     in_doubt, parts_in_doubt = np.zeros_like(open_rows), []
     for record in records(parts):
-        lookup = by_old_fingerprint if layout.is_format_1(record.part) else by_fingerprint
-        enter(record, *lookup.find(record.members["fingerprint"]))
-        members, rows = by_key.find(record.members["key"])
+        lookup = by_old_fingerprint if record.is_format_1 else by_fingerprint
+        members, rows = lookup.find(record.members["fingerprint"])
+        enter(record, members, rows)
+        if len(members) == len(record.members["id"]):
+            continue
+        members, rows = by_key().find(record.members["key"])
         sizes, digests = (_column(record, f"source_{name}")[members] for name in ("size", "digest"))
         if len(rows := rows[open_rows[rows] & (sizes == utterances.sizes[rows]) & (digests != 0)]):
             in_doubt[rows] = True
@@ -84,10 +85,9 @@ def reuse_parts(
     if len(rows := np.flatnonzero(in_doubt & open_rows)):
         digests = _hash(plan, rows, get_workers(rows))
         for record in records(parts_in_doubt):
-            members, rows = by_key.find(record.members["key"])
-            same = (_column(record, "source_digest")[members] == digests[rows]) & (
-                digests[rows] != 0
-            )
+            members, rows = by_key().find(record.members["key"])
+            recorded = _column(record, "source_digest")[members]
+            same = (recorded == digests[rows]) & (recorded != 0)
             enter(record, members[same], rows[same])
 
 

@@ -1,5 +1,7 @@
 """What has become of each listed utterance: in a part, skipped, or still to do."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from asrbatch.pipeline.utterances import MISSING, UtteranceTable
@@ -15,11 +17,20 @@ _FACTS = {
     "converted": np.bool_,
     "plain_wav": np.bool_,
     "peak": np.int32,
-    "clipped": np.int64,
+    "clipped": np.uint32,
     "sample_digest": np.int64,
-    "fingerprint": np.int64,
 }
-_PLACES = dict.fromkeys(("offset", "spliced_offset", "spliced_frames", "sums_row"), np.int64)
+_PLACES = {"offset": np.int64, "spliced_offset": np.int64, "sums_row": np.int32}
+
+
+class StoredPart(NamedTuple):
+    """A part as a whole, with the members that are no longer listed."""
+
+    number: int
+    utterances: int
+    frames: int
+    bytes: int
+    is_format_1: bool
 
 
 class RunPlan:
@@ -28,8 +39,8 @@ class RunPlan:
     def __init__(self, utterances: UtteranceTable, target: PartTarget) -> None:
         self.utterances, self.target = utterances, target
         count = len(utterances.table)
-        self.parts: dict[str, int] = {}  # each one's number
-        self.stored_counts: dict[str, int] = {}  # of utterances in each part, listed or not
+        self.parts: dict[str, StoredPart] = {}
+        self.aliases: list[np.ndarray] = []  # pairs of a present and a recorded fingerprint
         self.part_numbers = np.full(count, NO_PART, np.int32)
         self.columns = {name: np.zeros(count, dtype) for name, dtype in (_FACTS | _PLACES).items()}
         self.causes: dict[int, str] = {}
@@ -58,14 +69,17 @@ class RunPlan:
 
     def enter(self, record: Record, rows: np.ndarray, members: np.ndarray | None = None) -> None:
         """Note that a part holds these rows, as the `members` with these numbers, or as all."""
-        if record.part not in self.parts:
-            self.parts[record.part] = len(self.parts)
-            self.stored_counts[record.part] = sum(map(bool, record.members["frames"]))
-        self.part_numbers[rows] = self.parts[record.part]
         columns: dict[str, np.ndarray]
         columns = {name: np.array(record.members[name], kind) for name, kind in _FACTS.items()}
-        recipe = self.target.recipe
-        columns |= place_rows(columns["frames"], recipe)
-        columns["frames"][recipe.filters_out(columns["seconds"])] = 0
-        for name, column in columns.items():
-            self.columns[name][rows] = column if members is None else column[members]
+        frames, recipe = columns["frames"], self.target.recipe
+        whole = int(np.count_nonzero(frames)), int(frames.sum()), sum(record.sizes.values())
+        part = StoredPart(len(self.parts), *whole, record.is_format_1)
+        self.part_numbers[rows] = self.parts.setdefault(record.part, part).number
+        columns |= place_rows(frames, recipe)
+        frames[recipe.filters_out(columns["seconds"])] = 0
+        for name, column in self.columns.items():
+            column[rows] = columns[name] if members is None else columns[name][members]
+        if members is not None and not record.is_format_1:
+            recorded = np.array(record.members["fingerprint"])[members]
+            pairs = np.stack([self.utterances.fingerprints[rows], recorded], axis=1)
+            self.aliases.append(pairs[pairs[:, 0] != pairs[:, 1]])

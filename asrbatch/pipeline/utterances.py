@@ -1,6 +1,10 @@
 """The utterances that a run is asked for: each corpus row at each speed, fingerprinted."""
 
 import os
+import re
+import unicodedata
+from functools import partial
+from typing import Any
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -13,7 +17,10 @@ from xxhash import xxh3_64_digest
 
 from asrbatch import files
 from asrbatch.audio.sources import AudioSource, audio_sources
-from asrbatch.errors import AsrbatchError
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.corpus.arrays import whole
+from asrbatch.corpus.text import nfc
+from asrbatch.pipeline.exclusion import Excluded, Exclusion
 from asrbatch.options import spell
 
 # Python objects exist for this many rows at a time; a million at once would double the memory.
@@ -32,6 +39,7 @@ class UtteranceTable:
     keys: np.ndarray  # these two as in a part's record
     fingerprints: np.ndarray
     format_1_fingerprints: np.ndarray | None  # only if the OUT has parts that need them
+    excluded: Excluded = Excluded()
 
     def where_source(self, attribute: str) -> np.ndarray:
         """For each row, an attribute of its audio source."""
@@ -46,8 +54,11 @@ def list_utterances(
     directory: str,
     own_sources: Sequence[AudioSource] = (),
     format_1: bool = False,
+    exclusion: Exclusion | None = None,
 ) -> UtteranceTable:
-    table = _at_speeds(corpus, speeds)
+    table, excluded = _at_speeds(corpus, speeds), Excluded()
+    if exclusion:
+        table, excluded = exclusion.apply(table, without_speed_prefix(table))
     known = audio_sources(directory, own_sources)
     kinds = table["source"].combine_chunks()
     source_numbers = (
@@ -68,7 +79,7 @@ def list_utterances(
     recordings = _recordings(table, locations, sizes[locations])
     numbers = source_numbers.astype(np.int8)
     return UtteranceTable(
-        table, sources, numbers, *recordings, keys, keys ^ versions[locations], old
+        table, sources, numbers, *recordings, keys, keys ^ versions[locations], old, excluded
     )
 
 

@@ -1,14 +1,15 @@
 """Removes what asrbatch wrote into an OUT and no longer needs."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from asrbatch import files
-from asrbatch.errors import DamagedStore
+from asrbatch.errors import DamagedStore, StorageError
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
-from asrbatch.store.generation import current_generation, locate_out
+from asrbatch.store.generation import Generation, current_generation, locate_out
 from asrbatch.store.lease import Lease, refuse_busy
 from asrbatch.store.records import read_record, record_location, recorded_parts
 from asrbatch.tokenizer.codec import FILE_NAMES
@@ -33,30 +34,68 @@ class Cleaned(NamedTuple):
 
 
 def clean(out: files.PathLike) -> Cleaned:
-    """Drop earlier generations, and the parts that only they, or nothing, name.
+    """Drop earlier generations and the parts that only they name; merge small or mostly dead parts.
 
-    A reader that opened an earlier generation must open the OUT again.
+    A reader that opened the OUT before its last update must open it again.
     """
+    from asrbatch.store.merge import merge_parts
+
     out = locate_out(out)
     if not current_generation(out):
         layout.require_out(out)
     # A full disk has no room for a lease. What an ended run left unnamed can go without one.
     folders = _our_folders(out)
     refuse_busy(out)
-    first = _sweep(out, folders)
+    steps = [_sweep(out, folders)]
     with Lease(out, chore="cleaning") as lease:
-        return Cleaned(*map(sum, zip(first, remove_unnamed(lease), strict=True)))
+        steps.append(remove_unnamed(lease))
+        generation = current_generation(out)
+        # Not while a stopped update waits to be taken up again, since its parts would be dropped.
+        if generation and set(recorded_parts(out)) == set(generation.parts):
+            with suppress(StorageError):  # merging needs room, and a full disk is why one cleans
+                merge_parts(lease, generation)
+            steps += [remove_unnamed(lease), _added_since(generation)]
+    return Cleaned(*map(sum, zip(*steps, strict=True)))
+
+
+def _added_since(before: Generation) -> Cleaned:
+    """What a merge wrote, as a negative amount."""
+    now = current_generation(before.out)
+    if not now or now.name == before.name:
+        return Cleaned(0, 0, 0)
+    folders = [(layout.PARTS, part) for part in set(now.parts) - set(before.parts)]
+    size = _count_bytes(before.out, [*folders, (layout.GENERATIONS, now.name)])
+    return Cleaned(-len(folders), -1, -size)
+
+
+def freeable_bytes(generation: Generation) -> int:
+    """About what `clean` would free."""
+    out, named = generation.out, {generation.name, *generation.parts}
+    unnamed = [(kind, name) for kind, name in _our_folders(out) if name not in named]
+    awaited = set(recorded_parts(out)) - named - set(_superseded_parts(generation))
+    dead = 0 if awaited else generation.manifest.get("dead_bytes", 0)
+    return dead + _count_bytes(out, [folder for folder in unnamed if folder[1] not in awaited])
+
+
+def _count_bytes(out: str, folders: list[tuple[str, str]]) -> int:
+    found = files.at_once(lambda folder: files.walk(files.join(out, *folder)), folders)
+    return sum(stamp.size for stamps in found for stamp in stamps.values())
+
+
+def _superseded_parts(generation: Generation) -> Iterator[str]:
+    """Recorded parts that neither the generation names, nor a stopped run will take up again."""
+    for part in set(recorded_parts(generation.out)) - set(generation.parts):
+        with suppress(DamagedStore):
+            if read_record(generation.out, part, members=False).after == generation.name:
+                continue
+        yield part
 
 
 def remove_unnamed(lease: Lease) -> Cleaned:
-    """Parts that a stopped run will take up again are kept."""
     out = lease.out
     folders = _our_folders(out)
     if generation := current_generation(out):
-        for part in set(recorded_parts(out)) - set(generation.parts):
-            with suppress(DamagedStore):
-                if read_record(out, part, members=False).after == generation.name:
-                    continue
+        for part in _superseded_parts(generation):
             lease.confirm()
             files.remove([record_location(out, part)])  # first: no record outlives its part
         listings = set(filter(_LISTING.fullmatch, files.names(files.join(out, layout.LISTINGS))))

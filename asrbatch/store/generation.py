@@ -40,6 +40,10 @@ class Generation:
         return self.manifest.get("identity") or self.name
 
     @property
+    def has_format_1_members(self) -> bool:
+        return self.manifest.get("format_1_members", layout.is_format_1(self.name))
+
+    @property
     def has_tokenizer(self) -> bool:
         return layout.TOKENIZER + INFO in self.checksums
 

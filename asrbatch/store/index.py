@@ -1,7 +1,8 @@
 """utterances.parquet: a row for each written utterance, in the order of the ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +53,7 @@ PLACES = {
     SPLICED: ("spliced_offset", "spliced_frames"),
     SUMS: ("sums_row", None),
 }
+ROW_GROUP_ROWS = 1 << 17
 _REPEATING = [
     "speaker",
     "part",
@@ -65,9 +67,13 @@ _REPEATING = [
 ]
 
 
-def encode_index(table: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", use_dictionary=_REPEATING, row_group_size=2**17)
+def encode_index(tables: Iterable[pa.Table]) -> pa.Buffer:
+    """The index from its rows, some at a time."""
+    sink, tables = pa.BufferOutputStream(), iter(tables)
+    first = next(tables)
+    with pq.ParquetWriter(sink, first.schema, compression="zstd", use_dictionary=_REPEATING) as file:
+        for table in chain([first], tables):
+            file.write_table(table, ROW_GROUP_ROWS)
     return sink.getvalue()
 
 

@@ -35,10 +35,11 @@ SKIPPED_CAUSES = "skipped.json"
 FEATURE_STATS = "features.stats"
 TRAINING_FEATURE_STATS = "training-features.stats"
 ALIASES = "fingerprints.bin"
+MOVES = "moves.json"
 _COPIED = (INDEX, STATS, TRANSFORM, SKIPPED)
 GENERATION_FILES = (
     *(*_COPIED, MANIFEST, SKIPPED_CAUSES),
-    *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES),
+    *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES, MOVES),
 )
 
 REPAIR = "run the same 'asrbatch run' again to repair it"

@@ -32,6 +32,7 @@ class PartTarget(NamedTuple):
     recipe: Recipe
     lineage: str
     after: str | None
+    arithmetic: int = ARITHMETIC
 
 
 class PartWriter:
@@ -94,7 +95,7 @@ class PartWriter:
             feature_stats=self._feature_stats,
             spliced_stats=self._spliced_stats if SPLICED in self._arrays else self._feature_stats,
             members={name: list(map(attrgetter(name), self._members)) for name in MEMBER_FIELDS},
-            arithmetic=ARITHMETIC,
+            arithmetic=self._target.arithmetic,
         )
         write_record(self._target.out, record)
         return record

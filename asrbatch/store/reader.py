@@ -3,7 +3,9 @@
 No file stays open between reads, so a reader needs no care across threads and forks.
 """
 
+import json
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -74,6 +76,10 @@ class _Fetch(NamedTuple):
     targets: list[tuple[np.ndarray, int]]
 
 
+class _MissingShard(DamagedStore):
+    pass
+
+
 class _Shard(NamedTuple):
     location: str
     extents: memoryview  # its checked index: an offset and a length for each chunk
@@ -94,6 +100,7 @@ class ArrayReader:
         self._fetch_rows = min(chunks * spec.chunk_rows, spec.shard_rows)  # divides a shard
         self._parts_folder = files.join(out, layout.PARTS)
         self._shards: dict[tuple[str, int], _Shard] = {}
+        self._moves: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ArrayReader, (self.out, self.spec)
@@ -133,7 +140,8 @@ class ArrayReader:
         """Fill every request. Neighbours share a fetch, and remote fetches run at once."""
         fetches = list(self._plan(requests))
         if self.is_remote:
-            self._concurrently(self._load, list({f.shard for f in fetches} - set(self._shards)))
+            with suppress(_MissingShard):
+                self._concurrently(self._load, list({f.shard for f in fetches} - set(self._shards)))
             self._concurrently(lambda fetch: self._fill(*fetch), fetches)
         else:
             for fetch in fetches:
@@ -178,7 +186,7 @@ class ArrayReader:
             data = self._fetch_bytes(location, start, end)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             how = "is missing; if the OUT has been overwritten or cleaned, open it again; if not,"
-            raise DamagedStore(f"{location} {how} see 'asrbatch verify'") from None
+            raise _MissingShard(f"{location} {how} see 'asrbatch verify'") from None
         if len(data) != end - start:
             raise damaged(location, "is cut short")
         return memoryview(data)
@@ -197,6 +205,29 @@ class ArrayReader:
         return loaded
 
     def _fill(
+        self, shard: tuple[str, int], start: int, end: int, targets: list[tuple[np.ndarray, int]]
+    ) -> None:
+        move = self._moves.get(shard[0])
+        if not move:
+            try:
+                return self._fill_from_shard(shard, start, end, targets)
+            except _MissingShard:
+                if not (move := self._find_move(shard[0])):
+                    raise
+        firsts, shifts = move[self.spec.name]
+        for rows, row in targets:
+            row += shard[1] * self.spec.shard_rows
+            self.read_into(rows, move["part"], row + shifts[bisect_right(firsts, row) - 1])
+
+    def _find_move(self, part: str) -> dict[str, Any] | None:
+        """Where `clean` has merged a part into, so that it takes nothing from an open reader."""
+        folder = files.join(self.out, layout.GENERATIONS)
+        for name in files.names(folder):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self._moves |= json.loads(files.read(files.join(folder, name, layout.MOVES)))
+        return self._moves.get(part)
+
+    def _fill_from_shard(
         self, shard: tuple[str, int], start: int, end: int, targets: list[tuple[np.ndarray, int]]
     ) -> None:
         location, extents, tag = self._shards.get(shard) or self._load(shard)

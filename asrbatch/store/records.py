@@ -52,6 +52,15 @@ class Record:
     members: dict[str, list[Any]]  # a column for each field of Member, in the order of the rows
     arithmetic: int = 1  # the version that computed it, which format 1 did not record
 
+    @property
+    def is_format_1(self) -> bool:
+        """Whether its members were computed under format 1, even if they were merged since."""
+        return not self.members["key"][0]
+
+
+def is_mostly_dead(living_frames: float, stored_frames: float) -> bool:
+    return bool(2 * living_frames < stored_frames)
+
 
 def place_rows(frames: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
     """Where each member stands in a part's arrays, as columns of the index."""

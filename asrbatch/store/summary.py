@@ -4,7 +4,7 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.options import spell
-from asrbatch.phrases import counted, duration, table
+from asrbatch.phrases import counted, duration, size, table
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.lease import ACTIVE, latest_run
@@ -35,6 +35,8 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         limits = {"min": recipe.min_duration, "max": recipe.max_duration}
         named = " ".join(f"--{end}-duration={spell(n)}" for end, n in limits.items() if n)
         rows.append(("filtered", f"by {named}"))
+    if excluded := facts.get("excluded"):
+        rows.append(("excluded", f"{excluded:,} more, by --exclude"))
     if rules := generation.manifest.get("text_rule"):
         rows.append(("text", f"changed by --text-rule={spell(rules)}"))
     if facts["skipped"]:
@@ -86,7 +88,12 @@ def describe_out(out: str) -> str:
     """What an OUT holds, and what its latest run is doing or why it ended."""
     generation, run = current_generation(out), latest_run(out)
     if generation:
-        rows = [*summary_rows(generation), ("store", counted(len(generation.parts), "part"))]
+        from asrbatch.store.clean import freeable_bytes
+
+        stored = counted(len(generation.parts), "part")
+        if (spare := freeable_bytes(generation)) and not (run and run["state"] in ACTIVE):
+            stored += f"; 'asrbatch clean' would free about {size(spare)}"
+        rows = [*summary_rows(generation), ("store", stored)]
     else:
         from asrbatch.store.records import recorded_parts
 

@@ -49,6 +49,12 @@ def test_format_1_updates_without_computing_again(released, tmp_path, monkeypatc
     assert parts(mixed) > parts(old) and asrbatch.verify(out) == []
     fresh = run(corpus, tmp_path / "fresh", **options | {"text_rule": "none"})
     assert_same_data(mixed, fresh, tokenizer=False)
+    most = [f"{speaker}-1-000{n}" for speaker in ("en1", "en2", "ko2") for n in range(7)]
+    run(corpus, out, **options, exclude=most)
+    asrbatch.clean(out)
+    monkeypatch.setattr(extraction, "decode_spans", None)
+    merged = run(corpus, out, **options, exclude=most)
+    assert not parts(merged) & parts(old) and len(merged) == 14 and asrbatch.verify(out) == []
     assert "upgrade asrbatch" in released(f"asrbatch.open({str(out)!r})").stderr
 
 

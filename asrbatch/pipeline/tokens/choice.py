@@ -66,7 +66,7 @@ def choose_tokenizer(job: Job, previous: Generation | None) -> TokenizerChoice:
         return TokenizerChoice({})
     if previous and (
         previous.recipe.tokenizer != job.recipe.tokenizer
-        or previous.manifest["text_rule"] != corpus_options(job.reading)["text_rule"]
+        or previous.manifest["text_rule"] != corpus_options(job)["text_rule"]
     ):
         return TokenizerChoice({})
     kept = _stored(job, previous)
