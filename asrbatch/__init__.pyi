@@ -93,6 +93,7 @@ def run(
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
+    exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
     delta_order: int | None = ...,
@@ -100,6 +101,11 @@ def run(
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
+    columns: Any = ...,
+    audio_root: Any = ...,
+    split: str | None = ...,
+    join_cues: float | None = ...,
+    pcm_rate: int | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -173,6 +179,8 @@ def run(
         tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
             word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
             is (default: bpe)
+        exclude (IDS.txt): leave out these ids, one at the start of each line, and their speed
+            copies
         splice (N|LEFT,RIGHT): frames of context on each side (default: (5,))
         subsample: keep every Nth spliced frame (default: 1)
         delta_order: append deltas up to this order (default: 0)
@@ -182,6 +190,13 @@ def run(
         max_duration (SECONDS): filter out longer utterances
 
     Reading the corpus:
+        columns (ROLE=COLUMN,...): which columns hold audio, id, text, speaker, start, end,
+            duration and channel: by name, dotted path or number from 1, with times in s, ms or
+            samples, such as audio=1,text=3,speaker=meta.speaker,start=onset:ms
+        audio_root (DIR): where a manifest's relative paths and {data_root} start
+        split (NAME): the split to read, of a corpus that has several
+        join_cues (SECONDS): join neighbouring subtitles into utterances of up to this length
+        pcm_rate (HZ): sample rate of headerless .pcm and .raw audio (default: 16000)
         encoding (NAME): encoding of manifests and transcripts (default: 'utf-8')
         allow_commands: run the shell commands that a manifest holds
         channel: take this channel, counted from 0, not the average of all
@@ -266,6 +281,7 @@ def run(
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
+    exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
     delta_order: int | None = ...,
@@ -273,6 +289,11 @@ def run(
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
+    columns: Any = ...,
+    audio_root: Any = ...,
+    split: str | None = ...,
+    join_cues: float | None = ...,
+    pcm_rate: int | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -339,6 +360,7 @@ def run(
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
+    exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
     delta_order: int | None = ...,
@@ -346,6 +368,11 @@ def run(
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
+    columns: Any = ...,
+    audio_root: Any = ...,
+    split: str | None = ...,
+    join_cues: float | None = ...,
+    pcm_rate: int | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -411,6 +438,7 @@ def submit(
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
+    exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
     delta_order: int | None = ...,
@@ -418,6 +446,11 @@ def submit(
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
+    columns: Any = ...,
+    audio_root: Any = ...,
+    split: str | None = ...,
+    join_cues: float | None = ...,
+    pcm_rate: int | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -487,6 +520,8 @@ def submit(
         tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
             word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
             is (default: bpe)
+        exclude (IDS.txt): leave out these ids, one at the start of each line, and their speed
+            copies
         splice (N|LEFT,RIGHT): frames of context on each side (default: (5,))
         subsample: keep every Nth spliced frame (default: 1)
         delta_order: append deltas up to this order (default: 0)
@@ -496,6 +531,13 @@ def submit(
         max_duration (SECONDS): filter out longer utterances
 
     Reading the corpus:
+        columns (ROLE=COLUMN,...): which columns hold audio, id, text, speaker, start, end,
+            duration and channel: by name, dotted path or number from 1, with times in s, ms or
+            samples, such as audio=1,text=3,speaker=meta.speaker,start=onset:ms
+        audio_root (DIR): where a manifest's relative paths and {data_root} start
+        split (NAME): the split to read, of a corpus that has several
+        join_cues (SECONDS): join neighbouring subtitles into utterances of up to this length
+        pcm_rate (HZ): sample rate of headerless .pcm and .raw audio (default: 16000)
         encoding (NAME): encoding of manifests and transcripts (default: 'utf-8')
         allow_commands: run the shell commands that a manifest holds
         channel: take this channel, counted from 0, not the average of all

@@ -1,6 +1,7 @@
 """Free the space that updates and killed runs left in an OUT. Its current data stays.
 
-Small or mostly dead parts are merged, without decoding. A program that opened the OUT before its last update must open it again.
+Small or mostly dead parts are merged, without decoding. A program that opened the OUT before its
+last update must open it again.
 """
 
 from argparse import Namespace

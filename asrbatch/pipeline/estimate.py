@@ -131,7 +131,9 @@ def _probed(utterances: UtteranceTable, rows: np.ndarray) -> float:
     seconds = 0.0
     for row in utterances.table.select(["audio", "start", "end", "speed"]).take(rows).to_pylist():
         with suppress(BadAudio):
-            end = row["end"] if row["end"] >= 0 else probe_seconds(row["audio"])
+            end = (
+                row["end"] if row["end"] >= 0 else probe_seconds(row["audio"], utterances.pcm_rate)
+            )
             seconds += max(0, end - row["start"]) / row["speed"]
     return seconds
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _HEADER = re.compile(r'(?i)"?id\b')
 FROM_PYTHON = "list"  # stands in the store for ids that were given in Python
-_FIRST_CELL = re.compile(r'''"((?:[^"]|"")*)"|([^\t,;]*)''')
+_FIRST_CELL = re.compile(r""""((?:[^"]|"")*)"|([^\t,;]*)""")
 
 
 class Excluded(NamedTuple):
@@ -27,7 +27,9 @@ class Exclusion(NamedTuple):
     # For each entry, the ids that it could mean. The first that the corpus has is meant.
     entries: list[tuple[str, ...]]
 
-    def matches(self, ids: "pa.ChunkedArray", originals: "pa.ChunkedArray") -> tuple[Any, list[str]]:
+    def matches(
+        self, ids: "pa.ChunkedArray", originals: "pa.ChunkedArray"
+    ) -> tuple[Any, list[str]]:
         """Which rows are listed, themselves or by their original; and the entries that fit none."""
         import pyarrow as pa
         import pyarrow.compute as pc

@@ -34,6 +34,7 @@ class Recordings(NamedTuple):
     keys: list[int]
     fingerprints: list[int]
     spans: list[Span]
+    pcm_rate: int | None  # of headerless audio
 
     def addresses(self) -> list[Address]:
         return list(map(Address, self.locations, self.members, self.offsets, self.sizes))
@@ -79,7 +80,9 @@ def _from_audio(
                 with closing(opener()) as reader:
                     name = "" if source.is_secret else address.name
                     spans = recordings.spans[rows.start : rows.stop]
-                    for piece in decode_spans(reader, name, spans, extractor.sample_rate):
+                    for piece in decode_spans(
+                        reader, name, spans, extractor.sample_rate, recordings.pcm_rate
+                    ):
                         row = rows[piece.span]
                         utterance = unfinished[row] or _Utterance(extractor, ids[row])
                         unfinished[row] = utterance

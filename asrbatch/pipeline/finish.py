@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
-from asrbatch.corpus.table import SCHEMA as CORPUS_SCHEMA
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers
@@ -23,7 +22,7 @@ from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
 from asrbatch.pipeline.reuse import encode_aliases
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
-from asrbatch.pipeline.utterances import BATCH_ROWS, without_secrets
+from asrbatch.pipeline.utterances import BATCH_ROWS
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout
 from asrbatch.store.arrays import SUMS, array_specs
@@ -68,7 +67,7 @@ def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
         "listed": len(table),
         "written": int(written.sum()),
         "skipped": len(plan.causes),
-        "filtered": int(((plan.part_numbers != NO_PART) & ~written).sum()),
+        "filtered": len(table) - int(written.sum()) - len(plan.causes),
         "excluded": plan.utterances.excluded.rows,
         "seconds": round(float(facts["seconds"][written].sum()), 6),
         "frames": int(facts["frames"].sum()),

@@ -124,7 +124,9 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         preset={choices.preset: preset} if choices.preset else {},
         tokenizer=existing,
         tokenizer_folder=folder and files.without_secrets(files.resolve(folder)),
-        exclude=None if choices.exclude is None else read_exclusion(choices.exclude, reading.encoding),
+        exclude=None
+        if choices.exclude is None
+        else read_exclusion(choices.exclude, reading.encoding),
         audio_sources=own_sources,
     )
     _refuse_leftovers(values, recipe.front_end.kind)

@@ -38,7 +38,9 @@ class Choices:
     )
 
     exclude: Any = option(
-        None, "leave out these ids, one at the start of each line, and their speed copies", "IDS.txt"
+        None,
+        "leave out these ids, one at the start of each line, and their speed copies",
+        "IDS.txt",
     )
 
     def __post_init__(self) -> None:

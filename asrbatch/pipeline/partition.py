@@ -56,18 +56,43 @@ def partition(
         return [rows]
     count = max(total / LARGEST_PART_S, min(total / SMALLEST_PART_S, _PARTS_PER_WORKER * workers))
     count = math.ceil(count / workers) * workers if spread or count > workers else math.ceil(count)
-    return divide(utterances, rows, costs, count)
+    return divide(utterances, rows, costs, count, min(total / workers, LARGEST_PART_S))
 
 
 def divide(
-    utterances: UtteranceTable, rows: np.ndarray, costs: np.ndarray, count: int
+    utterances: UtteranceTable, rows: np.ndarray, costs: np.ndarray, count: int, whole: float = 0
 ) -> list[np.ndarray]:
-    """Cut `rows`, between recordings, into at most `count` runs of about equal cost."""
-    groups = utterances.recordings[rows]
-    starts = np.flatnonzero(np.concatenate([[True], groups[1:] != groups[:-1]]))
+    """Cut `rows`, between recordings, into at most `count` runs of about equal cost.
+
+    A block of a container, which can be read only from its start, is cut only into pieces that
+    cost about `whole`.
+    """
+    is_start = np.diff(utterances.recordings[rows], prepend=-1) != 0
+    if whole and (blocks := _blocks(utterances, rows)) is not None:
+        firsts = np.flatnonzero(blocks)
+        numbers, before = np.cumsum(blocks) - 1, np.cumsum(costs) - costs
+        totals = np.add.reduceat(costs, firsts)[numbers]
+        pieces = (
+            (before - before[firsts][numbers]) / totals * np.ceil(totals / whole - 0.1)
+        ).astype(int)
+        chosen = np.flatnonzero(is_start)
+        is_start[chosen] = blocks[chosen] | (np.diff(pieces[chosen], prepend=-1) != 0)
+    starts = np.flatnonzero(is_start)
     sums = np.add.reduceat(costs, starts)
     shares = ((np.cumsum(sums) - sums / 2) * count / sums.sum()).astype(int)
     return np.split(rows, starts[1:][shares[1:] != shares[:-1]])
+
+
+def _blocks(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray | None:
+    """Which rows start a block, if any of their sources has blocks."""
+    sizes = np.array([getattr(source, "offsets_per_block", 0) for source in utterances.sources])
+    if not sizes.any() or not (sizes := sizes[utterances.source_numbers[rows]]).any():
+        return None
+    table = utterances.table
+    locations = pc.dictionary_encode(table["audio"]).combine_chunks().indices.to_numpy()[rows]
+    offsets = table["member_offset"].fill_null(0).to_numpy()[rows]
+    blocks = np.where(sizes > 0, offsets // np.maximum(sizes, 1), utterances.recordings[rows])
+    return (np.diff(locations, prepend=-1) != 0) | (np.diff(blocks, prepend=-1) != 0)
 
 
 def describe(utterances: UtteranceTable, rows: np.ndarray) -> list[Recordings]:
@@ -100,4 +125,5 @@ def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
         utterances.fingerprints[rows].tolist(),
         # Equal spans become one object, which is pickled once.
         list(map(cache(Span._make), zip(*span_fields, strict=True))),
+        utterances.pcm_rate,
     )

@@ -127,10 +127,10 @@ def make_plan(
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
     target = PartTarget(job.out, job.recipe, lineage, previous.name if previous else None)
     parts = recorded_parts(job.out)
-    format_1 = any(map(layout.is_format_1, parts)) or bool(previous and previous.has_format_1_members)
-    utterances = list_utterances(
-        corpus, job.recipe.speed, job.reading.working_directory, job.audio_sources, format_1, job.exclude
+    format_1 = any(map(layout.is_format_1, parts)) or bool(
+        previous and previous.has_format_1_members
     )
+    utterances = list_utterances(job, corpus, format_1)
     plan = RunPlan(utterances, target)
     if parts:
         reuse_parts(plan, parts, previous, partial(get_workers, utterances))

@@ -1,5 +1,6 @@
 """What has become of each listed utterance: in a part, skipped, or still to do."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from asrbatch.store.part import PartTarget
 from asrbatch.store.records import Record, place_rows
 
 NO_PART = -1
+_DURATION_SLACK_S, _DURATION_SLACK = 0.5, 0.1  # manifests round, and encoders pad
 _FACTS = {
     "frames": np.int64,
     "seconds": np.float64,
@@ -79,7 +81,34 @@ class RunPlan:
         frames[recipe.filters_out(columns["seconds"])] = 0
         for name, column in self.columns.items():
             column[rows] = columns[name] if members is None else columns[name][members]
+        self._skip_wrong_lengths(rows)
         if members is not None and not record.is_format_1:
             recorded = np.array(record.members["fingerprint"])[members]
             pairs = np.stack([self.utterances.fingerprints[rows], recorded], axis=1)
             self.aliases.append(pairs[pairs[:, 0] != pairs[:, 1]])
+
+    def _skip_wrong_lengths(self, rows: np.ndarray) -> None:
+        """A manifest that gives a file another duration means a part of it, or another file."""
+        if self._declared_seconds is None:
+            return
+        declared, speeds = (column[rows] for column in self._declared_seconds)
+        decoded = self.columns["seconds"][rows] * speeds
+        tolerance = np.maximum(_DURATION_SLACK_S, _DURATION_SLACK * decoded)
+        for n in np.flatnonzero(
+            (abs(decoded - declared) > tolerance) & (self.columns["frames"][rows] > 0)
+        ):
+            self.columns["frames"][rows[n]] = 0
+            self.causes[int(rows[n])] = (
+                f"length differs from the manifest: it says {declared[n]:g} s, and the file has "
+                f"{decoded[n]:g} s; give a start, or --columns duration=none to read whole files"
+            )
+
+    @cached_property
+    def _declared_seconds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """NaN where none is declared; and each row's speed."""
+        table = self.utterances.table
+        if "declared_seconds" not in table.column_names or table[
+            "declared_seconds"
+        ].null_count == len(table):
+            return None
+        return table["declared_seconds"].to_numpy(), table["speed"].to_numpy()

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import flags, positions, whole
+from asrbatch.corpus.arrays import concat, flags, positions, whole
 from asrbatch.corpus.paths import stems
 from asrbatch.pipeline.changes import read_held
 from asrbatch.pipeline.utterances import without_speed_prefix
@@ -30,17 +30,19 @@ def keep_stored_ids(corpus: pa.Table, previous: Generation | None) -> pa.Table:
     """The corpus, with each stored utterance under the id that it has in the OUT."""
     if not pc.any(corpus["id_from_path"]).as_py():
         return corpus
-    held = read_held(previous, ["id", "audio", "speed", *_SPAN])
+    held = read_held(previous, ["id", "audio", "container", "member", "speed", *_SPAN])
     if held is None:
         return corpus
-    held = held.set_column(0, "id", without_speed_prefix(held)).filter(held["audio"].is_valid())
-    audio = held["audio"].cast(pa.string())
+    held = held.set_column(0, "id", without_speed_prefix(held))
+    held = _with_paths(held, pc.coalesce(held["audio"], held["container"]))
+    held = held.filter(held["audio"].is_valid())
+    original, corpus, audio = corpus, _with_paths(corpus, corpus["audio"]), held["audio"]
     listed_audio = corpus["audio"].take(positions(held["id"], corpus["id"]))
     unsettled = listed_audio.is_null().to_numpy()
     if (elsewhere := flags(pc.not_equal(listed_audio, audio))).any():  # moved, or another file
         unsettled |= elsewhere & flags(pc.is_in(audio, whole(corpus["audio"])))
     if not unsettled.any():
-        return corpus
+        return original
 
     contested = pc.unique(stems(audio.filter(unsettled)))
     is_contested = pc.is_in(stems(corpus["audio"]), contested)
@@ -50,11 +52,19 @@ def keep_stored_ids(corpus: pa.Table, previous: Generation | None) -> pa.Table:
     taken = set(kept.values())
     ids = [kept.get(utterance) or _free_id(utterance, taken) for utterance in listed]
     if ids == [utterance.id for utterance in listed]:
-        return corpus
+        return original
     mask = np.zeros(len(corpus), bool)
     mask[rows] = True
     renamed = pc.replace_with_mask(whole(corpus["id"]), pa.array(mask), pa.array(ids, pa.string()))
-    return corpus.set_column(corpus.schema.get_field_index("id"), "id", renamed).sort_by("id")
+    return original.set_column(corpus.schema.get_field_index("id"), "id", renamed).sort_by("id")
+
+
+def _with_paths(table: pa.Table, locations: pa.ChunkedArray) -> pa.Table:
+    """`audio` becomes each recording's path, which for a member starts with its container."""
+    paths = locations.cast(pa.string())
+    if table["member"].null_count < len(table):
+        paths = pc.coalesce(concat(paths, "/", table["member"].cast(pa.string())), paths)
+    return table.set_column(table.schema.get_field_index("audio"), "audio", paths)
 
 
 def _utterances(table: pa.Table) -> list[_Utterance]:

@@ -1,11 +1,7 @@
 """The utterances that a run is asked for: each corpus row at each speed, fingerprinted."""
 
 import os
-import re
-import unicodedata
-from functools import partial
-from typing import Any
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import tee
@@ -17,15 +13,15 @@ from xxhash import xxh3_64_digest
 
 from asrbatch import files
 from asrbatch.audio.sources import AudioSource, audio_sources
-from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.corpus.arrays import whole
-from asrbatch.corpus.text import nfc
-from asrbatch.pipeline.exclusion import Excluded, Exclusion
+from asrbatch.errors import AsrbatchError
 from asrbatch.options import spell
+from asrbatch.pipeline.exclusion import Excluded
+from asrbatch.pipeline.job import Job
 
 # Python objects exist for this many rows at a time; a million at once would double the memory.
 BATCH_ROWS = 1 << 15
 MISSING = -1
+_USUAL_PCM_RATE = 16000
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,7 @@ class UtteranceTable:
     fingerprints: np.ndarray
     format_1_fingerprints: np.ndarray | None  # only if the OUT has parts that need them
     excluded: Excluded = Excluded()
+    pcm_rate: int | None = None  # of headerless audio
 
     def where_source(self, attribute: str) -> np.ndarray:
         """For each row, an attribute of its audio source."""
@@ -48,18 +45,12 @@ class UtteranceTable:
         ]
 
 
-def list_utterances(
-    corpus: pa.Table,
-    speeds: tuple[float, ...],
-    directory: str,
-    own_sources: Sequence[AudioSource] = (),
-    format_1: bool = False,
-    exclusion: Exclusion | None = None,
-) -> UtteranceTable:
-    table, excluded = _at_speeds(corpus, speeds), Excluded()
-    if exclusion:
-        table, excluded = exclusion.apply(table, without_speed_prefix(table))
-    known = audio_sources(directory, own_sources)
+def list_utterances(job: Job, corpus: pa.Table, format_1: bool = False) -> UtteranceTable:
+    reading, own_sources = job.reading, job.audio_sources
+    table, excluded = _at_speeds(corpus, job.recipe.speed), Excluded()
+    if job.exclude:
+        table, excluded = job.exclude.apply(table, without_speed_prefix(table))
+    known = audio_sources(reading.working_directory, own_sources)
     kinds = table["source"].combine_chunks()
     source_numbers = (
         pc.index_in(kinds.dictionary, pa.array([*known])).take(kinds.indices).to_numpy()
@@ -74,13 +65,28 @@ def list_utterances(
     owners = np.zeros(len(audio.dictionary), np.int8)
     owners[locations] = source_numbers
     sizes, versions, old_versions = _stamp(audio.dictionary, sources, owners, format_1)
-    keys = _digest_rows(table, xxh3_64_digest)
-    old = _digest_rows(table, _blake2b, old_versions[locations]) if format_1 else None
+    rates = _pcm_rates(table, reading.pcm_rate)
+    keys = _digest_rows(table, xxh3_64_digest, table["id"]) ^ rates
+    fingerprints, old = keys ^ versions[locations], None
+    if table["member"].null_count < len(table):
+        offsets = table["member_offset"].fill_null(0).to_numpy()
+        fingerprints ^= _digest_rows(table, xxh3_64_digest, table["member"].fill_null(""), offsets)
+    if format_1:
+        names = pc.binary_join_element_wise(table["id"], table["member"].fill_null(""), "\n")
+        old = _digest_rows(table, _blake2b, names, old_versions[locations]) ^ rates
     recordings = _recordings(table, locations, sizes[locations])
     numbers = source_numbers.astype(np.int8)
     return UtteranceTable(
-        table, sources, numbers, *recordings, keys, keys ^ versions[locations], old, excluded
+        table, sources, numbers, *recordings, keys, fingerprints, old, excluded, reading.pcm_rate
     )
+
+
+def _pcm_rates(table: pa.Table, pcm_rate: int | None) -> np.ndarray | int:
+    """For the keys: the rate of each headerless recording, unless it is the usual one."""
+    if pcm_rate in (None, _USUAL_PCM_RATE):
+        return 0
+    names = pc.coalesce(table["member"], table["audio"])
+    return pc.match_substring_regex(names, r"(?i)\.(pcm|raw)(\?|$)").to_numpy() * pcm_rate
 
 
 def _recordings(
@@ -179,13 +185,12 @@ def _stamp(
 
 
 def _digest_rows(
-    table: pa.Table, digest: Callable[[bytes], bytes], *numbers: np.ndarray
+    table: pa.Table, digest: Callable[[bytes], bytes], names: pa.ChunkedArray, *numbers: np.ndarray
 ) -> np.ndarray:
-    """A digest of each row's `numbers`, span, id and member."""
+    """A digest of each row's `numbers`, span and name."""
     spans = [table[name].to_numpy() for name in ("start", "end", "channel", "speed")]
     stacked = np.stack([*numbers, *(span.astype("<f8").view("<i8") for span in spans)], axis=1)
     packed = stacked.view(f"V{stacked.strides[0]}").ravel()
-    names = pc.binary_join_element_wise(table["id"], table["member"].fill_null(""), "\n")
     digests = bytearray()
     for start in range(0, len(table), BATCH_ROWS):
         batch = slice(start, start + BATCH_ROWS)

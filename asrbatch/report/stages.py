@@ -126,7 +126,7 @@ def _add_audio(stages: Stages, recipe: Recipe, frames: range, moved_to: str | No
     location = moved_to or row["audio"] or row["container"]
     try:
         # From the start, as the run did: seeking changes MP3's samples, and dither counts frames.
-        with closing(read_again(row, own.sample_rate, moved_to)) as pieces:
+        with closing(read_again(row, own.sample_rate, moved_to, row["source_rate"])) as pieces:
             for piece in pieces:
                 if piece.error:
                     return f"{location} has changed since the run ({piece.error})"

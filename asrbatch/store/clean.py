@@ -65,16 +65,20 @@ def _added_since(before: Generation) -> Cleaned:
         return Cleaned(0, 0, 0)
     folders = [(layout.PARTS, part) for part in set(now.parts) - set(before.parts)]
     size = _count_bytes(before.out, [*folders, (layout.GENERATIONS, now.name)])
-    return Cleaned(-len(folders), -1, -size)
+    return Cleaned(-len(folders), 0, -size)
 
 
 def freeable_bytes(generation: Generation) -> int:
     """About what `clean` would free."""
-    out, named = generation.out, {generation.name, *generation.parts}
+    out, named = generation.out, _in_use(generation)
     unnamed = [(kind, name) for kind, name in _our_folders(out) if name not in named]
     awaited = set(recorded_parts(out)) - named - set(_superseded_parts(generation))
     dead = 0 if awaited else generation.manifest.get("dead_bytes", 0)
     return dead + _count_bytes(out, [folder for folder in unnamed if folder[1] not in awaited])
+
+
+def _in_use(generation: Generation) -> set[str]:
+    return {generation.name, generation.manifest.get("merged_from", ""), *generation.parts}
 
 
 def _count_bytes(out: str, folders: list[tuple[str, str]]) -> int:
@@ -136,7 +140,7 @@ def _sweep(out: str, folders: list[tuple[str, str]]) -> Cleaned:
     """Remove those that neither a record nor the pointer names, except for the user's own files."""
     named = set(recorded_parts(out))
     if generation := current_generation(out):
-        named |= {generation.name, *generation.parts}
+        named |= _in_use(generation)
     else:  # the pointer may be lost, and these show which files at the top are ours
         named |= {name for kind, name in folders if kind == layout.GENERATIONS}
     kinds, freed = [], 0

@@ -71,7 +71,9 @@ def encode_index(tables: Iterable[pa.Table]) -> pa.Buffer:
     """The index from its rows, some at a time."""
     sink, tables = pa.BufferOutputStream(), iter(tables)
     first = next(tables)
-    with pq.ParquetWriter(sink, first.schema, compression="zstd", use_dictionary=_REPEATING) as file:
+    with pq.ParquetWriter(
+        sink, first.schema, compression="zstd", use_dictionary=_REPEATING
+    ) as file:
         for table in chain([first], tables):
             file.write_table(table, ROW_GROUP_ROWS)
     return sink.getvalue()

@@ -63,12 +63,15 @@ def merge_parts(lease: Lease, generation: Generation) -> int:
     contents: dict[str, Any] = {name: generation.read(name) for name in generation.checksums}
     contents |= {layout.INDEX: encode_index([table]), layout.MOVES: layout.to_json(moves)}
     facts = generation.manifest | {"parts": sorted(parts), "digest": None, "dead_bytes": 0}
+    facts["merged_from"] = generation.name  # which stays, for its readers
     facts["format_1_members"] = generation.has_format_1_members
     commit_generation(lease, generation.recipe, contents, facts, generation)
     return len(moves)
 
 
-def _choose(generation: Generation, index: Index, rows_of: dict[str, np.ndarray]) -> list[list[str]]:
+def _choose(
+    generation: Generation, index: Index, rows_of: dict[str, np.ndarray]
+) -> list[list[str]]:
     """Groups of parts that are worth merging, and that can share a record."""
     groups: dict[tuple[int, bool], list[list[str]]] = defaultdict(lambda: [[]])
     seconds = {part: index.column("seconds")[rows].sum() for part, rows in rows_of.items()}
@@ -92,7 +95,7 @@ def _copy(generation: Generation, index: Index, rows_of: dict[str, np.ndarray]) 
     records = [read_record(out, part) for part in rows_of]
     # With no `after`, a merge that is killed leaves nothing that a run would take up again.
     target = PartTarget(out, recipe, generation.manifest["lineage"], None, records[0].arithmetic)
-    digests = {}
+    digests: dict[int, int] = {}
     with PartWriter(target) as writer:
         for record, rows in zip(records, rows_of.values(), strict=True):
             members = list(map(Member, *(record.members[name] for name in MEMBER_FIELDS)))

@@ -52,7 +52,9 @@ def test_info_says_what_clean_frees_of_a_mostly_dead_part(tmp_path, monkeypatch)
     "text",
     ["{}\n{}\n", "\ufeffid\tsign\r\n{}\tsilent\r\n\r\n{}\tx\r\n", '"{}",a b\n{} the words\n'],
 )
-def test_excluded_ids_leave_with_their_copies_and_nothing_is_decoded(corpus, tmp_path, decoded, text):
+def test_excluded_ids_leave_with_their_copies_and_nothing_is_decoded(
+    corpus, tmp_path, decoded, text
+):
     gone, out = ["en1-1-0000", "ko2-1-0003"], tmp_path / "out"
     (tmp_path / "ids.txt").write_text(text.format(*gone))
     whole = run(corpus, out, speed="0.9,1")
