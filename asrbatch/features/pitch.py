@@ -235,8 +235,9 @@ class PitchConf(_Processing, _Tracking):
     srand: int = option(0, "")
 
 
-def options_in_conf(settings: dict[str, Any], front_end: Extractor) -> dict[str, Any]:
+def options_in_conf(confs: list[dict[str, str]], front_end: Extractor) -> dict[str, Any]:
     """The options that Kaldi's pitch programs would use, given the settings of their conf files."""
+    settings: dict[str, Any] = {name: value for conf in confs for name, value in conf.items()}
     conf = PitchConf(**take(PitchConf, dict(settings)))
     convert_fields(conf)
     if conf.frames_per_chunk or conf.simulate_first_pass_online:
@@ -256,9 +257,9 @@ def options_in_conf(settings: dict[str, Any], front_end: Extractor) -> dict[str,
 
 
 def with_pitch(front_end: Any, values: dict[str, Any]) -> Extractor:
-    """Take `pitch` and its options out of `values`, and wrap the front end if they ask for it."""
-    options = take(Pitch, values)
-    if values.pop("pitch", False):
+    """Wrap the front end if `values`, which are `pitch` and its options, ask for it."""
+    options = take(Pitch, dict(values))
+    if values.get("pitch"):
         return Pitch(front_end, **options)
     if options:
         raise UsageError(f"{flag(next(iter(options)))} is an option of pitch; add --pitch")
