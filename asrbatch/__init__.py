@@ -26,6 +26,8 @@ _HOMES = {
     "Mfcc": "features.options",
     "Fbank": "features.options",
     "Spectrogram": "features.options",
+    "Plp": "features.plp",
+    "Pitch": "features.pitch",
     "train_tokenizer": "pipeline.tokens.api",
     "open_tokenizer": "pipeline.tokens.folder",
     "Dataset": "reading.dataset",

@@ -16,6 +16,8 @@ from asrbatch.features.extractor import Extractor as Extractor
 from asrbatch.features.options import Fbank as Fbank
 from asrbatch.features.options import Mfcc as Mfcc
 from asrbatch.features.options import Spectrogram as Spectrogram
+from asrbatch.features.pitch import Pitch as Pitch
+from asrbatch.features.plp import Plp as Plp
 from asrbatch.nnet.network import Nnet as Nnet
 from asrbatch.pipeline.estimate import Estimate as Estimate
 from asrbatch.pipeline.handle import JobHandle as JobHandle
@@ -61,6 +63,8 @@ __all__ = [
     "Mfcc",
     "Nnet",
     "Picture",
+    "Pitch",
+    "Plp",
     "Recipe",
     "SkippedWarning",
     "Spectrogram",
@@ -92,6 +96,8 @@ def run(
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
+    pitch: bool | None = ...,
+    pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -160,6 +166,33 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    min_f0: float | None = ...,
+    max_f0: float | None = ...,
+    soft_min_f0: float | None = ...,
+    penalty_factor: float | None = ...,
+    delta_pitch: float | None = ...,
+    nccf_ballast: float | None = ...,
+    nccf_ballast_online: bool | None = ...,
+    resample_frequency: int | None = ...,
+    lowpass_cutoff: float | None = ...,
+    lowpass_filter_width: int | None = ...,
+    upsample_filter_width: int | None = ...,
+    pitch_frame_length: float | None = ...,
+    pitch_snip_edges: bool | None = ...,
+    pitch_preemphasis_coefficient: float | None = ...,
+    add_pov_feature: bool | None = ...,
+    add_normalized_log_pitch: bool | None = ...,
+    add_delta_pitch: bool | None = ...,
+    add_raw_log_pitch: bool | None = ...,
+    pov_scale: float | None = ...,
+    pov_offset: float | None = ...,
+    pitch_scale: float | None = ...,
+    delta_pitch_scale: float | None = ...,
+    delta_pitch_noise_stddev: float | None = ...,
+    normalization_left_context: int | None = ...,
+    normalization_right_context: int | None = ...,
+    pitch_delta_window: int | None = ...,
+    pitch_delay: int | None = ...,
 ) -> Dataset:
     """Turn `corpus` into features, statistics, a transform and a tokenizer in `out`, and open it.
 
@@ -176,6 +209,9 @@ def run(
         preset ('nnet1', 'wenet', 'funasr', 'lhotse'): a toolkit's front end (default: nnet1)
         features ('mfcc', 'fbank', 'spectrogram'): the kind of features (default: mfcc)
         config (FILE): read feature options from a Kaldi conf file
+        pitch: append Kaldi's three pitch columns to the features
+        pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
+            conf/pitch.conf
         tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
             word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
             is (default: bpe)
@@ -268,6 +304,35 @@ def run(
         use_log_fbank: take the logarithm of each filter's output (default: True)
         use_power: filter the power spectrum; false filters the magnitudes (default: True)
         return_raw_fft: give the FFT's real and imaginary parts instead
+
+    Pitch, with --pitch:
+        min_f0 (HZ): lowest pitch to search for (default: 50.0)
+        max_f0 (HZ): highest pitch to search for (default: 400.0)
+        soft_min_f0 (HZ): the higher it is, the more a low pitch costs (default: 10.0)
+        penalty_factor: cost of a change of pitch (default: 0.1)
+        delta_pitch: relative step from one candidate pitch to the next (default: 0.005)
+        nccf_ballast: the higher it is, the less a quiet frame counts (default: 7000.0)
+        nccf_ballast_online: compare a frame's energy with earlier audio only
+        resample_frequency (HZ): sample rate at which pitch is tracked (default: 4000)
+        lowpass_cutoff (HZ): highest frequency that the tracker hears (default: 1000.0)
+        lowpass_filter_width: sharpness of that filter (default: 1)
+        upsample_filter_width: width of the filter that interpolates the NCCF (default: 5)
+        pitch_frame_length (MS): if not frame_length=
+        pitch_snip_edges: if not as snip_edges=True
+        pitch_preemphasis_coefficient: pre-emphasis for the tracker (default: 0.0)
+        add_pov_feature: a column for the probability of voicing (default: True)
+        add_normalized_log_pitch: a column of log pitch less its moving mean (default: True)
+        add_delta_pitch: a column for the change of log pitch (default: True)
+        add_raw_log_pitch: a column of log pitch
+        pov_scale: multiplies the voicing column (default: 2.0)
+        pov_offset: is then added to it (default: 0.0)
+        pitch_scale: multiplies the normalised log pitch (default: 2.0)
+        delta_pitch_scale: multiplies the change of log pitch (default: 10.0)
+        delta_pitch_noise_stddev: noise in that change, unless dither= is 0 (default: 0.005)
+        normalization_left_context: earlier frames in the mean of log pitch (default: 75)
+        normalization_right_context: later frames in that mean (default: 75)
+        pitch_delta_window: frames on each side for the change of log pitch (default: 2)
+        pitch_delay: frames by which the pitch columns are late (default: 0)
     """
 
 @overload
@@ -280,6 +345,8 @@ def run(
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
+    pitch: bool | None = ...,
+    pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -348,6 +415,33 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    min_f0: float | None = ...,
+    max_f0: float | None = ...,
+    soft_min_f0: float | None = ...,
+    penalty_factor: float | None = ...,
+    delta_pitch: float | None = ...,
+    nccf_ballast: float | None = ...,
+    nccf_ballast_online: bool | None = ...,
+    resample_frequency: int | None = ...,
+    lowpass_cutoff: float | None = ...,
+    lowpass_filter_width: int | None = ...,
+    upsample_filter_width: int | None = ...,
+    pitch_frame_length: float | None = ...,
+    pitch_snip_edges: bool | None = ...,
+    pitch_preemphasis_coefficient: float | None = ...,
+    add_pov_feature: bool | None = ...,
+    add_normalized_log_pitch: bool | None = ...,
+    add_delta_pitch: bool | None = ...,
+    add_raw_log_pitch: bool | None = ...,
+    pov_scale: float | None = ...,
+    pov_offset: float | None = ...,
+    pitch_scale: float | None = ...,
+    delta_pitch_scale: float | None = ...,
+    delta_pitch_noise_stddev: float | None = ...,
+    normalization_left_context: int | None = ...,
+    normalization_right_context: int | None = ...,
+    pitch_delta_window: int | None = ...,
+    pitch_delay: int | None = ...,
 ) -> Estimate: ...
 @overload
 def run(
@@ -359,6 +453,8 @@ def run(
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
+    pitch: bool | None = ...,
+    pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -427,6 +523,33 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    min_f0: float | None = ...,
+    max_f0: float | None = ...,
+    soft_min_f0: float | None = ...,
+    penalty_factor: float | None = ...,
+    delta_pitch: float | None = ...,
+    nccf_ballast: float | None = ...,
+    nccf_ballast_online: bool | None = ...,
+    resample_frequency: int | None = ...,
+    lowpass_cutoff: float | None = ...,
+    lowpass_filter_width: int | None = ...,
+    upsample_filter_width: int | None = ...,
+    pitch_frame_length: float | None = ...,
+    pitch_snip_edges: bool | None = ...,
+    pitch_preemphasis_coefficient: float | None = ...,
+    add_pov_feature: bool | None = ...,
+    add_normalized_log_pitch: bool | None = ...,
+    add_delta_pitch: bool | None = ...,
+    add_raw_log_pitch: bool | None = ...,
+    pov_scale: float | None = ...,
+    pov_offset: float | None = ...,
+    pitch_scale: float | None = ...,
+    delta_pitch_scale: float | None = ...,
+    delta_pitch_noise_stddev: float | None = ...,
+    normalization_left_context: int | None = ...,
+    normalization_right_context: int | None = ...,
+    pitch_delta_window: int | None = ...,
+    pitch_delay: int | None = ...,
 ) -> Dataset | Estimate: ...
 def submit(
     corpus: Any,
@@ -437,6 +560,8 @@ def submit(
     preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
     features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
     config: str | PathLike[str] | None = ...,
+    pitch: bool | None = ...,
+    pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
     tokenizer: str | PathLike[str] | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
@@ -505,6 +630,33 @@ def submit(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    min_f0: float | None = ...,
+    max_f0: float | None = ...,
+    soft_min_f0: float | None = ...,
+    penalty_factor: float | None = ...,
+    delta_pitch: float | None = ...,
+    nccf_ballast: float | None = ...,
+    nccf_ballast_online: bool | None = ...,
+    resample_frequency: int | None = ...,
+    lowpass_cutoff: float | None = ...,
+    lowpass_filter_width: int | None = ...,
+    upsample_filter_width: int | None = ...,
+    pitch_frame_length: float | None = ...,
+    pitch_snip_edges: bool | None = ...,
+    pitch_preemphasis_coefficient: float | None = ...,
+    add_pov_feature: bool | None = ...,
+    add_normalized_log_pitch: bool | None = ...,
+    add_delta_pitch: bool | None = ...,
+    add_raw_log_pitch: bool | None = ...,
+    pov_scale: float | None = ...,
+    pov_offset: float | None = ...,
+    pitch_scale: float | None = ...,
+    delta_pitch_scale: float | None = ...,
+    delta_pitch_noise_stddev: float | None = ...,
+    normalization_left_context: int | None = ...,
+    normalization_right_context: int | None = ...,
+    pitch_delta_window: int | None = ...,
+    pitch_delay: int | None = ...,
 ) -> JobHandle:
     """Start what `asrbatch.run` does, with the same options, and return at once.
 
@@ -517,6 +669,9 @@ def submit(
         preset ('nnet1', 'wenet', 'funasr', 'lhotse'): a toolkit's front end (default: nnet1)
         features ('mfcc', 'fbank', 'spectrogram'): the kind of features (default: mfcc)
         config (FILE): read feature options from a Kaldi conf file
+        pitch: append Kaldi's three pitch columns to the features
+        pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
+            conf/pitch.conf
         tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
             word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
             is (default: bpe)
@@ -609,6 +764,35 @@ def submit(
         use_log_fbank: take the logarithm of each filter's output (default: True)
         use_power: filter the power spectrum; false filters the magnitudes (default: True)
         return_raw_fft: give the FFT's real and imaginary parts instead
+
+    Pitch, with --pitch:
+        min_f0 (HZ): lowest pitch to search for (default: 50.0)
+        max_f0 (HZ): highest pitch to search for (default: 400.0)
+        soft_min_f0 (HZ): the higher it is, the more a low pitch costs (default: 10.0)
+        penalty_factor: cost of a change of pitch (default: 0.1)
+        delta_pitch: relative step from one candidate pitch to the next (default: 0.005)
+        nccf_ballast: the higher it is, the less a quiet frame counts (default: 7000.0)
+        nccf_ballast_online: compare a frame's energy with earlier audio only
+        resample_frequency (HZ): sample rate at which pitch is tracked (default: 4000)
+        lowpass_cutoff (HZ): highest frequency that the tracker hears (default: 1000.0)
+        lowpass_filter_width: sharpness of that filter (default: 1)
+        upsample_filter_width: width of the filter that interpolates the NCCF (default: 5)
+        pitch_frame_length (MS): if not frame_length=
+        pitch_snip_edges: if not as snip_edges=True
+        pitch_preemphasis_coefficient: pre-emphasis for the tracker (default: 0.0)
+        add_pov_feature: a column for the probability of voicing (default: True)
+        add_normalized_log_pitch: a column of log pitch less its moving mean (default: True)
+        add_delta_pitch: a column for the change of log pitch (default: True)
+        add_raw_log_pitch: a column of log pitch
+        pov_scale: multiplies the voicing column (default: 2.0)
+        pov_offset: is then added to it (default: 0.0)
+        pitch_scale: multiplies the normalised log pitch (default: 2.0)
+        delta_pitch_scale: multiplies the change of log pitch (default: 10.0)
+        delta_pitch_noise_stddev: noise in that change, unless dither= is 0 (default: 0.005)
+        normalization_left_context: earlier frames in the mean of log pitch (default: 75)
+        normalization_right_context: later frames in that mean (default: 75)
+        pitch_delta_window: frames on each side for the change of log pitch (default: 2)
+        pitch_delay: frames by which the pitch columns are late (default: 0)
     """
 
 def export(

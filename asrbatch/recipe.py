@@ -9,7 +9,8 @@ from asrbatch.features.custom import CustomExtractor
 from asrbatch.features.extractor import Extractor
 from asrbatch.features.imported import ImportedFeatures
 from asrbatch.features.options import FRONT_ENDS, Mfcc
-from asrbatch.options import convert_fields, flag, option, spell
+from asrbatch.features.pitch import Pitch, with_pitch
+from asrbatch.options import convert_fields, flag, option, spell, take
 from asrbatch.tokenizer.options import TokenizerOptions
 
 # Raise it with any change that moves stored numbers by more than rounding. An update then computes
@@ -100,7 +101,12 @@ class Recipe:
     def feature_options(self) -> dict[str, Any]:
         """The options that decide an utterance's numbers, by the names that users type."""
         frames = {name: getattr(self, name) for name in FRAME_OPTIONS}
-        return {"features": self.front_end.kind, **self.front_end.identity(), **frames}
+        return {
+            "features": self.front_end.kind,
+            "pitch": False,
+            **self.front_end.identity(),
+            **frames,
+        }
 
     def differences(self, other: "Recipe") -> list[str]:
         """How this recipe's features differ from `other`'s, as in '--dither=0 (not 1)'."""
@@ -119,6 +125,7 @@ class Recipe:
         plain = Recipe(front_end=FRONT_ENDS.get(kind, Mfcc)()).feature_options() | {
             "features": kind
         }
+        plain = Pitch().identity() | plain
         changed = [
             f"{flag(name)}={spell(value)}"
             for name, value in self.feature_options().items()
@@ -140,6 +147,8 @@ class Recipe:
         if dim := values.pop("imported_dim", None):  # as format 1 said it
             kept = {name: front_end[name] for name in ("frame_shift", "subtract_mean")}
             front_end = {"features": "imported", "dim": dim, **kept}
-        values["front_end"] = _STORED_KINDS[front_end.pop("features")](**front_end)
+        pitch = take(Pitch, front_end) | {"pitch": True} if front_end.pop("pitch", False) else {}
+        own = _STORED_KINDS[front_end.pop("features")](**front_end)
+        values["front_end"] = with_pitch(own, pitch)
         values["tokenizer"] = stored["tokenizer"] and TokenizerOptions(**stored["tokenizer"])
         return cls(**values)

@@ -16,6 +16,7 @@ from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.custom import CustomExtractor
 from asrbatch.features.extractor import Extractor
 from asrbatch.features.options import FRONT_ENDS, Mfcc
+from asrbatch.features.pitch import Pitch, PitchConf, options_in_conf, with_pitch
 from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.exclusion import Exclusion, read_exclusion
@@ -35,7 +36,7 @@ _OFF = ("speed", "min_duration")  # at their defaults, these do nothing
 _USUAL_SHIFT_MS = 10.0
 _MAX_CONFIG_BYTES = 1 << 20
 _OPTION_CLASSES = (
-    *(Choices, Recipe, *FRONT_ENDS.values(), TokenizerOptions),
+    *(Choices, Recipe, *FRONT_ENDS.values(), Pitch, TokenizerOptions),
     *(CorpusOptions, WorkerOptions, RunOptions),
 )
 
@@ -78,6 +79,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         raise UsageError(f"{like.out} was made by your own {kind}; give it as features here too")
     front_end_class = CustomExtractor if custom else FRONT_ENDS.get(kind or "", Mfcc)
     symbols = {} if like or choices.tokenizer_folder else take(TokenizerOptions, values)
+    pitch = take(Pitch, values) | {"pitch": values.pop("pitch", False) or choices.pitch}
     values = take(front_end_class, values) | take(Recipe, values) | take(CorpusOptions, values)
     values |= symbols
     if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
@@ -98,8 +100,12 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     folder = choices.tokenizer_folder
     existing = _existing_tokenizer(folder, like, run_options)
 
+    front_end = custom or front_end_class(**take(front_end_class, values))
+    if names := choices.pitch_config:
+        confs = [_read_config(files.resolve(name), PitchConf, "--pitch-config") for name in names]
+        pitch |= options_in_conf(confs, front_end)
     recipe = Recipe(
-        front_end=custom or front_end_class(**take(front_end_class, values)),
+        front_end=with_pitch(front_end, pitch | take(Pitch, values)),
         like=like is not None,
         tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like, existing),
         **take(Recipe, values),
@@ -143,7 +149,7 @@ def _flatten(given: dict[str, Any]) -> dict[str, Any]:
     front_end = given.get("features")
     if isinstance(front_end, type):
         raise UsageError(f"features takes an instance, as in {front_end.__name__}(), not a class")
-    if type(front_end) in FRONT_ENDS.values():
+    if type(front_end.front_end if type(front_end) is Pitch else front_end) in FRONT_ENDS.values():
         assert isinstance(front_end, Extractor)
         given = front_end.identity() | given | {"features": front_end.kind}
     elif isinstance(front_end, Extractor) and not isinstance(front_end, CustomExtractor):
@@ -223,13 +229,13 @@ def _frame_shift(source: Any) -> float | None:
     return round(1000 * seconds, 6)
 
 
-def _read_config(location: str, front_end_class: type) -> dict[str, str]:
+def _read_config(location: str, front_end_class: type, typed: str = "--config") -> dict[str, str]:
     try:
         data = files.read(location, 0, _MAX_CONFIG_BYTES)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise UsageError(f"--config {location} is not a file; check the path") from None
+        raise UsageError(f"{typed} {location} is not a file; check the path") from None
     if len(data) == _MAX_CONFIG_BYTES:
-        raise UsageError(f"--config {location} is over 1 MB; give a Kaldi conf file")
+        raise UsageError(f"{typed} {location} is over 1 MB; give a Kaldi conf file")
     return parse_config(data.decode(errors="replace"), location, front_end_class)
 
 

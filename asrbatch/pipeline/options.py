@@ -30,6 +30,10 @@ class Choices:
     preset: PresetName | None = option(None, "a toolkit's front end (default: nnet1)")
     features: FrontEndName | None = option(None, "the kind of features (default: mfcc)")
     config: str | None = option(None, "read feature options from a Kaldi conf file", "FILE")
+    pitch: bool = option(False, "append Kaldi's three pitch columns to the features")
+    pitch_config: tuple[str, ...] = option(
+        (), "do so with the options in Kaldi's conf files, such as conf/pitch.conf", "FILE,..."
+    )
     tokenizer: str | None = option(
         None,
         f"what to train on the transcripts ({', '.join(ALGORITHMS)} or none), or the folder of "

@@ -7,6 +7,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.execution.options import WorkerOptions
 from asrbatch.exports.options import ExportOptions
 from asrbatch.features.options import FRONT_ENDS
+from asrbatch.features.pitch import Pitch
 from asrbatch.options import declared, describe_default
 from asrbatch.pipeline.options import Choices, RunOptions
 from asrbatch.recipe import Recipe
@@ -18,6 +19,7 @@ RUN: dict[str, Sequence[type]] = {
     "running": [RunOptions, WorkerOptions],
     "tokenizer": [TokenizerOptions],
     "features, with Kaldi's names and defaults": [*FRONT_ENDS.values()],
+    "pitch, with --pitch": [Pitch],
 }
 # For each public function that takes **options, their classes under headings.
 GROUPS: dict[str, dict[str, Sequence[type]]] = {
