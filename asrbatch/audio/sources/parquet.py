@@ -18,6 +18,7 @@ class ParquetRows(AudioSource):
 
     name = "parquet"
     is_shared_storage = is_light = True
+    offsets_per_block = 1 << ROW_BITS  # a row group is read from its start
 
     def stamps(self, locations: Iterable[str]) -> Iterator[files.Stamp | None]:
         return files.stamps(locations)

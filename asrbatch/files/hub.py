@@ -1,0 +1,175 @@
+"""Reads `hf://datasets/...` within the Hub's limit on API calls.
+
+The Hub's own file system lists a file's whole folder before it reads the file, in every thread
+and process. Here a folder is listed once, and reading takes no API call at all. huggingface_hub
+supplies the endpoint, the token, and the wait that a 429 asks for.
+"""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import unquote
+
+from fsspec import AbstractFileSystem
+from huggingface_hub import HfApi, hf_hub_url
+from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
+
+from asrbatch.errors import StorageError, UsageError
+
+_PATH = re.compile(
+    r"(?P<root>datasets/(?P<repo>[\w.-]+/[\w.-]+)"
+    r"(@(?P<revision>refs/(convert/\w+|pr/\d+)|[^/]+))?)(/(?P<name>.*))?"
+)
+_KEEP_LISTINGS_S = 300  # the span over which the Hub counts calls
+_KEEP_REDIRECTS_S = 20  # briefly, since a redirect leads to one version of a file
+_MOST_REDIRECTS = 1000
+_TIMEOUT_S = 60
+
+Info = dict[str, Any]
+
+
+class HubDatasets(AbstractFileSystem):
+    """Read-only, and shared by all threads."""
+
+    protocol = "hf"
+    cachable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self.invalidate_cache()
+
+    def invalidate_cache(self, path: str | None = None) -> None:
+        self._folders: dict[str, dict[str, Info]] = {}
+        self._walked: set[str] = set()
+        self._redirects: dict[str, tuple[str, float]] = {}
+        self._expiry = time.monotonic() + _KEEP_LISTINGS_S
+
+    def _list(self, folder: str, recursive: bool = False) -> dict[str, dict[str, Info]]:
+        """All listings so far, by folder. They now hold this one, and what is below it if asked."""
+        with self._lock:
+            if time.monotonic() > self._expiry:
+                self.invalidate_cache()
+            known = not recursive and folder in self._folders
+            if known or any(f"{folder}/".startswith(f"{top}/") for top in self._walked):
+                return self._folders
+            place, found = _parse(folder), {folder: dict[str, Info]()}
+            with _explaining(folder, missing_ok=True):
+                for entry in HfApi().list_repo_tree(
+                    place["repo"],
+                    place["name"],
+                    recursive=recursive,
+                    revision=_revision(place),
+                    repo_type="dataset",
+                ):
+                    name, blob = f"{place['root']}/{entry.path}", getattr(entry, "blob_id", None)
+                    found.setdefault(name.rpartition("/")[0], {})[name] = {
+                        "name": name,
+                        "type": "file" if blob else "directory",
+                        "size": getattr(entry, "size", 0),
+                        "blob_id": blob,
+                    }
+            self._folders = found | self._folders  # so that one run sees one state of a folder
+            self._walked |= {folder} if recursive else set()
+            return self._folders
+
+    def info(self, path: str, **_: Any) -> Info:
+        path = self._strip_protocol(path)
+        if not _parse(path)["name"]:
+            self._list(path)
+            return {"name": path, "type": "directory", "size": 0}
+        folder = path.rpartition("/")[0]
+        if not (info := self._list(folder).get(folder, {}).get(path)):
+            raise FileNotFoundError(path)
+        return info
+
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
+        info = self.info(path)
+        path = info["name"]
+        entries = {path: info} if info["type"] == "file" else self._list(path).get(path, {})
+        return list(entries.values() if detail else entries)
+
+    def find(self, path: str, maxdepth: int | None = None, *more: Any, **options: Any) -> Any:
+        if maxdepth != 1 and self.isdir(path):
+            self._list(self._strip_protocol(path), recursive=True)
+        return super().find(path, maxdepth, *more, **options)
+
+    def isdir(self, path: str) -> bool:
+        """fsspec's own takes a failed request for a no."""
+        try:
+            return self.info(path)["type"] == "directory"
+        except FileNotFoundError:
+            return False
+
+    def size(self, path: str) -> int:
+        """By asking for one byte, so that a worker needs no listing."""
+        response = self._get(self._strip_protocol(path), "0-0")
+        total = response.headers.get("Content-Range", "").rpartition("/")[2]
+        return int(total) if total.isdigit() else len(response.content)
+
+    def cat_file(self, path: str, start: Any = None, end: Any = None, **_: Any) -> bytes:
+        path, start = self._strip_protocol(path), start or 0
+        if end is not None and end <= start:
+            return b""
+        span = f"{start}-{'' if end is None else end - 1}" if start or end else None
+        response = self._get(path, span)
+        if response.status_code == 416:  # the range starts past the end
+            return b""
+        return response.content if response.status_code == 206 else response.content[start:end]
+
+    def _get(self, path: str, span: str | None) -> Any:
+        """Downloads are counted too, unless they go straight to where the Hub redirected."""
+        place, headers = _parse(path), {"Accept-Encoding": "identity"}
+        headers |= {"Range": f"bytes={span}"} if span else {}
+        url, expiry = self._redirects.get(path, ("", 0))
+        if time.monotonic() < expiry:
+            response = http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_S)
+            if response.status_code in (200, 206):
+                return response
+        url = hf_hub_url(
+            place["repo"], place["name"] or "", repo_type="dataset", revision=_revision(place)
+        )
+        with _explaining(path):
+            headers |= build_hf_headers()
+            response = http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_S)
+            if response.status_code != 416:
+                hf_raise_for_status(response)
+        if response.history:
+            if len(self._redirects) >= _MOST_REDIRECTS:
+                self._redirects = {}
+            self._redirects[path] = str(response.url), time.monotonic() + _KEEP_REDIRECTS_S
+        return response
+
+
+def _parse(path: str) -> re.Match[str]:
+    if not (place := _PATH.fullmatch(path)):
+        raise UsageError(f"hf://{path} names no dataset; give hf://datasets/OWNER/NAME")
+    return place
+
+
+def _revision(place: re.Match[str]) -> str | None:
+    return place["revision"] and unquote(place["revision"])
+
+
+@contextmanager
+def _explaining(path: str, missing_ok: bool = False) -> Iterator[None]:
+    """Other errors pass, and are retried."""
+    try:
+        yield
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        if isinstance(error, RevisionNotFoundError):
+            raise StorageError(f"hf://{path}: the dataset has no such revision") from None
+        if isinstance(error, RepositoryNotFoundError) or status in (401, 403):
+            raise StorageError(
+                f"hf://{path}: there is no such dataset, or it is private or gated; check its "
+                "name, accept its terms on the Hub, and set HF_TOKEN on every worker"
+            ) from None
+        if status != 404:
+            raise
+        if not missing_ok:
+            raise FileNotFoundError(path) from None
