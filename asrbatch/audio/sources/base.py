@@ -20,6 +20,7 @@ class Address(NamedTuple):
     member: str | None = None  # its name within a container
     offset: int = 0  # its position there, in the source's own unit; members are read in this order
     size: int = 0  # in bytes, where known
+    seek_point: bytes | None = None  # from where a compressed container can be read up to it
 
     @property
     def name(self) -> str:
@@ -43,6 +44,9 @@ class AudioSource:
     is_shared_storage = False  # its locations are paths or URLs that every worker must see
     is_light = False  # it is quick, and safe in threads, so that a small job needs no workers
     bytes_per_second: int | None = None  # to guess durations; None goes by the name's suffix
+    # Members with equal offset // offsets_per_block can be read only from the first of them,
+    # so partitions are cut between such blocks. 0: each member can be reached by itself.
+    offsets_per_block = 0
 
     def stamp(self, location: str) -> tuple[int, str] | None:
         """The size in bytes, and a text that changes when the bytes do. None if it is missing."""
@@ -65,6 +69,10 @@ class AudioSource:
         """An opener for each recording of a partition, in order. Each is used before the next."""
         for address in addresses:
             yield partial(self.open, address)
+
+    def for_partition(self, addresses: Sequence[Address]) -> "AudioSource":
+        """What is sent to the worker that reads these recordings."""
+        return self
 
     def digest(self, reader: ByteReader) -> int:
         """Of the recording's bytes; or 0, if a new stamp always means new audio."""

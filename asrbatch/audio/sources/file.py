@@ -29,7 +29,7 @@ class Files(AudioSource):
         ahead: deque[Opener] = deque()
         threads = ThreadPoolExecutor(_FILES_AHEAD)
         try:
-            for location, _, _, size in addresses:
+            for location, _, _, size, _ in addresses:
                 opener: Opener = partial(open_file, location)
                 if not files.is_url(location):
                     read_ahead(location, _SHORT_FILE_BYTES)

@@ -25,7 +25,7 @@ def read_matrices(addresses: Iterable[Address]) -> Generator[np.ndarray | str, N
     """Each float32 matrix, or the cause of its being unreadable."""
     from asrbatch.kaldi_io.archive import Entry, read_entries
 
-    for _, matrix in read_entries(Entry("", ark, place or "0") for ark, place, _, _ in addresses):
+    for _, matrix in read_entries(Entry("", ark, place or "0") for ark, place, *_ in addresses):
         yield matrix
 
 
