@@ -18,6 +18,14 @@ TEXT_RULES = ("lower", "upper", "no-punctuation", *MARKUP_RULES)
 MAX_CHANNEL = 1023
 
 
+def _numbered(cells: list[Any]) -> range:
+    return range(len(cells))
+
+
+def _nothing() -> None:
+    return None
+
+
 @dataclass(frozen=True, kw_only=True)
 class CorpusOptions:
     columns: Any = option(
@@ -32,7 +40,10 @@ class CorpusOptions:
     join_cues: float | None = option(
         None, "join neighbouring subtitles into utterances of up to this length", "SECONDS"
     )
-    pcm_rate: int = option(16000, "sample rate of headerless .pcm and .raw audio", "HZ")
+    pcm_rate: int | None = option(
+        None, "sample rate of headerless audio: .raw, and .pcm, which is otherwise 16000", "HZ"
+    )
+    separate_speakers: bool = option(False, "put its corpus's name before each speaker's")
     encoding: str = option("utf-8", "encoding of manifests and transcripts", "NAME")
     allow_commands: bool = option(False, "run the shell commands that a manifest holds")
     channel: int | None = option(None, "take this channel, counted from 0, not the average of all")
@@ -46,6 +57,14 @@ class CorpusOptions:
     working_directory: str = field(default_factory=os.getcwd)
     # Gives function(location), an Arrow table, for each shard. A run does that on its workers.
     list_shards: Callable[[Callable, list[str]], Iterable[Any]] = field(default=map, repr=False)
+    # Keeps audio that a table holds in memory, and gives its offsets.
+    hold_audio: Callable[[list[Any]], range] = field(default=_numbered, repr=False)
+    # Of the OUT that is updated: a sample of its audio's locations, so that it keeps its path
+    # root; and a function that gives the ids and audio of the recordings that it holds uncut.
+    stored_audio: tuple[str, ...] = field(default=(), repr=False)
+    held_whole: Callable[[], Any] = field(default=_nothing, repr=False)
+    # While the manifests within a folder are read: that folder.
+    within: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         convert_fields(self)
@@ -61,7 +80,7 @@ class CorpusOptions:
             object.__setattr__(self, "split", None)
         if self.join_cues is not None and self.join_cues <= 0:
             raise UsageError(f"--join-cues takes seconds above 0, not {self.join_cues:g}")
-        if not 1000 <= self.pcm_rate <= 768000:
+        if self.pcm_rate is not None and not 1000 <= self.pcm_rate <= 768000:
             raise UsageError(f"--pcm-rate takes 1000 to 768000 Hz, not {self.pcm_rate}")
 
     @property

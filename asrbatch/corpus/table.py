@@ -70,6 +70,7 @@ class Listing:
     marked_up: bool = False  # transcripts in KsponSpeech's notation
     ids_from_paths: bool = False
     first_command: str | None = None  # its place, where that is not a row's
+    extras: dict[str, Column] = field(default_factory=dict)  # other columns, for the index
 
     def __len__(self) -> int:
         return len(self.columns["id"])
