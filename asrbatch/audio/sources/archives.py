@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from asrbatch import files
 from asrbatch.audio.byte_reader import SHORT_FILE_BYTES, ByteReader, InMemory
@@ -106,11 +106,10 @@ def _neighbours(addresses: list[Address]) -> Iterator[list[Address]]:
 
 def _ends_of_runs(points: list[SeekPoint]) -> dict[int, int]:
     """For each point, how far the file is needed without a gap."""
-    ends, following = {}, None
-    for point in reversed(points):
-        joined = following and following.packed <= point.packed_end
-        ends[point.packed] = ends[following.packed] if following and joined else point.packed_end
-        following = point
+    ends = {point.packed: point.packed_end for point in points}
+    for following, point in pairwise(reversed(points)):
+        if following.packed <= point.packed_end:
+            ends[point.packed] = ends[following.packed]
     return ends
 
 
