@@ -1,1 +1,1 @@
-"""The front ends: MFCC, log-mel filterbanks and spectrograms, as Kaldi computes them."""
+"""The front ends: Kaldi's features, the log-mel spectra of today's models, and plain samples."""

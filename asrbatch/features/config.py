@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from asrbatch.errors import UsageError
+from asrbatch.features.kaldi import FrontEnd
 from asrbatch.features.options import FRONT_ENDS
 from asrbatch.options import convert, declared, flag, refuse_unknown
 
@@ -12,6 +13,7 @@ _SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*+)(?:(?:\s*+=\s*+|\s++)([^=]*))?")
 _OTHER_FRONT_ENDS = re.compile(
     r"plp|pitch|filter.?bank|log.?mel|mel.?spec|(?<![a-z])(fb|spec)(?![a-z])"
 )
+_KALDI_KINDS = [kind for kind, owner in FRONT_ENDS.items() if issubclass(owner, FrontEnd)]
 _RUN_OPTIONS = {"channel": int, "min_duration": float}
 ALWAYS_ALLOWED = ("allow_downsample", "allow_upsample")  # audio is resampled without asking
 _HARMLESS = {
@@ -53,11 +55,11 @@ def parse_config(text: str, source: str, front_end_class: Any) -> dict[str, str]
 def kind_named_by(location: str) -> str | None:
     """The front end in a name such as conf/fbank_hires.conf. Nothing inside the file says which."""
     name = location.rpartition("/")[2].lower()
-    kinds = [kind for kind in FRONT_ENDS if kind in name]
+    kinds = [kind for kind in _KALDI_KINDS if kind in name]
     if len(kinds) > 1 or (not kinds and _OTHER_FRONT_ENDS.search(name)):
         raise UsageError(
             f"the name of {location} does not say which front end of ours it is for; "
-            f"add --features {'|'.join(kinds or FRONT_ENDS)}"
+            f"add --features {'|'.join(kinds or _KALDI_KINDS)}"
         )
     return kinds[0] if kinds else None
 

@@ -5,6 +5,7 @@ leaves the points in digit-reversed order. The last step reads them through a ta
 splits the complex FFT into the bins of the real one.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
     twiddles, span = [np.zeros(0)], points
     for radix in radices:
         exponents = np.arange(span)
-        if radix in (2, 4):
+        if radix in (2, 4, 5):
             exponents = np.outer(exponents[: span // radix], np.arange(1, radix)).ravel()
         twiddles.append(np.exp(-2j * np.pi * exponents / span))
         span //= radix
@@ -77,6 +78,9 @@ class _Complex:
         re = self.re * other.re - self.im * other.im
         return _Complex(re, self.re * other.im + self.im * other.re)
 
+    def scaled(self, factor: float) -> "_Complex":
+        return _Complex(self.re * factor, self.im * factor)
+
     def conjugate(self) -> "_Complex":
         return _Complex(self.re, -self.im)
 
@@ -118,9 +122,25 @@ def _padded_radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
     _put_twiddled([a + c, b + rotated, a - c, b - rotated], rows, stride, twiddles)
 
 
+@inlined
+def _radix_5(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    """Outputs k and 5 - k share their cosine terms, and have opposite sine terms."""
+    first, b, c, d, e = (_Complex.at(rows, stride * k) for k in range(5))
+    sums, differences = (b + e, c + d), (b - e, c - d)
+    (first + sums[0] + sums[1]).put(rows, 0)
+    for k in (1, 2):
+        near, far = 2 * math.pi * k / 5, 4 * math.pi * k / 5
+        even = first + sums[0].scaled(math.cos(near)) + sums[1].scaled(math.cos(far))
+        # With one sine factored out, every product fuses with a sum.
+        odd = differences[0] + differences[1].scaled(math.sin(far) / math.sin(near))
+        for place, sine in ((k, math.sin(near)), (5 - k, -math.sin(near))):
+            result = _Complex(even.re + odd.im * sine, even.im - odd.re * sine)
+            (result * _Complex.at(twiddles, 2 * place - 2)).put(rows, stride * place)
+
+
 @helper
 def _generic_pass(radix: int, rows: Any, points: int, span: int, roots: Any, scratch: Any) -> None:
-    """A pass of any radix, as a direct DFT. Only sizes other than powers of two need it."""
+    """A pass of any radix, as a direct DFT. Only prime factors other than 2 and 5 need it."""
     stride = span // radix
     for block in range(points // span):
         for j in range(stride):
@@ -169,6 +189,11 @@ def run_passes(
                 for j in range(unpadded, stride):
                     _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
             twiddles = twiddles + 6 * stride
+        elif radix == 5:
+            for block in range(blocks):
+                for j in range(stride):
+                    _radix_5(rows + 2 * (block * span + j), 2 * stride, twiddles + 8 * j)
+            twiddles = twiddles + 8 * stride
         else:
             _generic_pass(radix, rows, points, span, twiddles, scratch)
             twiddles = twiddles + 2 * span

@@ -16,6 +16,7 @@ from asrbatch.features.simd import (
     shorts_at,
     splat,
 )
+from asrbatch.features.spec import MIRROR, ZEROS
 
 _ZERO = np.float32(0)
 
@@ -26,39 +27,73 @@ def _convert(source: Pointer, scale: Value, target: Pointer) -> None:
     target.store(source.load().to_floats() * scale)
 
 
-@helper
-def copy_samples(
-    head: Any, head_size: int, body: int, size: int, floats: bool, scale: Any,
-    start: int, count: int, target: Any,
-) -> None:  # fmt: skip
-    """Copy `count` scaled samples from `start`, mirroring the audio beyond its ends.
+@inlined
+def _load(source: Pointer) -> Value:
+    return source.load().to_floats()
 
-    The audio has `size` samples: the float32 buffer `head`, then those at the address `body`,
-    which are float32 if `floats` is set and otherwise int16.
+
+@inlined
+def _emphasize(now: Value, before: Value, share: Value, scale: Value, target: Pointer) -> None:
+    target.store((now - before * share) * scale)
+
+
+@helper
+def _copy_vectors(source: Any, count: int, share: Any, scale: Any, target: Any) -> None:
+    if share:
+        for i in range(0, count, LANES):
+            _emphasize(_load(source + i), _load(source + (i - 1)), share, scale, target + i)
+    else:
+        for i in range(count // LANES):
+            _convert(source + i * LANES, scale, target + i * LANES)
+
+
+@helper
+def _sample(audio: Any, at: int) -> Any:
+    """One sample in every lane; zero beyond the ends."""
+    head, head_size, body, floats, size = audio
+    if at < 0 or at >= size:
+        return splat(_ZERO)
+    if at < head_size:
+        return splat(head[at])
+    at -= head_size
+    return splat(floats_at(body)[at] if floats else np.float32(shorts_at(body)[at]))
+
+
+@helper
+def _fold(at: int, size: int, padding: int) -> int:
+    """The sample that padding repeats at a place beyond the ends."""
+    if padding == ZEROS or 0 <= at < size:
+        return at
+    repeated = int(padding == MIRROR)
+    period = max(1, 2 * (size - 1 + repeated))
+    at %= period
+    return at if at < size else period - repeated - at
+
+
+@helper
+def copy_samples(plan: Any, audio: Any, silence: int, start: int, count: int, target: Any) -> None:
+    """Copy `count` scaled samples from `start`, padding the audio. It may write a vector more.
+
+    `audio` has `size` samples: the float32 buffer `head`, then those at the address `body`,
+    which are float32 if `floats` is set and otherwise int16. Then come `silence` zeros.
     """
-    done = 0
+    _, head_size, body, floats, size = audio
+    share, scale, done = plan.signal_preemphasis, plan.sample_scale, 0
     while done < count:
         at = start + done
         vectorized = min(count - done, size - at) & -LANES
-        if at >= head_size and vectorized > 0:
+        if at > head_size and vectorized > 0:
             at -= head_size
             if floats:
-                for i in range(vectorized // LANES):
-                    _convert(floats_at(body) + (at + i * LANES), scale, target + (done + i * LANES))
+                _copy_vectors(floats_at(body) + at, vectorized, share, scale, target + done)
             else:
-                for i in range(vectorized // LANES):
-                    _convert(shorts_at(body) + (at + i * LANES), scale, target + (done + i * LANES))
+                _copy_vectors(shorts_at(body) + at, vectorized, share, scale, target + done)
             done += vectorized
-            continue
-        while at < 0 or at >= size:
-            at = -1 - at if at < 0 else 2 * size - 1 - at
-        if at < head_size:
-            target[done] = head[at] * scale
-        elif floats:
-            target[done] = floats_at(body)[at - head_size] * scale
         else:
-            target[done] = np.float32(shorts_at(body)[at - head_size]) * scale
-        done += 1
+            at = _fold(at, size + silence, plan.padding)
+            before = _sample(audio, at - 1 if at < size else at)
+            _emphasize(_sample(audio, at), before, share, scale, target + done)
+            done += 1
 
 
 def _put_four(columns: list[Value], rows: Pointer) -> Value:

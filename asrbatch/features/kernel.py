@@ -28,11 +28,14 @@ EPSILON = np.float32(2.0**-23)
 
 # The kernel's settings, as one record that `KernelPlan` fills. Tables are given by address.
 _TABLES = "window radices twiddles offsets split_twiddles slopes weights dct"
-_INTEGERS = "length shift points passes filters dim first_column work_at"
+_INTEGERS = "length shift points passes filters dim first_column work_at padding"
 _SWITCHES = (
     "remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy first_goes_last"
 )
-_FLOATS = "sample_scale dither preemphasis energy_floor"
+_FLOATS = (
+    "sample_scale dither signal_preemphasis preemphasis energy_floor "
+    "log_offset log_floor log_scale log_shift"
+)
 SETTINGS = np.dtype(
     [(name, np.int64) for name in f"{_TABLES} {_INTEGERS} {_SWITCHES}".split()]
     + [(name, np.float32) for name in _FLOATS.split()],
@@ -58,6 +61,13 @@ def _log(number: Value, floor: Value) -> Value:
     square = ratio * ratio
     series = ((square * (2 / 7) + 2 / 5) * square + 2 / 3) * square + 2.0
     return ((bits >> 23) - 127).to_floats() * math.log(2) + ratio * series
+
+
+@helper
+def _take_logs(plan: Any, values: Any, count: int) -> None:
+    offset, floor, scale, shift = plan.log_offset, plan.log_floor, plan.log_scale, plan.log_shift
+    for i in range(count):
+        values[i] = _log(values[i] + offset, floor) * scale + shift
 
 
 @inlined
@@ -112,24 +122,25 @@ def _array(element: Any, dimensions: int = 1, readonly: bool = False) -> Any:
         _array(types.float32),
         _array(types.uint8, readonly=True),
         types.boolean,
-        *[types.int64] * 4,
+        *[types.int64] * 5,
         _array(types.float32),
         _array(types.float32, 2),
     ),
 )
 def compute_frames(
-    settings: Any, head: Any, body: Any, floats: bool, start: int, first_frame: int, count: int,
-    seed: int, scratch: Any, out: Any,
+    settings: Any, head: Any, body: Any, floats: bool, silence: int, start: int, first_frame: int,
+    count: int, seed: int, scratch: Any, out: Any,
 ) -> bool:  # fmt: skip
     """Write `count` frames to `out`, which needs room for LANES + 3 more rows than that.
 
-    The audio is `head`, then the bytes `body`, and the first frame begins at its sample `start`.
-    `body` holds float32 samples if `floats` is set, and otherwise int16.
+    The audio is `head`, the bytes `body` and `silence` zeros. The first frame begins at its sample
+    `start`. `body` holds float32 samples if `floats` is set, and otherwise int16.
     Returns False if a frame holds NaN, an infinity or an absurdly large sample.
     """
     plan = settings[0]
     length, shift, points, dim = plan.length, plan.shift, plan.points, plan.dim
     size = len(head) + (len(body) >> (2 if floats else 1))
+    audio = floats_at(head.ctypes.data), len(head), np.int64(body.ctypes.data), floats, size
     rows = vectors_at((np.int64(scratch.ctypes.data) + 63) & -64)
     work = rows + plan.work_at
     samples = floats_at(work)
@@ -145,10 +156,8 @@ def compute_frames(
         used = min(LANES, count - frame)
         runs, run = (used, length) if shift > length else (1, (used - 1) * shift + length)
         for i in range(runs):
-            frames.copy_samples(
-                floats_at(head.ctypes.data), len(head), np.int64(body.ctypes.data), size, floats,
-                plan.sample_scale, start + (frame + i) * shift, run, samples + i * run,
-            )  # fmt: skip
+            first = start + (frame + i) * shift
+            frames.copy_samples(plan, audio, silence, first, run, samples + i * run)
         for i in range(runs * run, (LANES - 1) * step + length):
             samples[i] = _ZERO
 
@@ -182,8 +191,7 @@ def compute_frames(
             columns, values, width = rows, rows + plan.first_column, plan.filters
             _apply_mel_filters(work, width, words_at(plan.slopes), floats_at(plan.weights), values)
         if plan.logarithm:
-            for i in range(width):
-                values[i] = _log(values[i], EPSILON)
+            _take_logs(plan, values, width)
         if plan.cepstra:
             columns = work
             _cepstra(values, width, floats_at(plan.dct), dim, columns)

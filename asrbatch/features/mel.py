@@ -1,6 +1,8 @@
-"""Kaldi's triangular mel filters. Plain Python, since options check them as they are made."""
+"""The corners of mel filters. Plain Python, since options check them as they are made."""
 
 import math
+
+_SLANEY_STEP = math.log(6.4) / 27
 
 
 def to_mel(hertz: float) -> float:
@@ -11,10 +13,20 @@ def to_hertz(mel: float) -> float:
     return 700 * math.expm1(mel / 1127)
 
 
-def even_edges(low_hz: float, high_hz: float, filters: int) -> list[float]:
+def _to_slaney(hertz: float) -> float:
+    """Slaney's mel scale is linear up to 1 kHz, and logarithmic above."""
+    return hertz * 0.015 if hertz < 1000 else 15 + math.log(hertz / 1000) / _SLANEY_STEP
+
+
+def _from_slaney(mel: float) -> float:
+    return mel / 0.015 if mel < 15 else 1000 * math.exp((mel - 15) * _SLANEY_STEP)
+
+
+def even_edges(low_hz: float, high_hz: float, filters: int, slaney: bool = False) -> list[float]:
     """In hertz. Filter j rises from edge j to edge j + 1, and falls from there to edge j + 2."""
-    low, step = to_mel(low_hz), (to_mel(high_hz) - to_mel(low_hz)) / (filters + 1)
-    return [low_hz, *(to_hertz(low + step * j) for j in range(1, filters + 1)), high_hz]
+    there, back = (_to_slaney, _from_slaney) if slaney else (to_mel, to_hertz)
+    low, step = there(low_hz), (there(high_hz) - there(low_hz)) / (filters + 1)
+    return [low_hz, *(back(low + step * j) for j in range(1, filters + 1)), high_hz]
 
 
 def warp_edges(

@@ -1,5 +1,7 @@
 """Turns a front end's spec into the run-time values and tables that steer the one kernel."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from asrbatch.features import fft, mel
@@ -43,7 +45,7 @@ class KernelPlan:
 
 
 def _window(spec: KernelSpec) -> np.ndarray:
-    angle = np.linspace(0, 2 * np.pi, spec.length)
+    angle = np.linspace(0, 2 * np.pi, spec.length, endpoint=not spec.periodic_window)
     hanning, blackman = 0.5 - 0.5 * np.cos(angle), spec.blackman_coeff
     return {
         "povey": hanning**0.85,
@@ -61,14 +63,22 @@ def _mel_slopes(spec: KernelSpec) -> tuple[np.ndarray, np.ndarray]:
     Returns each interval's first bin and number of pairs of bins, and each bin's two weights.
     """
     edges, bin_hz = spec.mel_edges, spec.sample_rate / spec.fft_size
-    slopes, weights = [], []
-    for left, right in zip(edges, edges[1:], strict=False):
+    axis = mel.to_mel if spec.mel_shape == "mel" else float
+    widths = np.diff([axis(edge) for edge in edges])
+    fall_widths = np.roll(widths, 1) if spec.mel_shape == "symmetric" else widths
+    heights = np.ones(len(edges))  # of the filter that peaks at each edge
+    if spec.unit_area:
+        heights[1:-1] = 2 / (widths[:-1] + fall_widths[1:])
+    slopes: list[tuple[int, int]] = []
+    weights: list[tuple[float, float]] = []
+    for j, (left, right) in enumerate(pairwise(edges)):
         first = int(left // bin_hz) + 1
         end = min(int(right // bin_hz) + 1, spec.fft_size // 2)
-        foot, width = mel.to_mel(left), mel.to_mel(right) - mel.to_mel(left)
-        rises = [(mel.to_mel(k * bin_hz) - foot) / width for k in range(first, end)]
-        weights += [(rise, 1 - rise) for rise in rises] + [(0, 0)] * (len(rises) % 2)
-        slopes.append((first, (len(rises) + 1) // 2))
+        past = np.array([axis(k * bin_hz) - axis(left) for k in range(first, end)])
+        rises, falls = past / widths[j], np.maximum(1 - past / fall_widths[j], 0)
+        weights += zip(rises * heights[j + 1], falls * heights[j], strict=True)
+        weights += [(0, 0)] * (len(past) % 2)
+        slopes.append((first, (len(past) + 1) // 2))
     return np.array(slopes, np.int32), np.array(weights, np.float32)
 
 

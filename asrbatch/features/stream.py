@@ -1,4 +1,4 @@
-"""Checks samples and hands them to the kernel, a whole utterance or a piece at a time."""
+"""Hands samples to the kernel, a whole utterance or a piece at a time."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from asrbatch.errors import UsageError
+from asrbatch.errors import BadAudio, UsageError
 from asrbatch.features.kernel import compute_frames
 from asrbatch.features.plan import KernelPlan
+from asrbatch.features.samples import NOT_FINITE, SampleCheck
 from asrbatch.features.simd import LANES
 from asrbatch.features.spec import KernelSpec
 
-_INT16, _FLOAT32, _BYTE = np.dtype(np.int16), np.dtype(np.float32), np.dtype(np.uint8)
+_FLOAT32, _BYTE = np.dtype(np.float32), np.dtype(np.uint8)
 _NOTHING = np.zeros(0, np.float32)
-_UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 
 
 @lru_cache(maxsize=32)
@@ -35,38 +35,21 @@ class Stream:
             self._seed = int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
         self._kept = _NOTHING  # The latest samples, which later frames may need.
         self._samples = self._frames = 0
-        self._ended = self._fractional = False
-        self._scale_in_doubt = check_scale and spec.sample_scale <= 1
-
-    def _watch_scale(self, samples: np.ndarray, last: bool) -> None:
-        """Refuse an utterance that is all floats within ±1, as most audio readers return.
-
-        Before its end, these cannot be told from a pause.
-        """
-        # A glance at a few samples clears almost any speech.
-        if any(abs(some).max(initial=0) >= _UNIT_PEAK for some in (samples[::499], samples)):
-            self._scale_in_doubt = False
-            return
-        self._fractional |= bool((samples != samples.round()).any())
-        if last and self._fractional:
-            raise UsageError(
-                "these samples lie between -1 and 1, but must be on the int16 scale; "
-                "multiply them by 32768, and for Lhotse's numbers set sample_scale=2**-15"
-            )
+        self._check = SampleCheck(check_scale and spec.sample_scale <= 1)
 
     def feed(self, samples: Any, last: bool) -> np.ndarray:
         """The (frames, dim) float32 features that these samples complete."""
-        if self._ended:
-            raise UsageError("this stream has had its last samples; start another with stream()")
-        samples, spec = _checked(samples), self._spec
-        if self._scale_in_doubt and samples.dtype == _FLOAT32:
-            self._watch_scale(samples, last)
-        elif len(samples):
-            self._scale_in_doubt = False
-        length, shift = spec.length, spec.shift
-        offset = 0 if spec.snip_edges else shift // 2 - length // 2
-        total = self._samples + len(samples)
-        end = spec.count_frames(total) if last else (total - offset - length) // shift + 1
+        samples, spec = self._check(samples, last), self._spec
+        total, origin = self._samples + len(samples), self._samples - len(self._kept)
+        if total > spec.padded_samples > 0:
+            raise BadAudio(
+                f"too long: the model takes {spec.padded_samples / spec.sample_rate:g} s at most; "
+                "cut the audio into segments"
+            )
+        end = spec.count_frames(total)
+        if not last:  # Frames wait for all their samples, also those that padding repeats.
+            whole = (total - spec.first_sample - spec.length) // spec.shift + 1
+            end = min(end, whole) if total > -spec.first_sample else 0
         count = max(0, end - self._frames)
         out = np.empty((count + LANES + 3, spec.dim), _FLOAT32)
         sound = compute_frames(
@@ -74,7 +57,8 @@ class Stream:
             self._kept,
             samples.view(_BYTE),
             samples.itemsize == 4,
-            self._frames * shift + offset - (self._samples - len(self._kept)),
+            max(0, spec.padded_samples - total),
+            self._next_start - origin,
             self._frames,
             count,
             self._seed,
@@ -82,29 +66,14 @@ class Stream:
             out,
         )
         if not sound:
-            raise UsageError("samples must be finite and on the int16 scale; fix or rescale them")
-        self._samples, self._frames, self._ended = total, self._frames + count, last
+            raise UsageError(NOT_FINITE)
+        self._samples, self._frames = total, self._frames + count
         if not last:
-            # An unfinished frame, or its mirror image, reaches back less than a frame's length.
-            self._kept = np.concatenate([self._kept, samples[-length:]])[-length:]
+            # Padding reaches back less than a frame's length, and pre-emphasis one sample more.
+            keep = max(spec.length, total - self._next_start) + 1
+            self._kept = np.concatenate([self._kept, samples[-keep:]])[-keep:]
         return out[:count]
 
-
-def _checked(samples: Any) -> np.ndarray:
-    """Contiguous, native int16 or float32: the kernel reads raw memory, and trusts it."""
-    try:
-        array = np.asarray(samples)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"samples must be a 1-D array of numbers: {error}") from None
-    if array.ndim != 1:
-        found = f"shape {array.shape}; pick a channel or average them"
-        found = found if array.ndim else f"a {type(samples).__name__}; read the audio first"
-        raise UsageError(f"samples must be a 1-D array, not {found}")
-    if array.dtype in (_INT16, _FLOAT32):
-        return np.ascontiguousarray(array)
-    if array.dtype.kind not in "if" or array.itemsize == 1:
-        raise UsageError(f"samples must be int16, or floats on that scale, not {array.dtype}")
-    if array.dtype.kind == "i" and (array != array.astype(_INT16)).any():
-        raise UsageError(f"these {array.dtype} samples exceed the int16 scale; rescale them to it")
-    with np.errstate(over="ignore"):  # The kernel reports the infinities.
-        return array.astype(_FLOAT32)
+    @property
+    def _next_start(self) -> int:
+        return self._spec.first_sample + self._frames * self._spec.shift
