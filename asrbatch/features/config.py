@@ -11,7 +11,7 @@ from asrbatch.options import convert, declared, flag, refuse_unknown
 # Kaldi wants exactly --name=value. These looser spellings can mean nothing else.
 _SETTING = re.compile(r"(?:--)?([A-Za-z][\w-]*+)(?:(?:\s*+=\s*+|\s++)([^=]*))?")
 _OTHER_FRONT_ENDS = re.compile(
-    r"plp|pitch|filter.?bank|log.?mel|mel.?spec|(?<![a-z])(fb|spec)(?![a-z])"
+    r"pitch|filter.?bank|log.?mel|mel.?spec|(?<![a-z])(fb|spec)(?![a-z])"
 )
 _KALDI_KINDS = [kind for kind, owner in FRONT_ENDS.items() if issubclass(owner, FrontEnd)]
 _RUN_OPTIONS = {"channel": int, "min_duration": float}

@@ -142,6 +142,10 @@ class Extractor:
         """The options with which compute-KIND-feats gives these features, if it can."""
         return None
 
+    def kaldi_confs(self) -> dict[str, dict[str, Any]]:
+        """The options of any further Kaldi programs, by the names of their conf files."""
+        return {}
+
     def to_json(self) -> dict[str, Any]:
         return {"features": self.kind, **self.identity()}
 

@@ -48,7 +48,7 @@ _MAX_ENERGY = np.float32(1e31)
 
 
 @inlined
-def _log(number: Value, floor: Value) -> Value:
+def floored_log(number: Value, floor: Value) -> Value:
     """The natural log of `number`, or of `floor` if that is larger.
 
     Write it as 2ᵉ m with m near 1. Then log m = 2 atanh((m - 1) / (m + 1)), and four terms of that
@@ -67,7 +67,7 @@ def _log(number: Value, floor: Value) -> Value:
 def _take_logs(plan: Any, values: Any, count: int) -> None:
     offset, floor, scale, shift = plan.log_offset, plan.log_floor, plan.log_scale, plan.log_shift
     for i in range(count):
-        values[i] = _log(values[i] + offset, floor) * scale + shift
+        values[i] = floored_log(values[i] + offset, floor) * scale + shift
 
 
 @inlined
@@ -196,7 +196,7 @@ def compute_frames(
             columns = work
             _cepstra(values, width, floats_at(plan.dct), dim, columns)
         if plan.use_energy:
-            columns[0] = _log(energy, plan.energy_floor)
+            columns[0] = floored_log(energy, plan.energy_floor)
         if plan.first_goes_last:
             columns[dim] = columns[0]
             columns = columns + 1

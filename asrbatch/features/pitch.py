@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from asrbatch.errors import UsageError
 from asrbatch.features.extractor import Extractor, FrameStream, Legend
-from asrbatch.features.options import FrontEnd, MelFrontEnd, Mfcc, Spectrogram
+from asrbatch.features.kaldi import FrontEnd, MelFrontEnd, Mfcc, Spectrogram
 from asrbatch.options import convert_fields, declared, flag, option, spell, take
 
 _MAX_SECONDS = 1800.0

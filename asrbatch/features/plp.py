@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from asrbatch.features.extractor import Extractor, Legend
-from asrbatch.features.options import MelFrontEnd, Mfcc
+from asrbatch.features.kaldi import MelFrontEnd, Mfcc
 from asrbatch.features.spec import KernelSpec
 from asrbatch.options import option
 
@@ -38,7 +38,7 @@ class Plp(MelFrontEnd):
         return [*(stage for stage in super().stages() if not isinstance(stage, Mfcc)), self]
 
     @cached_property
-    def _open_stream(self) -> Any:
+    def _prepared(self) -> Any:
         from asrbatch.features.plp_kernel import prepare
 
         return prepare(self)

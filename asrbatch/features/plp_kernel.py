@@ -9,7 +9,7 @@ import numpy as np
 
 from asrbatch.compiled import compiled, helper
 from asrbatch.features import stream
-from asrbatch.features.kernel import _log
+from asrbatch.features.kernel import floored_log
 from asrbatch.features.simd import LANES, Value, floats_at, inlined, splat, vectors_at
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ def _cepstra(
                 floats_at(columns)[j * LANES + lane] = row[j]
 
         for j in range(filters):
-            spectrum[j] = _log(spectrum[j] * loudness[j], _LEAST_ENERGY) * power
+            spectrum[j] = floored_log(spectrum[j] * loudness[j], _LEAST_ENERGY) * power
         for j in range(filters):
             spectrum[j] = _exp(spectrum[j])
         for i in range(order + 1):
@@ -131,7 +131,7 @@ def _cepstra(
         for n in range(1, dim):
             cepstra[n] = cepstra[n] * (scales[n] / np.float32(n))
         # Kaldi keeps C0 from being negative.
-        cepstra[0] = columns[0] if use_energy else _log(error, _ONE) * scales[0]
+        cepstra[0] = columns[0] if use_energy else floored_log(error, _ONE) * scales[0]
         cepstra[dim] = cepstra[0]
 
         values = floats_at(cepstra + np.int64(first_goes_last))
