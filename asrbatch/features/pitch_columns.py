@@ -51,21 +51,22 @@ def append_pitch(pitch: "Pitch", frames: np.ndarray, samples: Any, key: str) -> 
 
 
 def _process(pitch: "Pitch", nccf: np.ndarray, hertz: np.ndarray, key: str) -> np.ndarray:
-    nccf, log_pitch = nccf.astype(float).clip(-1, 1), np.log(hertz, dtype=float)
+    nccf, log_pitch = nccf.clip(-1, 1), np.log(hertz)
     weights, frame = _voicing_probability(abs(nccf)), np.arange(len(nccf))
     sums = np.zeros((len(nccf) + 1, 2))
-    np.cumsum(np.stack([weights * log_pitch, weights], axis=1), axis=0, out=sums[1:])
+    np.cumsum(np.stack([weights * log_pitch, weights], axis=1), axis=0, dtype=float, out=sums[1:])
     moving = sums.take(frame + pitch.normalization_right_context + 1, axis=0, mode="clip")
     moving -= sums.take(frame - pitch.normalization_left_context, axis=0, mode="clip")
 
     change = add_deltas(log_pitch[:, None], 1, pitch.pitch_delta_window)[:, 1]
     if pitch.noise_stddev:
         name = f"{pitch.front_end.seed} {key}".encode(errors="surrogatepass")
-        # Unlike NumPy's newer generators, this one promises the same numbers in every release.
-        random = np.random.RandomState(np.frombuffer(blake2b(name).digest(), "<u4"))
+        # Unlike NumPy's Generator, RandomState promises the same numbers in every release.
+        seed = int.from_bytes(blake2b(name, digest_size=8).digest())
+        random = np.random.RandomState(np.random.PCG64(seed))
         change = change + random.normal(0, pitch.noise_stddev, len(change))
     columns = [
-        pitch.pov_scale * ((1.0001 - nccf) ** 0.15 - 1) + pitch.pov_offset,
+        pitch.pov_scale * ((1 - nccf + 1e-4) ** 0.15 - 1) + pitch.pov_offset,
         pitch.pitch_scale * (log_pitch - moving[:, 0] / moving[:, 1]),
         pitch.delta_pitch_scale * change,
         log_pitch,
