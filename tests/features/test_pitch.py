@@ -50,8 +50,8 @@ def test_speech_is_as_in_kaldi(corpus, tmp_path):
 @pytest.mark.parametrize("snip_edges", [True, False])
 def test_short_lengths_are_as_in_kaldi(snip_edges, tmp_path):
     speech = real_speech("LibriSpeech", 1)[0][16000:]
-    clips = [speech[n : 2 * n] for n in (400, 401, 557, 559, 560, 730, 1000, 1680, 3001, 8000)]
-    if not snip_edges:  # Kaldi crashes on a frame that reaches past both ends.
+    clips = [speech[n : 2 * n] for n in (400, 401, 557, 559, 560, 800, 1000, 1680, 3001, 8000)]
+    if not snip_edges:  # Kaldi can crash below 800 samples.
         clips = clips[5:]
     assert_as_in_kaldi(Pitch(Mfcc(dither=0, snip_edges=snip_edges)), clips, tmp_path)
 
