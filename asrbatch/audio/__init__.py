@@ -8,7 +8,8 @@ resampling too, as with sox's `speed`.
 
 A cause starts with one of these, and then may have a colon and details: missing file, unreadable
 file, empty file, not audio, unsupported format, beyond the limits, truncated,
-damaged, invalid samples, command failed, bad segment, segment past the end, no such channel.
+damaged, invalid samples, command failed, bad segment, segment past the end, no such channel,
+opposite phase.
 """
 
 from asrbatch.audio.formats import probe_seconds

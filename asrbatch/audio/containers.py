@@ -1,11 +1,14 @@
-"""The formats that FFmpeg reads unaided. We add only the check that the file is whole."""
+"""The formats that FFmpeg reads unaided. We add the check that the file is whole, and its clock."""
 
 import re
 import struct
+from collections.abc import Iterator
+from typing import Any
 
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.decoded import DecodedAudio
-from asrbatch.audio.ffmpeg import Decoder, open_frames
+from asrbatch.audio.decoded import DecodedAudio, is_placeholder
+from asrbatch.audio.ffmpeg import Decoder, open_frames, silent_frame
+from asrbatch.errors import BadAudio
 
 # Each group is named after FFmpeg's demuxer.
 MAGICS = re.compile(
@@ -17,9 +20,24 @@ MAGICS = re.compile(
 _HEADER_BYTES = 4096
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _FLV_SIZE = re.compile(rb"\x00\x08filesize\x00(.{8})", re.DOTALL)
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+# The file's bytes, its duration in 100 ns, the milliseconds of that which are lead-in, and flags.
+_ASF_FIELDS = struct.Struct("<24xQ16xQ8xQI")
+_ASF_HEADER_BYTES = 1 << 20  # cover art may come first
+_CLOCKED = ("m4a", "webm", "flv", "avi", "asf")
+_MAX_JITTER_S, _MAX_START_JITTER_S = 0.1, 0.01
+_MAX_GAP_S, _MAX_OVERLAP_S = 3600, 1
 
 
-def open_container(source: ByteReader, start: int, demuxer: str) -> DecodedAudio:
+def has_clock(source: ByteReader) -> bool:
+    """Whether the file stamps its audio with times, which may differ from a count of samples."""
+    match = MAGICS.match(source.read(0, 12))
+    return bool(match and match.lastgroup in _CLOCKED)
+
+
+def open_container(
+    source: ByteReader, start: int, demuxer: str, by_clock: bool = False
+) -> DecodedAudio:
     decoder = Decoder(source, start, source.size, demuxer)
     container, stream = decoder.container, decoder.stream
     if demuxer in ("m4a", "wv"):  # the others guess a track's length from its bit rate
@@ -30,7 +48,52 @@ def open_container(source: ByteReader, start: int, demuxer: str) -> DecodedAudio
         # A whole video's sound may end before its picture does.
         if alone or _declared_bytes(source, start, demuxer) > source.size - start:
             decoder.declared_s = (container.duration or 0) / 1e6
-    return open_frames(decoder, decoder.frames())
+    elif demuxer == "asf":
+        decoder.declared_s = _seconds_of_cut_asf(source, start)
+    elif demuxer == "avi" and _is_cut_avi(source, start):
+        decoder.declared_s = float(stream.frames * (stream.time_base or 0))
+    frames = decoder.frames()
+    if by_clock and demuxer in _CLOCKED:
+        frames = _follow_clock(frames, (container.start_time or 0) / 1e6)
+    return open_frames(decoder, frames)
+
+
+def _follow_clock(frames: Iterator[Any], origin: float) -> Iterator[Any]:
+    """Keep each frame at its time, as a player does: fill gaps with silence, and drop overlaps."""
+    position = 0  # in samples
+    for frame in frames:
+        rate, time = frame.rate, frame.time
+        gap = 0 if time is None else time - origin - position / rate
+        if not -_MAX_OVERLAP_S <= gap <= _MAX_GAP_S:
+            raise BadAudio(f"damaged: the clock jumps by {gap:.0f} s at {position / rate:.2f} s")
+        if gap < -_MAX_JITTER_S:
+            continue
+        if gap > (_MAX_JITTER_S if position else _MAX_START_JITTER_S):
+            missing = round(gap * rate)
+            for done in range(0, missing, rate):
+                yield silent_frame(frame, min(rate, missing - done))
+            position += missing
+        position += frame.samples
+        yield frame
+
+
+def _seconds_of_cut_asf(reader: ByteReader, start: int) -> float:
+    """The duration that a WMA or WMV file declares, or 0 if it has all its bytes."""
+    fields = bytes(reader.read(start, _ASF_HEADER_BYTES)).partition(_ASF_PROPERTIES)[2]
+    if len(fields) < _ASF_FIELDS.size:
+        return 0
+    size, duration, lead_in, flags = _ASF_FIELDS.unpack_from(fields)
+    is_streamed = flags & 1
+    return 0 if is_streamed or size <= reader.size - start else duration / 1e7 - lead_in / 1e3
+
+
+def _is_cut_avi(reader: ByteReader, position: int) -> bool:
+    """A large AVI file is a row of RIFF chunks, and the last must end within the file."""
+    while (head := reader.read(position, 8))[:4] == b"RIFF":
+        if is_placeholder(size := int.from_bytes(head[4:], "little")):
+            return False
+        position += 8 + size
+    return position > reader.size
 
 
 def _declared_bytes(reader: ByteReader, start: int, demuxer: str) -> float:

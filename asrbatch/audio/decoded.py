@@ -29,6 +29,7 @@ class DecodedAudio(NamedTuple):
     blocks: Blocks
     converted: bool  # from anything but lossless 16-bit samples
     plain_wav: bool = False  # 16-bit RIFF, the only audio that Kaldi reads without a command
+    cut_short: bool = False  # it holds less than its header says, by too little to be skipped
 
 
 def block_samples(rate: int, channels: int) -> int:
@@ -68,6 +69,18 @@ def _is_round(size: int) -> bool:
 
 def format_change(seconds: float) -> BadAudio:
     return BadAudio(f"unsupported format: the rate or the channels change at {seconds:.2f} s")
+
+
+def second_file() -> BadAudio:
+    return BadAudio("damaged: a second file follows the first; join them with sox")
+
+
+def resumed(blocks: Blocks, done: int) -> Blocks:
+    """`blocks` without the first `done` samples, which a quicker decoder has given."""
+    for samples, last in blocks:
+        if len(samples) > done or last:
+            yield samples[done:], last
+        done = max(0, done - len(samples))
 
 
 def concatenate(parts: Iterator[DecodedAudio], count: int, fault: BadAudio | None) -> DecodedAudio:

@@ -65,7 +65,7 @@ class Decoder:
         import av
 
         codec, packets = self.codec, self._packets()
-        frame, seconds = None, 0.0
+        seconds = stamped = 0.0
         try:
             for packet in packets:
                 try:
@@ -73,9 +73,11 @@ class Decoder:
                 except av.InvalidDataError:
                     if self._demuxer != "mp3":
                         raise
-                    frames = [_silent_frame(codec)]  # as players do; later audio keeps its place
+                    # As players do, so that later audio keeps its place.
+                    frames = [silent_frame(codec, codec.frame_size)]
                 for frame in frames:
                     seconds += frame.samples / frame.rate
+                    stamped = (frame.time or 0) + frame.samples / frame.rate
                     yield frame
         except av.FFmpegError as error:
             at_end = True
@@ -85,9 +87,8 @@ class Decoder:
             raise (at_end and shortfall(seconds, self.declared_s)) or damage from None
         finally:
             self._file.check()
-        if frame and frame.time:  # recorders may leave out silence
-            seconds = max(seconds, frame.time + frame.samples / frame.rate)
-        if fault := shortfall(seconds, self.declared_s):
+        # Recorders may leave out silence.
+        if fault := shortfall(max(seconds, stamped), self.declared_s):
             raise fault
 
     def _packets(self) -> Iterator[Any]:
@@ -96,13 +97,15 @@ class Decoder:
             yield from self.container.demux(self.stream)
 
 
-def _silent_frame(codec: Any) -> Any:
+def silent_frame(like: Any, samples: int) -> Any:
+    """In the format of `like`, a frame or a codec."""
     import av
 
-    frame = av.AudioFrame(codec.format, codec.layout, codec.frame_size)
-    frame.rate = codec.rate
+    frame = av.AudioFrame(like.format, like.layout, samples)
+    frame.rate = like.rate
+    zero = b"\x80" if like.format.name.startswith("u8") else b"\0"
     for plane in frame.planes:
-        plane.update(bytes(plane.buffer_size))
+        plane.update(zero * plane.buffer_size)
     return frame
 
 

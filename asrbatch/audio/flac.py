@@ -1,7 +1,8 @@
 """FLAC, with dr_flac (from miniaudio) where it can be trusted, and otherwise FFmpeg.
 
-dr_flac takes half the time, but silently drops a damaged frame. So it decodes one block of frames
-at a time, and the result counts only if it has exactly the expected length.
+dr_flac takes half the time, but silently drops a damaged frame and ignores a frame's own rate. So
+it decodes one block of frames at a time, and the result counts only if the frames' headers agree
+and it has exactly the expected length.
 """
 
 import re
@@ -12,7 +13,15 @@ import numpy as np
 
 from asrbatch.audio import ffmpeg, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.decoded import FULL_SCALE, Blocks, DecodedAudio, block_samples
+from asrbatch.audio.decoded import (
+    FULL_SCALE,
+    Blocks,
+    DecodedAudio,
+    block_samples,
+    format_change,
+    resumed,
+    second_file,
+)
 from asrbatch.errors import BadAudio
 
 MAGIC = b"fLaC"
@@ -21,6 +30,9 @@ _LENGTH_BITS = 36
 _LAST_METADATA = 0x80
 _MAX_METADATA_BLOCKS = 1000
 _MAX_FRAME_NUMBER = 0x10FFFF  # numbers are coded as in UTF-8, and Python's ends here
+# By a frame header's code, from 1. Code 0 is the stream's rate, and higher ones are rare.
+_RATES = (88200, 176400, 192000, 8000, 16000, 22050, 24000, 32000, 44100, 48000, 96000)
+_STREAM_START = re.compile(MAGIC + rb"[\0\x80]\0\0\x22")
 
 
 class _Stream(NamedTuple):
@@ -30,6 +42,10 @@ class _Stream(NamedTuple):
     bits: int
     rate: int
     length: int  # samples per channel, or 0 if unknown
+
+    @property
+    def frame_samples(self) -> int:
+        return int.from_bytes(self.head[10:12], "big")
 
 
 def open_flac(source: ByteReader, start: int) -> DecodedAudio:
@@ -60,9 +76,12 @@ def _skip_metadata(source: ByteReader, position: int) -> int:
 def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Blocks:
     done = 0
     for data, length, last in _split(source, stream, size):
-        samples = _decode_exactly(stream, data, length)
+        samples = _decode_exactly(stream, data, length) if _one_rate(stream, data, length) else None
         if samples is None:
             break
+        if last and _STREAM_START.search(data, _HEAD_BYTES):
+            yield samples, False
+            raise second_file()
         yield samples, last
         if last:
             return
@@ -72,16 +91,26 @@ def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Block
     end = source.size - len(tail) + tags.end_before_tags(tail)
     decoder = ffmpeg.Decoder(source, start, end, "flac")
     decoder.declared_s = stream.length / stream.rate
-    for samples, last in ffmpeg.open_frames(decoder, _without_gaps(decoder, stream)).blocks:
-        if len(samples) > done or last:
-            yield samples[done:], last
-        done = max(0, done - len(samples))
+    yield from resumed(ffmpeg.open_frames(decoder, _without_gaps(decoder, stream)).blocks, done)
+
+
+def _one_rate(stream: _Stream, data: bytes, length: int) -> bool:
+    """Whether every full frame starts as the first does, with a code for the stream's rate."""
+    header = data[_HEAD_BYTES : _HEAD_BYTES + 3]
+    if len(header) < 3 or not stream.frame_samples or (code := header[2] & 15) > len(_RATES):
+        return False
+    rate = _RATES[code - 1] if code else stream.rate
+    return rate == stream.rate and data.count(header) >= length // stream.frame_samples
 
 
 def _without_gaps(decoder: ffmpeg.Decoder, stream: _Stream) -> Iterator[Any]:
     """FFmpeg skips bytes that are no frame, but each frame states its position."""
     position = 0 if stream.length else None  # a capture of a live stream can start anywhere
     for frame in decoder.frames():
+        if (frame.rate, frame.layout.nb_channels) != (stream.rate, stream.channels):
+            raise format_change((position or 0) / stream.rate)
+        if position and frame.pts == 0:
+            raise second_file()
         if position is not None and frame.pts != position:
             raise BadAudio(f"damaged: FLAC frames are missing at {position / stream.rate:.2f} s")
         position = (frame.pts or 0) + frame.samples
@@ -93,7 +122,7 @@ def _split(source: ByteReader, stream: _Stream, size: int) -> Iterator[tuple[byt
     if not stream.length or stream.bits not in (8, 16, 24):
         return
     most_bytes = min(size, stream.length) * stream.channels * stream.bits // 7 + (1 << 16)
-    per_frame = int.from_bytes(stream.head[10:12], "big") or size + 1
+    per_frame = stream.frame_samples or size + 1
     step = size // per_frame
     position, number, left = stream.start, 0, stream.length
     while left > size:

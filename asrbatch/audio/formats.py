@@ -13,10 +13,13 @@ _LFS_POINTER = b"version http"
 _LONG_MAGICS = (*wav.MAGICS, sphere.MAGIC, flac.MAGIC, ogg.MAGIC, _LFS_POINTER)
 
 
-def open_audio(source: ByteReader, name: str, pcm_rate: int | None = None) -> DecodedAudio:
+def open_audio(
+    source: ByteReader, name: str, pcm_rate: int | None = None, by_clock: bool = False
+) -> DecodedAudio:
     """`name` is the file's location, or empty for a command's output.
 
-    `pcm_rate` is the rate of a file that has no header to give one.
+    `pcm_rate` is the rate of a file that has no header to give one. With `by_clock`, samples
+    are placed by the file's time stamps, if it has any.
     """
     start, head = 0, bytes(source.read(0, 12))
     if not head:
@@ -37,7 +40,7 @@ def open_audio(source: ByteReader, name: str, pcm_rate: int | None = None) -> De
     if head.startswith(ogg.MAGIC):
         return ogg.open_ogg(source.seekable(), start)
     if match := containers.MAGICS.match(head):
-        return containers.open_container(source.seekable(), start, str(match.lastgroup))
+        return containers.open_container(source.seekable(), start, str(match.lastgroup), by_clock)
     if head[:4] in sndfile.SIZE_FIELDS:
         return sndfile.open_whole(source, start, head[:4])
     if head.startswith(sndfile.CAF_MAGIC):

@@ -8,13 +8,22 @@ import numpy as np
 
 from asrbatch.audio import tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.decoded import FULL_SCALE, Blocks, DecodedAudio, block_samples, missing_audio
+from asrbatch.audio.decoded import (
+    FULL_SCALE,
+    MAX_SHORTFALL_S,
+    Blocks,
+    DecodedAudio,
+    block_samples,
+    missing_audio,
+    second_file,
+)
 from asrbatch.errors import BadAudio
 
 # Bytes per sample, under libsndfile's names.
 _WIDTHS = {
     **dict.fromkeys(["PCM_U8", "PCM_S8", "ULAW", "ALAW"], 1),
     **{"PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8},
+    "PCM_24_LOW": 4,  # in the low three bytes of four, as ALSA's S24_LE
 }
 _NUMPY_TYPES = {"PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
 _MAX_PADDING_BYTES = 4096
@@ -51,8 +60,25 @@ def open_pcm(
     else:
         blocks = _blocks(source, layout, start, declared_bytes)
         present = max(0, min(present, declared_bytes or present))
+    missing = 0 if source.lengths_are_guesses else (declared_bytes or 0) - present
+    cut_short = 1 <= missing / layout.block_align <= MAX_SHORTFALL_S * layout.rate
     length, converted = present // layout.block_align, layout.coding != "PCM_16"
-    return DecodedAudio(layout.rate, layout.channels, length, blocks, converted, plain_wav)
+    return DecodedAudio(
+        layout.rate, layout.channels, length, blocks, converted, plain_wav, cut_short
+    )
+
+
+def align_24_in_32(source: ByteReader, layout: Layout, start: int, declared: int | None) -> Layout:
+    """No header says which end of four bytes is spare, so the first block's top bytes decide."""
+    data = source.read(start, min(declared or layout.block_bytes, layout.block_bytes))
+    data = data if declared else data[: tags.end_before_chunks(data, layout.order)]
+    numbers = np.frombuffer(data, layout.order + "i4", len(data) // 4)
+    return layout if _fit_24_bits(numbers) else layout._replace(coding="PCM_32")
+
+
+def _fit_24_bits(numbers: np.ndarray) -> bool:
+    """The spare byte holds the sign, or 0."""
+    return bool(((numbers >= -(2**23)) & (numbers < 2**24)).all())
 
 
 def _blocks(source: ByteReader, layout: Layout, start: int, declared: int | None) -> Blocks:
@@ -94,7 +120,7 @@ def _is_more_audio(rest: memoryview, layout: Layout, audio_start: int) -> bool:
     for pad in (0, 1):
         head = bytes(rest[pad : pad + 12])
         if head.startswith(b"NIST_1A") or (head[:4], head[8:]) == (b"RIFF", b"WAVE"):
-            raise BadAudio("damaged: a second file follows the first; join them with sox")
+            raise second_file()
         size = min(int.from_bytes(head[4:8], "little"), int.from_bytes(head[4:8], "big"))
         is_chunk = tags.CHUNK_NAME.match(head) and size < 1 << 24
         if is_chunk or head.startswith((b"ID3", b"TAG", b"APETAGEX")):
@@ -122,6 +148,10 @@ def _convert(data: memoryview, layout: Layout) -> np.ndarray:
         numbers = (
             np.ndarray(count, order + "i4", padded, offset=int(order == ">"), strides=3) & -256
         )
+    elif coding == "PCM_24_LOW":
+        if not _fit_24_bits(numbers := np.frombuffer(data, order + "i4", count)):
+            raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
+        numbers = numbers << 8
     else:
         numbers = np.frombuffer(data, order + _NUMPY_TYPES[coding], count)
     with np.errstate(over="ignore", invalid="ignore"):  # these are refused when they are cut

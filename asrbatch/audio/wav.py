@@ -32,6 +32,8 @@ def open_wav(source: ByteReader, start: int, magic: bytes) -> DecodedAudio:
         declared = None if is_placeholder(total) else declared  # as Kaldi reads it
     tag, bytes_per_second, layout = _read_format(fmt, order)
     if layout:
+        if layout.coding == "PCM_24_LOW":
+            layout = pcm.align_24_in_32(source, layout, data_start, declared)
         plain = start == 0 and magic == b"RIFF" and layout.coding == "PCM_16"
         return pcm.open_pcm(source, layout, data_start, declared, plain)
 
@@ -65,7 +67,7 @@ def _read_format(fmt: bytes, order: str) -> tuple[int, int, pcm.Layout | None]:
         tag = tag >> 16 or tag  # sox writes two bytes, which in RIFX are the upper ones
     coding = _CODINGS.get((tag, (bits + 7) // 8))
     if coding == "PCM_24" and block_align == 4 * channels:
-        raise BadAudio("unsupported format: 24-bit WAV in 32-bit words, aligned either way")
+        coding = "PCM_24_LOW"
     return tag, per_second, pcm.make_layout(rate, channels, coding, order) if coding else None
 
 

@@ -135,3 +135,22 @@ def test_any_spans_are_slices(save, pairs):
     results = cut(save(wav(samples, rate=1000)), spans, 1000)
     for (start, end), result in zip(pairs, results, strict=True):
         assert_same(result, samples[start:end])
+
+
+@pytest.mark.parametrize("command", [False, True])
+def test_many_long_overlapping_spans_are_not_all_open_at_once(save, command):
+    samples = speech(400, 1000)
+    path = save(wav(samples, rate=1000))
+    location, spans = f"cat {path}" if command else path, [Span(n, n + 300) for n in range(50)]
+    unfinished = set()
+    for piece in read_spans(str(location), spans, 1000, command=command):
+        (unfinished.discard if piece.last else unfinished.add)(piece.span)
+        assert len(unfinished) <= 8
+    for n, result in enumerate(cut(location, spans, 1000, command=command)):
+        assert_same(result, samples[1000 * n :][:300_000])
+
+
+def test_a_fault_spares_the_earlier_spans_of_every_pass(save):
+    data = wav(speech(400, 1000), rate=1000)
+    results = cut(save(data[:-100_000]), [Span(0, 390)] * 10 + [Span(1, 301)] * 10, 1000)
+    assert [isinstance(result, str) for result in results] == [True] * 10 + [False] * 10
