@@ -239,7 +239,7 @@ def test_a_short_file_is_one_piece_even_without_samples(save):
     for seconds in (0, 1, 59):
         (piece,) = read_spans(str(save(wav(speech(seconds), after=LIST))), [Span()], RATE)
         assert len(piece.samples) == seconds * RATE
-        assert piece[2:] == (True, RATE, 1, None, False, True)
+        assert piece[2:] == (True, RATE, 1, None, False, True, False)
 
 
 def test_plain_wav_loads_no_decoder(save):

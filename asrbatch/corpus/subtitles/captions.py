@@ -1,0 +1,123 @@
+"""SRT and WebVTT: text that was written to be shown, brought back to what was said."""
+
+import html
+import re
+from itertools import pairwise
+from typing import NamedTuple
+
+from asrbatch.corpus.subtitles.cues import BadSubtitles, Cue
+
+_TIMES = re.compile(r"(?m)^.*\d[:：]\d.*(?:->|→|[–—]>).*$")
+_MARKUP = re.compile(
+    r"<rt\b[^<>]*>[^<]*"  # a reading aid above the text
+    r"|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}|[♪♫\u200e\u200f\u202a-\u202e]"
+)
+_LINE_BREAK = re.compile(r"\n|\\N|<br\s*/?>")
+_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>|^\[([^\[\]]+)\]:")  # the second is WhisperX's
+_CHANGE_OF_SPEAKER = re.compile(r"^(?:\[[^\[\]]+\]:|>>+|[-–](?!\d))\s*")
+_SOUND = re.compile(r"(?:\s*(?:\[[^\[\]]*\]|\([^()]*\)))+")  # such as [Music]
+_INSTANT_S = 0.05
+
+
+class _Caption(NamedTuple):
+    start: float
+    end: float
+    lines: list[str]
+    speaker: str | None
+
+
+def read_srt(text: str) -> list[Cue]:
+    import srt
+
+    text = "\n".join(map(str.strip, text.split("\n"))).strip() + "\n"
+    # The parser would take the 5 in 00:00:01,5 for 5 ms.
+    text = _TIMES.sub(lambda line: re.sub(r"(?<=:\d\d[,.])\d+", _milliseconds, line[0]), text)
+    try:
+        parsed = list(srt.parse(text)) if text.strip() else []
+    except srt.SRTParseError as error:
+        raise _unreadable(error.unmatched_content) from None
+    except (ValueError, OverflowError):
+        raise BadSubtitles("holds a time that cannot be read") from None
+    for cue in parsed:  # it takes a cue with broken times for more text
+        if broken := _TIMES.search(cue.content) or re.search(r"(?m)^\d+:\d\d:\d\d,.*", cue.content):
+            raise _unreadable(broken[0])
+    return _cues(
+        [
+            _caption(cue.start.total_seconds(), cue.end.total_seconds(), cue.content)
+            for cue in parsed
+        ]
+    )
+
+
+def _milliseconds(digits: re.Match) -> str:
+    return digits[0].ljust(3, "0")[:3]
+
+
+def read_vtt(text: str) -> list[Cue]:
+    import webvtt
+
+    # YouTube starts a cue with a line of one space, which the parser takes for the cue's end.
+    text = re.sub(r"(-->.*\n)[ \t]+\n(?!.*-->|.*\n.*-->)", r"\1", text.strip())
+    try:
+        parsed = webvtt.from_string(text).captions if text else []
+    except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:
+        raise BadSubtitles(f"is not WebVTT ({error})") from None
+    # It passes over whatever it cannot read.
+    header, *blocks = re.split(r"\n\s*\n", text)
+    blocks = [block for block in blocks if not block.startswith(("NOTE", "STYLE", "REGION"))]
+    if len(blocks) != len(parsed) or any(block.count("-->") > 1 for block in blocks):
+        odd = (b for b in blocks if len(re.findall(r"\.\d+\s*-->\s*[\d:]+\.\d", b)) != 1)
+        raise _unreadable(next(odd, header))
+    return _cues([_caption(_seconds(cue.start), _seconds(cue.end), cue.raw_text) for cue in parsed])
+
+
+def _seconds(time: str) -> float:
+    hours, minutes, seconds = map(float, time.split(":"))
+    return round(3600 * hours + 60 * minutes + seconds, 3)
+
+
+def _unreadable(text: str) -> BadSubtitles:
+    return BadSubtitles(f"has a cue that cannot be read, at {' '.join(text.split())[:80]!r}")
+
+
+def _caption(start: float, end: float, text: str) -> _Caption:
+    voices = {html.unescape("".join(names)).strip() for names in _VOICE.findall(text)}
+    lines = [
+        " ".join(html.unescape(_MARKUP.sub("", line)).split()) for line in _LINE_BREAK.split(text)
+    ]
+    lines = [_CHANGE_OF_SPEAKER.sub("", line) for line in lines]
+    return _Caption(
+        start, end, list(filter(None, lines)), voices.pop() if len(voices) == 1 else None
+    )
+
+
+def _cues(captions: list[_Caption]) -> list[Cue]:
+    carried = [0, *(_carried_lines(*pair) for pair in pairwise(captions))][: len(captions)]
+    # In a file whose captions do not roll, a repeated line was said twice.
+    could_roll = [n for n, c in zip(carried, captions, strict=True) if n or len(c.lines) > 1]
+    rolls = 2 * sum(map(bool, could_roll)) >= len(could_roll)
+    cues = []
+    for (start, end, lines, speaker), repeated in zip(captions, carried, strict=True):
+        said = " ".join(line for line in lines[repeated * rolls :] if not _SOUND.fullmatch(line))
+        if said and not _SOUND.fullmatch(said):
+            cues.append(Cue(start, end, said, speaker))
+    return _without_lingering(cues)
+
+
+def _carried_lines(before: _Caption, caption: _Caption) -> int:
+    """How many of a caption's first lines are the last ones of the caption before it."""
+    if caption.start - before.end > _INSTANT_S:
+        return 0
+    # Only a caption that is shown for an instant adds nothing of its own.
+    most = len(caption.lines) - (caption.end - caption.start > _INSTANT_S)
+    counts = range(min(most, len(before.lines)), 0, -1)
+    return next((count for count in counts if before.lines[-count:] == caption.lines[:count]), 0)
+
+
+def _without_lingering(cues: list[Cue]) -> list[Cue]:
+    """YouTube's other form keeps each line on screen while the next is spoken."""
+    lingers = [a.speaker == b.speaker and a.start < b.start < a.end for a, b in pairwise(cues)]
+    if sum(lingers) < max(2, len(lingers) / 2):
+        return cues
+    pairs = zip(pairwise(cues), lingers, strict=True)
+    return [a._replace(end=b.start) if cut else a for (a, b), cut in pairs] + cues[-1:]
