@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError
+from asrbatch.files.faults import AccessDenied
+from asrbatch.files.storage_options import ByPrefix, applying, shareable
 
 # A network file system may show a new file to other hosts a moment later.
 _PAUSES_S = (0, 0.5, 1.5)
@@ -23,6 +25,7 @@ class SharedFiles(NamedTuple):
     content: bytes
     inputs: tuple[tuple[str, int], ...]  # with their sizes
     token: bytes  # so that a worker looks anew for each job
+    storage: ByPrefix
 
 
 @contextmanager
@@ -34,7 +37,7 @@ def shared_files(
     # An input that this process cannot read either is a skip, and no fault of a worker.
     sizes = tuple((name, size) for name in inputs if (size := _size(name)) is not None)
     if out is None:
-        yield SharedFiles(None, "", b"", sizes, token)
+        yield SharedFiles(None, "", b"", sizes, token, shareable())
         return
     token_file = files.partial_name(files.join(out, "check"))
     try:
@@ -42,10 +45,10 @@ def shared_files(
     except StorageError:
         if not marker:
             raise
-        yield SharedFiles(out, marker, files.read(marker), sizes, token)
+        yield SharedFiles(out, marker, files.read(marker), sizes, token, shareable())
         return
     try:
-        yield SharedFiles(out, token_file, token, sizes, token)
+        yield SharedFiles(out, token_file, token, sizes, token, shareable())
     finally:
         files.discard(token_file)
 
@@ -72,6 +75,11 @@ def _finds_token_file(shared: SharedFiles) -> bool:
 def difference(pickled: bytes) -> str | None:
     """On a worker: the end of a sentence that starts with its name, or None if all is well."""
     shared: SharedFiles = pickle.loads(pickled)
+    with applying(shared.storage):
+        return _difference(shared)
+
+
+def _difference(shared: SharedFiles) -> str | None:
     try:
         for location, size in shared.inputs:
             if (found := _size(location)) != size:
@@ -79,6 +87,8 @@ def difference(pickled: bytes) -> str | None:
                 return f"{fault} {location}; put the input on storage that every worker shares"
         if shared.out and not _finds_token_file(shared):
             return f"does not see the same {shared.out}; put it on storage that every worker shares"
+    except AccessDenied as error:
+        return f"needs credentials of its own, since none are sent to it: it cannot use {error}"
     except AsrbatchError as error:
         return f"cannot use {error}"
     return None

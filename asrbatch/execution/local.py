@@ -11,6 +11,7 @@ import cloudpickle
 from asrbatch import execution
 from asrbatch.execution.base import Graph, Key, WorkerDied, Workers, unchanged
 from asrbatch.execution.processes import CRASH_RETRIES, ProcessPool
+from asrbatch.files.storage_options import carrying, in_force
 
 
 class LocalWorkers(Workers):
@@ -72,7 +73,8 @@ class LocalWorkers(Workers):
         if self._stopped:
             raise InterruptedError("the workers were stopped")
         if self._pool:
-            return self._pool.run(cloudpickle.dumps(function), inputs, retries)
+            task = cloudpickle.dumps(carrying(in_force(), function))
+            return self._pool.run(task, inputs, retries)
         return function(*inputs)
 
     def _runs_here(self) -> bool:

@@ -9,17 +9,31 @@ import pickle
 import sys
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from io import BytesIO
 from typing import Any
 
-from distributed import Reschedule, Worker, WorkerPlugin, get_worker, worker_client
+import cloudpickle
+from distributed import (
+    Reschedule,
+    Security,
+    Worker,
+    WorkerPlugin,
+    get_worker,
+    secede,
+    worker_client,
+)
 
 from asrbatch.errors import AsrbatchError
 from asrbatch.execution.base import WorkerDied
 from asrbatch.execution.checks import worker_check
-from asrbatch.execution.processes import ProcessPool, fsspec_settings
+from asrbatch.execution.connect import own_client
+from asrbatch.execution.processes import CRASH_RETRIES, ProcessPool, fsspec_settings
 
 _IDLE_S = 60
+_CONNECT_S = 30
 _SHUTDOWN_GRACE_S = 1.0
 _installing = threading.Lock()
 
@@ -63,14 +77,19 @@ def _plugin_of(worker: Worker) -> Any:
 
 def run_task(version: str, shared: bytes, retries: int, function: BytesIO, *inputs: bytes) -> bytes:
     worker = get_worker()
+    if fault := worker_check(version, shared)(worker):
+        raise AsrbatchError(fault)
+    # A process that started before the worker was given other credentials would not have them.
+    pool = _plugin_of(worker).pools[repr((os.environ, os.getcwd(), sys.path, fsspec_settings()))]
+    return _run_in(pool, function.getvalue(), inputs, retries)
+
+
+def _run_in(pool: ProcessPool, function: bytes, inputs: Sequence[bytes], retries: int) -> bytes:
+    worker = get_worker()
     plugin, key = _plugin_of(worker), worker.get_current_task()
     cancelled = plugin.cancelled[key] = threading.Event()
-    # A process that started before the worker was given other credentials would not have them.
-    pool = plugin.pools[repr((os.environ, os.getcwd(), sys.path, fsspec_settings()))]
     try:
-        if fault := worker_check(version, shared)(worker):
-            raise AsrbatchError(fault)
-        return pool.run(function.getvalue(), inputs, retries, cancelled)
+        return pool.run(function, inputs, retries, cancelled)
     except (WorkerDied, InterruptedError):
         # If the whole worker is being shut down, the task is not to blame.
         if cancelled.wait(_SHUTDOWN_GRACE_S):
@@ -81,5 +100,21 @@ def run_task(version: str, shared: bytes, retries: int, function: BytesIO, *inpu
 
 
 def run_job(function: BytesIO) -> None:
-    with worker_client() as client:
-        pickle.loads(function.getvalue())(client)
+    """In a child process, since Dask would pause a worker that held the job's plan itself."""
+    worker = get_worker()
+    if (address := worker.scheduler.address).startswith("inproc:"):  # no other process can join
+        with worker_client() as client:
+            return pickle.loads(function.getvalue())(client)
+    secede()  # the job's tasks need this thread's place
+    keys = worker.security.get_tls_config_for_role("worker")
+    job = cloudpickle.dumps(partial(_drive, address, keys, function.getvalue()))
+    with closing(ProcessPool()) as pool:
+        _run_in(pool, job, (), CRASH_RETRIES)
+
+
+def _drive(address: str, keys: dict[str, Any], function: bytes) -> None:
+    security = Security(
+        tls_ca_file=keys["ca_file"], tls_client_cert=keys["cert"], tls_client_key=keys["key"]
+    )
+    with own_client(address, security, _CONNECT_S) as client:
+        pickle.loads(function)(client)

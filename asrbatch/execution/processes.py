@@ -4,9 +4,12 @@ Not loky's: it hangs if a process is killed while sending a result, and it canno
 Dask worker that has a nanny. tests/cluster/test_processes.py shows both.
 """
 
+import math
 import os
 import pickle
 import signal
+import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -22,6 +25,8 @@ from tblib import Traceback
 
 from asrbatch.errors import AsrbatchError
 from asrbatch.execution.base import WorkerDied
+from asrbatch.execution.progress import SILENT_LIMIT, Report, Reporter, Watch
+from asrbatch.files.waits import Wait, stall_seconds
 from asrbatch.startup import trim_start_up
 
 CRASH_RETRIES = 3
@@ -52,23 +57,40 @@ def fsspec_settings() -> dict | None:
 class _Process:
     def __init__(self, preload: Sequence[str]) -> None:
         self.child, self.channel = start_process(__name__, env=_ENVIRONMENT | dict(os.environ))
+        # A process may freeze in the middle of a message too.
+        limit = struct.pack("ll", math.ceil(SILENT_LIMIT * stall_seconds()), 0)
+        with socket.socket(fileno=os.dup(self.channel.fileno())) as end:
+            end.setblocking(True)
+            for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+                end.setsockopt(socket.SOL_SOCKET, option, limit)
         self.channel.send_bytes(cloudpickle.dumps((preload, fsspec_settings())))
         self.ready, self.last_used = False, time.monotonic()
 
     def exchange(self, request: tuple | None, cancelled: threading.Event | None) -> Any:
-        """Send `request`, if any, and wait for the reply."""
+        """Send `request`, if any, and wait for the reply, for as long as the process works."""
         try:
-            if request:
-                self.channel.send(request)
-            while not self.channel.poll(_POLL_S):
-                if cancelled and cancelled.is_set():
-                    self.kill()
-            return self.channel.recv()
-        except (EOFError, OSError):
+            with Wait(None) as wait:
+                watch = Watch(self.child.pid, wait)
+                if request:
+                    self.channel.send(request)
+                while True:
+                    if cancelled and cancelled.is_set():
+                        self.kill()
+                    asleep = time.monotonic()
+                    if self.channel.poll(_POLL_S):
+                        if not isinstance(reply := self.channel.recv(), Report):
+                            return reply
+                        watch.hear(reply)
+                    if watch.is_frozen(min(_POLL_S, time.monotonic() - asleep)):
+                        raise BlockingIOError  # as the socket's own time limit does
+        except (EOFError, OSError) as error:
             self.kill()
             status = self.child.wait()
+            if isinstance(error, BlockingIOError):
+                raise WorkerDied(f"a worker process froze ({watch.describe()})") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise WorkerDied(f"a worker process died ({cause})") from None
+            hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
+            raise WorkerDied(f"a worker process died ({cause}){hint}") from None
 
     def kill(self, busy: bool = True) -> None:
         if busy and self.child.poll() is None:
@@ -158,9 +180,16 @@ def _kill_descendants(pid: int) -> None:
                 descendant.kill()
 
 
-def _exit_with(parent: int) -> None:
+def _attend(parent: int, channel: Connection, talking: threading.Lock) -> None:
+    """Report to the parent during tasks, and end with it."""
+    reporter = Reporter()
     while os.getppid() == parent:
         time.sleep(0.1)
+        if talking.acquire(blocking=False):
+            with suppress(OSError):
+                if report := reporter.due():
+                    channel.send(report)
+            talking.release()
     _kill_descendants(os.getpid())
     os._exit(1)
 
@@ -168,9 +197,10 @@ def _exit_with(parent: int) -> None:
 def serve(descriptor: int, parent: int) -> None:
     """The main loop of a worker process."""
     trim_start_up()
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     os.set_inheritable(descriptor, False)
-    channel = Connection(descriptor)
+    channel, talking = Connection(descriptor), threading.Lock()
+    talking.acquire()  # this thread has the channel, except during a task
+    threading.Thread(target=_attend, args=(parent, channel, talking), daemon=True).start()
     with suppress(EOFError, ConnectionError):
         preload, storage = channel.recv()
         if storage:
@@ -180,7 +210,12 @@ def serve(descriptor: int, parent: int) -> None:
                 import_module(module)
         channel.send(True)
         while True:
-            channel.send(_run_task(*channel.recv()))
+            request = channel.recv()
+            talking.release()
+            reply = _run_task(*request)
+            talking.acquire()
+            channel.send(reply)
+            del request, reply
     os._exit(0)
 
 

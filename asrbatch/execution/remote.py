@@ -6,6 +6,7 @@ import operator
 import os
 import pickle
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -30,6 +31,7 @@ from asrbatch.execution.connect import connect
 from asrbatch.execution.connection import Connection
 from asrbatch.execution.options import WorkerOptions
 from asrbatch.execution.processes import CRASH_RETRIES
+from asrbatch.files.storage_options import carrying, shareable
 
 # The scheduler holds every task that it has been sent, so it is sent only so much at a time.
 _TASKS_PER_THREAD = 3
@@ -37,6 +39,7 @@ _LEAST_TASKS = 64
 _MAX_SENT_BYTES = 256 << 20
 _LOST_WORKER_RETRIES = 20
 _CHECK_S = 20
+_GATHER_EVERY_S = 0.05
 _submitting = threading.Lock()
 
 
@@ -61,6 +64,10 @@ class RemoteWorkers(Workers):
     @property
     def count(self) -> int:
         return max(self._expected, self._connection.threads)
+
+    @property
+    def address(self) -> str:
+        return self._client.scheduler.address
 
     def stop(self) -> None:
         self._connection.stopped = True
@@ -107,13 +114,23 @@ class RemoteWorkers(Workers):
         unsent, size = deque(items), 0
         sent: dict[Future, tuple[Any, int]] = {}
         finished: SimpleQueue = SimpleQueue()
+        function = carrying(shareable(), function)
         while unsent or sent:
             most = max(_LEAST_TASKS, _TASKS_PER_THREAD * self._connection.threads)
-            while unsent and len(sent) < most and size < _MAX_SENT_BYTES:
-                item = unsent.popleft()
-                task = cloudpickle.dumps(partial(function, prepare(item)))
-                sent[self._send({(name, 0): (task,)}, (name, 0), 0, finished)] = item, len(task)
-                size += len(task)
+            # Many tasks in one message cost the client and the scheduler far less.
+            if len(sent) <= most * 3 // 4 and size <= _MAX_SENT_BYTES * 3 // 4:
+                batch: list[tuple[Any, int]] = []
+                tasks: Graph = {}
+                while unsent and len(sent) + len(batch) < most and size < _MAX_SENT_BYTES:
+                    item = unsent.popleft()
+                    task = cloudpickle.dumps(partial(function, prepare(item)))
+                    tasks[name, len(batch)] = (task,)
+                    batch.append((item, len(task)))
+                    size += len(task)
+                if batch:
+                    sent.update(
+                        zip(self._send(tasks, list(tasks), 0, finished), batch, strict=True)
+                    )
             done = self._connection.next_finished(finished)
             item, task_size = sent.pop(done)
             size -= task_size
@@ -128,9 +145,10 @@ class RemoteWorkers(Workers):
 
     def _compute(self, graph: Graph, root: Key) -> bytes:
         tree, size, keys = {}, 0, [root]
+        storage = shareable()
         for key in keys:
             function, *inputs = graph[key]
-            tree[key] = (cloudpickle.dumps(function), *inputs)
+            tree[key] = (cloudpickle.dumps(carrying(storage, function)), *inputs)
             size += len(tree[key][0])
             keys += inputs
             if size > _MAX_SENT_BYTES:  # too large for the scheduler: send one branch at a time
@@ -138,10 +156,12 @@ class RemoteWorkers(Workers):
                 tree[root] = (tree[root][0], *(self._compute(graph, k) for k in graph[root][1:]))
                 break
         finished: SimpleQueue = SimpleQueue()
-        self._send(tree, root, CRASH_RETRIES, finished)
+        self._send(tree, [root], CRASH_RETRIES, finished)
         return self._result(self._connection.next_finished(finished))
 
-    def _send(self, tree: Graph, root: Key, retries: int, finished: SimpleQueue) -> Future:
+    def _send(
+        self, tree: Graph, roots: list[Key], retries: int, finished: SimpleQueue
+    ) -> list[Future]:
         """Submit pickled functions. Their inputs are keys, or results that were fetched earlier."""
         token = os.urandom(16).hex()
         keys = {key: (f"{key[0]}-{token}", key[1]) for key in tree}
@@ -150,18 +170,19 @@ class RemoteWorkers(Workers):
             keys[key]: run(BytesIO(function), *(keys.get(each, each) for each in inputs))
             for key, (function, *inputs) in tree.items()
         }
-        future = self._submit(graph, keys[root])
-        waiting = self._connection.start(self._outcome(future))
-        self._pending[waiting] = future
-        waiting.add_done_callback(finished.put)
-        return waiting
+        futures = self._submit(graph, [keys[root] for root in roots])
+        outcomes = [self._connection.start(self._outcome(future)) for future in futures]
+        for waiting, future in zip(outcomes, futures, strict=True):
+            self._pending[waiting] = future
+            waiting.add_done_callback(finished.put)
+        return outcomes
 
-    def _submit(self, graph: dict, key: Any) -> distributed.Future:
+    def _submit(self, graph: dict, keys: list) -> list[distributed.Future]:
         # Dask advises against large graphs, but the data in these has to travel somehow.
         no_warning = {"distributed.admin.large-graph-warning-threshold": 1 << 60}
         try:
             with _submitting, dask.config.set(no_warning):
-                return self._client.get(graph, key, sync=False)
+                return self._client.get(graph, keys, sync=False)
         finally:
             self._connection.check()
 
@@ -170,6 +191,9 @@ class RemoteWorkers(Workers):
         for _ in range(_LOST_WORKER_RETRIES):
             with suppress(KilledWorker):
                 if not (error := await future.exception()):
+                    if len(self._pending) > _LEAST_TASKS // 2:
+                        # Dask fetches in one request the results that are asked for together.
+                        await asyncio.sleep(-time.monotonic() % _GATHER_EVERY_S)
                     return await future.result()
                 if not isinstance(error, KilledWorker):
                     return error.with_traceback(await future.traceback())
@@ -197,7 +221,8 @@ class RemoteWorkers(Workers):
 
         self._check_present(out, [], None)
         key = f"asrbatch-job-{os.urandom(16).hex()}"
-        job = self._submit({key: _task("run_job", BytesIO(cloudpickle.dumps(function)))}, key)
+        pickled = BytesIO(cloudpickle.dumps(carrying(shareable(), function)))
+        (job,) = self._submit({key: _task("run_job", pickled)}, [key])
         self._connection.wait(arrival(job))
         distributed.fire_and_forget(job)
         # Messages arrive in order, so once a later task is there, the scheduler keeps the job.

@@ -4,9 +4,11 @@ Writes are atomic and durable, and transient faults are retried. A missing file 
 FileNotFoundError; a fault of the storage itself raises StorageError.
 """
 
+from asrbatch.files.clients import filesystem as filesystem
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import exists as exists
 from asrbatch.files.listing import is_folder as is_folder
+from asrbatch.files.listing import modified as modified
 from asrbatch.files.listing import names as names
 from asrbatch.files.listing import stamps as stamps
 from asrbatch.files.listing import walk as walk
@@ -21,8 +23,8 @@ from asrbatch.files.retry import RETRY_DELAYS_S as RETRY_DELAYS_S
 from asrbatch.files.retry import at_once as at_once
 from asrbatch.files.retry import retrying as retrying
 from asrbatch.files.retry import retrying_until as retrying_until
+from asrbatch.files.storage_options import KeptOptions as KeptOptions
 from asrbatch.files.urls import PathLike as PathLike
-from asrbatch.files.urls import filesystem as filesystem
 from asrbatch.files.urls import is_url as is_url
 from asrbatch.files.urls import is_web as is_web
 from asrbatch.files.urls import join as join

@@ -10,7 +10,7 @@ from typing import Any
 from asrbatch.files.faults import ABOUT_ONE_FILE
 from asrbatch.files.local import paths_below
 from asrbatch.files.remote_listing import Stamp, remote_stamps, stamp_of, walk_keys
-from asrbatch.files.retry import call_remote, retrying
+from asrbatch.files.retry import call_on_file, call_remote, retrying
 from asrbatch.files.urls import is_s3, is_url, is_web
 
 _STAMP_BATCH = 1 << 18
@@ -19,7 +19,7 @@ _STAMP_BATCH = 1 << 18
 def _describe(url: str) -> dict[str, Any] | None:
     """fsspec's own `exists` and `isdir` take an unreachable store for a missing file."""
     with suppress(FileNotFoundError):
-        return call_remote(url, lambda fs, path: fs.info(path))
+        return call_on_file(url, lambda fs, path: fs.info(path))
     return None
 
 
@@ -33,6 +33,13 @@ def is_folder(location: str) -> bool:
     info = _describe(location) or {}
     is_index_page = is_web(location) and info.get("mimetype") == "text/html"
     return info.get("type") == "directory" or is_index_page
+
+
+def modified(location: str) -> float:
+    """When the file was written, in seconds by the clock of its store."""
+    if is_url(location):
+        return call_remote(location, lambda fs, path: fs.modified(path)).timestamp()
+    return retrying(location, lambda: os.path.getmtime(location))
 
 
 def names(folder: str) -> list[str]:

@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import IO, Any
 
 from asrbatch.files.faults import storage_error
-from asrbatch.files.retry import call_remote, retrying
-from asrbatch.files.urls import is_url, is_web
+from asrbatch.files.retry import call_on_file, call_remote, retrying
+from asrbatch.files.urls import is_s3, is_url, is_web
 
 _REMOTE_BUFFER_BYTES = 1 << 20
 
@@ -28,7 +28,7 @@ def read(location: str, start: int = 0, end: int | None = None) -> bytes:
 def open_read(location: str) -> IO[bytes]:
     """A file to read once from its start. It may be a pipe, or a web page of unknown length."""
     if is_url(location):
-        return call_remote(location, lambda fs, path: fs.open(path, "rb"))
+        return call_on_file(location, lambda fs, path: fs.open(path, "rb"))
     return open_seekable(location)
 
 
@@ -51,23 +51,24 @@ class RangeReader(io.RawIOBase):
     @cached_property
     def size(self) -> int:
         if self._whole is None:
-            if (size := call_remote(self._url, lambda fs, path: fs.size(path))) is not None:
+            if (size := call_on_file(self._url, lambda fs, path: fs.size(path))) is not None:
                 return size
             self._whole = self.read_range(0, None)  # the web server states no length
         return len(self._whole)
 
     def read_range(self, start: int, end: int | None) -> bytes:
         """One request, which needs no `size`. Fewer bytes come only where the file ends."""
-        return call_remote(self._url, lambda fs, path: self._fetch(fs, path, start, end))
+        return call_on_file(self._url, lambda fs, path: self._fetch(fs, path, start, end))
 
     def _fetch(self, fs: Any, path: str, start: int, end: int | None) -> bytes:
         if self._whole is not None:
             return self._whole[start:end]
-        if not start and end is None:
+        # Given no start, s3fs would first ask for the size.
+        if not start and end is None and not is_s3(self._url):
             return fs.cat_file(path)
         try:
             data = fs.cat_file(path, start=start, end=end)
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError, TimeoutError):
             raise
         except Exception:
             # Stores refuse a range that starts past the end, as if with a transient fault.

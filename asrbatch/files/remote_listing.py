@@ -5,14 +5,17 @@ from bisect import bisect_right
 from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
-from asrbatch.files.retry import at_once, call_remote
+from asrbatch.files.faults import AccessDenied, http_status
+from asrbatch.files.retry import at_once, call_on_file, call_remote
 from asrbatch.files.urls import is_s3, is_web
 
 _PAGE_KEYS = 1000
 _KEYS_PER_TASK = 8 * _PAGE_KEYS
 _WORTH_LISTING = 16
+_TRIED_FIRST = 8
 # Reading this many unwanted keys of a listing costs about as much as one more request.
 _KEYS_PER_REQUEST = 8
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created", "CRC")
@@ -58,13 +61,25 @@ def remote_stamps(urls: list[str]) -> dict[str, Stamp]:
 
     def stat_one(url: str) -> Stamp | None:
         with suppress(FileNotFoundError):
-            return stamp_of(call_remote(url, lambda fs, path: fs.info(path)))
+            return stamp_of(call_on_file(url, lambda fs, path: fs.info(path)))
         return None
+
+    def stat_unless_denied(url: str) -> Stamp | None:
+        try:
+            return stat_one(url)
+        except AccessDenied:
+            return None
 
     found: dict[str, Stamp] = {}
     for listed in at_once(list_some, listings):
         found |= listed
     rest = [url for url in urls if url not in found]
+    # Once one file has been read, a denied one can be told from a missing one.
+    for url in rest[:: max(1, len(rest) // _TRIED_FIRST)] if len(rest) > 1 else []:
+        if is_s3(url) and (stamp := stat_unless_denied(url)):
+            found[url] = stamp
+            break
+    rest = [url for url in rest if url not in found]
     found |= {url: stamp for url, stamp in zip(rest, at_once(stat_one, rest), strict=True) if stamp}
     return found
 
@@ -80,16 +95,25 @@ def _list_keys(bucket: str, urls: list[str]) -> dict[str, Stamp]:
     wanted = {url[len(bucket) + 1 :]: url for url in urls}
     keys, found = list(wanted), {}
     query = {"Prefix": os.path.commonprefix(keys)}
+    folder = os.path.commonprefix(urls).rpartition("/")[0]
     position, count = 0, min(_PAGE_KEYS, 2 * len(keys))
 
-    def fetch(fs: Any, name: str) -> dict[str, Any]:
-        with suppress(PermissionError):  # some credentials may read, but not list
+    def fetch(fs: Any, name: str) -> dict[str, Any] | None:
+        try:
             return fs.call_s3("list_objects_v2", Bucket=name, MaxKeys=count, **query, **fs.req_kw)
-        return {}
+        except PermissionError:  # some credentials may read, but not list
+            return {}
+        except OSError as error:
+            if http_status(error) in (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_IMPLEMENTED):
+                return None
+            raise
 
     while position < len(keys):
         query["StartAfter"] = _just_before(keys[position])
-        page = call_remote(bucket, fetch)
+        page = call_remote(folder, lambda fs, path: fetch(fs, path.partition("/")[0]))
+        if page is None:  # S3 Express lists only whole folders, from their start
+            listed = {f"{folder}/{name}": stamp for name, stamp in walk_keys(folder).items()}
+            return {url: listed[url] for url in urls if url in listed}
         entries = page.get("Contents", [])
         for entry in entries:
             if url := wanted.get(entry["Key"]):

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from asrbatch.errors import AsrbatchError
+from asrbatch.files.clients import filesystem
 from asrbatch.files.faults import (
     ABOUT_ONE_FILE,
     Fault,
@@ -16,27 +17,33 @@ from asrbatch.files.faults import (
     classify_remote,
     storage_error,
 )
-from asrbatch.files.urls import filesystem, is_url, without_secrets
+from asrbatch.files.urls import is_s3, is_url, without_secrets
+from asrbatch.files.waits import Wait, stall_seconds
 
 T = TypeVar("T")
 
 RETRY_DELAYS_S = (0.25, 0.5, 1, 2, 4, 8, 8, 8, 15, 15)
-_MIN_ATTEMPTS = 3
 # A store that is just coming back may deny a key, a bucket or a file that it does have.
 _RECHECKS_S = (0.5, 1, 2)
 _REQUESTS_AT_ONCE = 32
 _ITEMS_QUEUED = 1000
 
+_last_read: dict[tuple[int, str], str] = {}  # for each client and bucket
 _given_up: ContextVar[threading.Event | None] = ContextVar("given_up", default=None)
 
 
 def retrying(location: str, action: Callable[[], T]) -> T:
     """Run `action`, which touches `location`, and again after each transient fault."""
+    with Wait(location):
+        return _retrying(location, action)
+
+
+def _retrying(location: str, action: Callable[[], T]) -> T:
     remote, faults, rechecks = is_url(location), 0, 0
     while True:
         try:
             return action()
-        except AsrbatchError:
+        except (AsrbatchError, MemoryError):
             raise
         except Exception as error:
             if remote:
@@ -46,9 +53,9 @@ def retrying(location: str, action: Callable[[], T]) -> T:
             else:
                 raise
             if not faults:
-                deadline = time.monotonic() + sum(RETRY_DELAYS_S)
-            # A store's own client retries too, so the clock sets the limit as well as the count.
-            in_time = faults < _MIN_ATTEMPTS or time.monotonic() < deadline
+                deadline = time.monotonic() + 2 * stall_seconds()
+            # An attempt may take long to fail, so the clock sets the limit as well as the count.
+            in_time = time.monotonic() < deadline
             transient = fault is Fault.TRANSIENT and faults < len(RETRY_DELAYS_S) and in_time
             recheck = fault is not Fault.TRANSIENT and remote and faults
             if transient and _pause(RETRY_DELAYS_S[faults]):
@@ -68,6 +75,35 @@ def retrying(location: str, action: Callable[[], T]) -> T:
 def call_remote(url: str, action: Callable[[Any, str], T]) -> T:
     """Run `action(file system, path)` for a URL, with retries."""
     return retrying(url, lambda: action(*filesystem(url)))
+
+
+def call_on_file(url: str, action: Callable[[Any, str], T]) -> T:
+    """`call_remote` for an action that reads one file, which may be missing."""
+    if not is_s3(url):
+        return call_remote(url, action)
+
+    def act(fs: Any, path: str) -> T:
+        bucket = id(fs), path.partition("/")[0]
+        try:
+            result = action(fs, path)
+        except PermissionError:
+            # To keys that may read but not list, S3 denies a missing file.
+            if _last_read.get(bucket, path) != path and _only_reads(fs, path, _last_read[bucket]):
+                raise FileNotFoundError(path) from None
+            raise
+        _last_read[bucket] = path
+        return result
+
+    return call_remote(url, act)
+
+
+def _only_reads(fs: Any, path: str, readable: str) -> bool:
+    bucket, _, key = path.partition("/")
+    try:
+        fs.call_s3("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1, **fs.req_kw)
+    except PermissionError:
+        return bool(fs.info(readable))  # which raises if the keys have lost their rights
+    return False
 
 
 @contextmanager

@@ -5,13 +5,19 @@ import shutil
 import tempfile
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from typing import IO, Any
 
 from asrbatch.errors import StorageError
+from asrbatch.files.clients import filesystem
+from asrbatch.files.faults import http_status
 from asrbatch.files.listing import names
 from asrbatch.files.local import PARTIAL, open_atomic, remove_abandoned, sync
 from asrbatch.files.retry import at_once, call_remote, retrying
-from asrbatch.files.urls import filesystem, is_read_only, is_s3, is_url, join
+from asrbatch.files.urls import is_read_only, is_s3, is_url, join
+from asrbatch.files.waits import stall_seconds
+
+_SLOWEST_BYTES_PER_S = 100_000
 
 
 @contextmanager
@@ -28,7 +34,11 @@ def open_write(location: str, tidy: bool = False) -> Iterator[IO[bytes]]:
         with tempfile.NamedTemporaryFile(prefix="asrbatch-") as copy:
             with open(copy.name, "wb") as file:
                 yield file
-            _store(location, lambda fs, path: fs.put_file(copy.name, path, **bounded))
+            size = os.path.getsize(copy.name)
+            _store(
+                location,
+                lambda fs, path: fs.put_file(copy.name, path, **bounded, **_time_limit(fs, size)),
+            )
     else:
         with open_atomic(location, tidy=tidy) as file:
             yield file
@@ -42,15 +52,26 @@ def write(location: str, *pieces: Any, exclusive: bool = False, tidy: bool = Fal
             file.writelines(pieces)
 
     def write_remote(fs: Any, path: str) -> None:
+        data, mode = b"".join(pieces), "create" if exclusive else "overwrite"
         try:
-            fs.pipe_file(path, b"".join(pieces), mode="create" if exclusive else "overwrite")
-        except OSError:
-            # S3 refuses an existing key with a plain OSError.
-            if exclusive and fs.exists(path):
+            fs.pipe_file(path, data, mode=mode, **_time_limit(fs, len(data)))
+        except Exception as error:
+            if exclusive and http_status(error) == HTTPStatus.NOT_IMPLEMENTED:
+                raise StorageError(
+                    f"the store of {location} has no conditional writes (If-None-Match), which "
+                    "keep two runs apart; put the OUT on another store, or in a folder"
+                ) from None
+            # Each store refuses an existing file with an error of its own.
+            if exclusive and not isinstance(error, TimeoutError) and fs.exists(path):
                 raise FileExistsError(location) from None
             raise
 
     _store(location, write_remote) if is_url(location) else retrying(location, write_local)
+
+
+def _time_limit(fs: Any, size: int) -> dict[str, float]:
+    """Clients time only what they receive, so an upload that nobody reads would never end."""
+    return {"timeout": stall_seconds() + size / _SLOWEST_BYTES_PER_S} if fs.async_impl else {}
 
 
 def write_all(folder: str, contents: Mapping[str, Any]) -> None:

@@ -9,25 +9,24 @@ import warnings
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
+from asrbatch import files
 from asrbatch.errors import AsrbatchError, SkippedWarning, redact
 from asrbatch.phrases import table
 from asrbatch.pipeline.api import excess_skips
 from asrbatch.pipeline.options import RunOptions
 from asrbatch.store.generation import open_generation
-from asrbatch.store.lease import ACTIVE, latest_run, request_cancel
+from asrbatch.store.lease import ACTIVE, declare_dead, latest_run, request_cancel
 from asrbatch.store.summary import describe_progress, summary_rows
 
 if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset
 
 _POLL_S = 0.25
-# Dask starts the job again on another worker when its own dies, which takes a moment.
-_RESTART_S = 15.0
 
 
 class JobHandle:
     def __init__(self, out: str, token: str, options: RunOptions | None = None) -> None:
-        self.out = out
+        self.out, self._storage = out, files.KeptOptions(out)
         self._token, self._options = token, options or RunOptions()
         self._ended: dict[str, Any] | None = None
         self._watched_in_cell: int | None = None
@@ -36,7 +35,9 @@ class JobHandle:
         run = self._ended or latest_run(self.out, self._token)
         if run is None:
             raise AsrbatchError(f"{self.out} no longer knows this job; submit it again")
-        if run["state"] not in (*ACTIVE, "died"):
+        if run["state"] not in ACTIVE and not self._ended:
+            if run["state"] == "died":
+                declare_dead(self.out, self._token)
             self._ended = run
         return run
 
@@ -81,7 +82,7 @@ class JobHandle:
 
     def _wait(self, timeout: float | None) -> dict[str, Any]:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while _may_go_on(run := self._run()) and time.monotonic() < deadline:
+        while (run := self._run())["state"] in ACTIVE and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         return run
 
@@ -98,7 +99,7 @@ class JobHandle:
         def refresh(shown: dict[str, str] = shown) -> None:
             going = True
             while going:
-                going = _may_go_on(self._wait(2 * _POLL_S))
+                going = self._wait(2 * _POLL_S)["state"] in ACTIVE
                 if (latest := self._bundle()) != shown:
                     cell.update(shown := latest, raw=True)
 
@@ -137,8 +138,3 @@ class JobHandle:
 
     def __repr__(self) -> str:
         return f"<{self._describe(self._run())}>"
-
-
-def _may_go_on(run: dict[str, Any]) -> bool:
-    restarting = run["state"] == "died" and time.time() - run["heartbeat"] < _RESTART_S
-    return restarting or run["state"] in ACTIVE

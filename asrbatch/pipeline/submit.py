@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 from asrbatch import files
+from asrbatch.calls import explaining_shortage, public_call
 from asrbatch.errors import AsrbatchError, UsageError, redact
 from asrbatch.execution import WorkerOptions
+from asrbatch.files.storage_options import carrying, in_force
 from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.handle import JobHandle
 from asrbatch.pipeline.job import Job, make_job
@@ -16,7 +18,15 @@ from asrbatch.store import layout
 from asrbatch.store.lease import Lease, latest_run
 
 
-def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any) -> JobHandle:
+@public_call
+def submit(
+    corpus: Any,
+    out: files.PathLike,
+    *,
+    client: Any = None,
+    storage_options: Any = None,
+    **options: Any,
+) -> JobHandle:
     """Start what `asrbatch.run` does, with the same options, and return at once.
 
     With `client` or `scheduler` the whole job runs on that cluster, and goes on if this process
@@ -31,16 +41,17 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
     lease = Lease(job.out)
     if client is None and job.placement.scheduler is None:
         lease.queue()
-        driver = threading.Thread(target=_drive, args=(job, lease.token, None), daemon=True)
-        driver.start()
+        drive = carrying(in_force(), partial(_drive, job, lease.token, None))
+        threading.Thread(target=drive, args=(None,), daemon=True).start()
     else:
         from asrbatch.execution.remote import remote_workers
 
         with remote_workers(job.placement, client) as workers:
+            lease.scheduler = workers.address
             lease.queue()
             there = dataclasses.replace(job, placement=WorkerOptions())
             try:
-                workers.detach(partial(_drive, there, lease.token), job.out)
+                workers.detach(partial(_drive, there, lease.token, workers.address), job.out)
             except Exception as error:
                 lease.abandon(redact(f"it could not be sent to the cluster: {error}"))
                 raise
@@ -50,20 +61,25 @@ def submit(corpus: Any, out: files.PathLike, *, client: Any = None, **options: A
     return handle
 
 
-def _drive(job: Job, token: str, client: Any) -> None:
+def _drive(job: Job, token: str, scheduler: str | None, client: Any) -> None:
     from asrbatch.pipeline.run import run_steps
 
     if (latest_run(job.out) or {}).get("token") != token:
         # This one must not undo what a later job wrote while it waited for a worker.
         raise AsrbatchError(f"a later job has taken {job.out}, or this worker does not see it")
     # The lease keeps the cause of a failure, for whoever asks for the result.
-    with suppress(Exception), Lease(job.out, token) as lease:
+    with (
+        suppress(Exception),
+        Lease(job.out, token, scheduler=scheduler) as lease,
+        explaining_shortage(),
+    ):
         context = RunContext(job, client, lambda progress: None, eager=True, lease=lease)
         with context:
             run_steps(job, context)
 
 
-def attach(out: files.PathLike) -> JobHandle:
+@public_call
+def attach(out: files.PathLike, *, storage_options: Any = None) -> JobHandle:
     """The latest job in `out`, whichever process, notebook or command started it."""
     out = files.resolve(out)
     run = latest_run(out)

@@ -22,10 +22,15 @@ import psutil
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError, redact
 from asrbatch.files import move
+from asrbatch.files.waits import describe_wait
 from asrbatch.store import layout
+from asrbatch.store.liveness import age_in_store, refuses_connections
 
 HEARTBEAT_S = 1.0
+# Object stores limit, bill and may keep each rewrite of a file.
+REMOTE_HEARTBEAT_S = 15.0
 LAPSE_S = 60.0
+QUEUED_S = 24 * 3600.0
 ACTIVE = ("queued", "running")
 _LEASES_KEPT = 20
 _STAGED = ".staged"
@@ -69,45 +74,64 @@ def _runs(out: str) -> Iterator[dict[str, Any]]:
     holds_out = True
     for number in reversed(_numbers(out)):
         try:
-            run = json.loads(files.read(_location(out, number)))
+            run = json.loads(files.read(location := _location(out, number)))
+            if not isinstance(run, dict) or _FIELDS - run.keys():
+                continue
+            if run["state"] in ACTIVE:
+                run |= _fate(out, run, location, holds_out)
         except (FileNotFoundError, ValueError):
             continue
-        if not isinstance(run, dict) or _FIELDS - run.keys():
-            continue
-        if run["state"] == "queued" and files.exists(_cancellation(out, run["token"])):
-            run["state"] = "cancelled"
-        if run["state"] in ACTIVE and not (holds_out and _is_alive(run)):
-            run["state"] = "died"
         yield run
         holds_out = False
 
 
-def _has_lapsed(run: dict[str, Any]) -> bool:
-    return time.time() - run["heartbeat"] > LAPSE_S
+def _fate(out: str, run: dict[str, Any], location: str, holds_out: bool) -> dict[str, Any]:
+    """What has become of a run that last said that it was active. `holds` keeps others out."""
+    queued, scheduler = run["state"] == "queued", run.get("scheduler")
+    ending = _ending(out, run["token"])
+    if ending == "died" or (queued and ending):
+        return {"state": ending}
+    if not holds_out:
+        return {"state": "died"}
+    here = run["host"] == _host()
+    age = time.time() - run["heartbeat"] if here else age_in_store(location)
+    if not (queued and scheduler) and age > LAPSE_S:
+        return {"state": "died"}
+    if not (queued and scheduler) and not (here and _process_is_gone(run)):
+        return {"holds": True}
+    if not scheduler:
+        return {"state": "died"}
+    if refuses_connections(scheduler, here):
+        return {"state": "died", "cause": f"its scheduler at {scheduler} is gone; submit it again"}
+    if age > QUEUED_S:
+        return {"state": "died", "cause": f"no worker started it in {QUEUED_S / 3600:g} hours"}
+    # Dask has yet to start it, or to start it again after its worker died.
+    return {"state": "queued", "holds": queued and age <= LAPSE_S}
 
 
-def _is_alive(run: dict[str, Any]) -> bool:
-    if run["state"] == "queued":  # it has no process yet
-        return True
-    if run["host"] == _host():
-        if run["pid"] == os.getpid():
-            return run["token"] in _held_here
-        try:
-            process = psutil.Process(run["pid"])
-            # A process that started after the run did is another with the same id.
-            if process.status() == "zombie" or process.create_time() > run["started"] + 1:
-                return False
-        except psutil.NoSuchProcess:
-            return False
-        except psutil.AccessDenied:
-            pass
-    return not _has_lapsed(run)
+def _process_is_gone(run: dict[str, Any]) -> bool:
+    if run["pid"] == os.getpid():
+        return run["state"] == "running" and run["token"] not in _held_here
+    try:
+        process = psutil.Process(run["pid"])
+        # A process that started after the run did is another with the same id.
+        return process.status() == "zombie" or process.create_time() > run["started"] + 1
+    except psutil.Error as error:
+        return isinstance(error, psutil.NoSuchProcess)
+
+
+def _ending(out: str, token: str) -> str | None:
+    """`cancelled` or `died`, if someone has ended the job from outside."""
+    try:
+        return "died" if files.read(_cancellation(out, token)) == b"died" else "cancelled"
+    except FileNotFoundError:
+        return None
 
 
 def refuse_busy(out: str, token: str | None = None) -> None:
     """Unless the OUT is free, or held by the job `token`, which may move between processes."""
     run = latest_run(out)
-    if run and run["token"] != token and run["state"] in ACTIVE and not _has_lapsed(run):
+    if run and run["token"] != token and run.get("holds"):
         host = run["host"].rpartition("/")[0]
         advice = "Wait for it or stop it"
         if run["host"] != _host() or run["state"] == "queued":
@@ -115,6 +139,12 @@ def refuse_busy(out: str, token: str | None = None) -> None:
         raise AsrbatchError(
             f"{out} is busy: a job of process {run['pid']} on {host} is {run['state']}. {advice}"
         )
+
+
+def declare_dead(out: str, token: str) -> None:
+    """Make it final: the job stops if it wakes, or if Dask starts it again."""
+    with suppress(StorageError):  # the OUT may be read-only here
+        files.write(_cancellation(out, token), b"died")
 
 
 def request_cancel(out: str, token: str) -> None:
@@ -125,14 +155,22 @@ class Lease:
     """Holds an OUT for the length of a `with` block. `progress` goes out with each heartbeat.
 
     A `chore`, such as cleaning, is no job: once it is over, the job before it is the latest again.
+    A job with a `scheduler` was left to that Dask scheduler, which may start it again.
     """
 
-    def __init__(self, out: str, token: str | None = None, chore: str | None = None) -> None:
+    def __init__(
+        self,
+        out: str,
+        token: str | None = None,
+        chore: str | None = None,
+        scheduler: str | None = None,
+    ) -> None:
         self.out, self.token, self._chore = out, token or os.urandom(8).hex(), chore
         self._folder = files.join(out, layout.LEASES)
         self.progress: dict[str, Any] = {"stage": chore} if chore else {}
         self.on_cancel: Callable[[], None] = lambda: None
-        self._cancelled = False
+        self.scheduler = scheduler
+        self._ending: str | None = None
         self._ended = threading.Event()
 
     def queue(self) -> None:
@@ -146,7 +184,7 @@ class Lease:
     def __enter__(self) -> "Lease":
         _held_here.add(self.token)
         self._take("running")
-        self._cancelled = files.exists(_cancellation(self.out, self.token))
+        self._ending = _ending(self.out, self.token)
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
         return self
@@ -156,8 +194,8 @@ class Lease:
         self._heart.join()
         state, cause = "finished", None
         if error:
-            state = "cancelled" if self._cancelled else "stopped"
-        if isinstance(error, Exception) and not self._cancelled:
+            state = self._ending or "stopped"
+        if isinstance(error, Exception) and not self._ending:
             state, cause = "failed", redact(str(error) or repr(error))
         # After Ctrl-C, or a store that has been retried in vain, one attempt will do.
         hurried = state == "stopped" or isinstance(error, StorageError)
@@ -169,8 +207,9 @@ class Lease:
             _held_here.discard(self.token)
 
     def check_cancelled(self) -> None:
-        if self._cancelled:
-            raise AsrbatchError(f"the job in {self.out} was cancelled; the same one resumes it")
+        if self._ending:
+            fate = "taken for dead" if self._ending == "died" else self._ending
+            raise AsrbatchError(f"the job in {self.out} was {fate}; the same one resumes it")
 
     def confirm(self) -> None:
         """Raise unless this run may still change the OUT."""
@@ -212,15 +251,20 @@ class Lease:
         files.remove([files.join(self._folder, name) for name in left])
 
     def _beat(self) -> None:
+        pause = REMOTE_HEARTBEAT_S if files.is_url(self.out) else 0
+        written_at = time.monotonic()
         while not self._ended.wait(HEARTBEAT_S):
             # The job's own writes will meet and report a fault.
             with suppress(StorageError, FileNotFoundError), files.retrying_until(self._ended):
-                self._write("running")
-                if self._cancelled or files.exists(_cancellation(self.out, self.token)):
-                    self._cancelled = True
+                if time.monotonic() >= written_at + pause:
+                    self._write("running")
+                    written_at = time.monotonic()
+                self._ending = self._ending or _ending(self.out, self.token)
+                if self._ending:
                     self.on_cancel()
 
     def _write(self, state: str, cause: str | None = None, exclusive: bool = False) -> None:
+        waiting = describe_wait() if self.progress and state == "running" else None
         run = {
             "state": state,
             "cause": cause,
@@ -230,6 +274,7 @@ class Lease:
             "pid": os.getpid(),
             "started": self._started,
             "heartbeat": time.time(),
-            "progress": self.progress,
+            "scheduler": self.scheduler,
+            "progress": self.progress | ({"waiting": waiting} if waiting else {}),
         }
         files.write(_location(self.out, self._number), layout.to_json(run), exclusive=exclusive)

@@ -16,13 +16,14 @@ from tests.pipeline.common import run, wait_for
 from tests.support import DEMO_CORPUS
 
 
-def leave_lease(out, silent_for):
+def leave_lease(out, silent_for, clock_lead=0):
     """As a run on another host leaves it, whether that run lives or not."""
     now = time.time()
     held = {"state": "running", "cause": None, "token": "theirs", "progress": {}}
-    held |= {"host": "elsewhere/1", "pid": 1, "started": now - 999, "heartbeat": now - silent_for}
+    held |= {"host": "elsewhere/1", "pid": 1, "started": now - 999, "heartbeat": now + clock_lead}
     (out / ".leases").mkdir(parents=True, exist_ok=True)
     (out / ".leases" / "7.json").write_text(json.dumps(held))
+    os.utime(out / ".leases" / "7.json", (now - silent_for,) * 2)
 
 
 def test_another_hosts_run_holds_the_out_until_its_heartbeat_lapses(tmp_path):
@@ -117,3 +118,38 @@ def test_a_run_frozen_while_it_commits_changes_nothing_later(
     assert [asrbatch.open(out).generation.name] == theirs
     if (successor, frozen_at) != ("clean", "utterances.parquet"):  # only a run restores copies
         assert asrbatch.verify(out) == []
+
+
+@pytest.mark.parametrize("lead", [-3600, 3600])
+def test_no_hosts_clock_decides_whether_a_lease_has_lapsed(tmp_path, monkeypatch, lead):
+    leave_lease(tmp_path / "alive", silent_for=5, clock_lead=lead)
+    leave_lease(tmp_path / "dead", silent_for=lease.LAPSE_S + 5, clock_lead=lead)
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() - lead)
+    assert lease.latest_run(str(tmp_path / "alive"))["state"] == "running"
+    assert lease.latest_run(str(tmp_path / "dead"))["state"] == "died"
+
+
+def test_a_remote_lease_is_seldom_rewritten_and_still_cancelled_at_once(monkeypatch):
+    monkeypatch.setattr(lease, "HEARTBEAT_S", 0.01)
+    out, stopped = f"memory://{os.urandom(4).hex()}", threading.Event()
+    with lease.Lease(out) as held:
+        held.on_cancel = stopped.set
+        first = lease.latest_run(out)["heartbeat"]
+        lease.request_cancel(out, held.token)
+        assert stopped.wait(10)
+        assert lease.latest_run(out)["heartbeat"] == first
+
+
+def test_died_is_final(tmp_path):
+    def restart(out):
+        with lease.Lease(out, "theirs") as again:
+            again.confirm()
+
+    leave_lease(tmp_path, silent_for=lease.LAPSE_S + 1)
+    assert asrbatch.attach(tmp_path).status == "died"
+    leave_lease(tmp_path, silent_for=0)  # it wakes
+    assert asrbatch.attach(tmp_path).status == "died"
+    with pytest.raises(asrbatch.AsrbatchError, match="dead"):
+        restart(str(tmp_path))
+    assert asrbatch.attach(tmp_path).status == "died"

@@ -4,12 +4,13 @@ import errno
 import glob
 import os
 import re
+import select
 import signal
 import subprocess
 import sys
 import tempfile
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from string import Template
 from typing import Any
@@ -18,8 +19,13 @@ from asrbatch import files
 from asrbatch.audio.byte_reader import SHORT_FILE_BYTES, ByteReader, LocalFile, new_buffer
 from asrbatch.audio.sources.base import Address, AudioSource
 from asrbatch.errors import BadAudio, redact
+from asrbatch.files.waits import Wait, cpu_seconds, stall_seconds
 
 _MAX_MESSAGE_CHARACTERS = 200
+# How long a command may print nothing, in units of the stall limit. One that computes, as sox
+# does over a long recording before it prints, gets longer.
+_IDLE_LIMIT, _BUSY_LIMIT = 4, 60
+_BUSY_SHARE = 0.01  # of a core
 _FILE_IN_COMMAND = re.compile(r"""'([^']+)'|"([^"]+)"|([^\s|<>;&()='"]*[./][^\s|<>;&()'"]*)""")
 _CHANGE_OF_FOLDER = re.compile(r"""(?<![\w./-])cd\s+('[^']+'|"[^"]+"|[^\s|<>;&()]+)""")
 _SECRET = re.compile(
@@ -76,15 +82,20 @@ class CommandOutput(ByteReader):
     lengths_are_guesses = True
 
     def __init__(self, command: str, directory: str) -> None:
-        self._command = command
+        self._command, self._directory = command, directory
+        self._restarted = False
         self.size = sys.maxsize
         self._received = 0
         self._copy: ByteReader | None = None
         # A file, since a pipe that nobody drains would stall a talkative command.
         self._messages = files.retrying(tempfile.gettempdir(), tempfile.TemporaryFile)
+        self._start()
+
+    def _start(self) -> None:
+        directory = self._directory
         try:
             self._process: Any = subprocess.Popen(
-                command,
+                self._command,
                 shell=True,
                 cwd=directory if os.path.isdir(directory) else None,  # a node may lack it
                 bufsize=0,
@@ -112,6 +123,7 @@ class CommandOutput(ByteReader):
     def _receive(self, buffer: memoryview) -> int:
         filled = 0
         while filled < len(buffer) and self._received < self.size:
+            self._await(self._has_output)
             count = self._process.stdout.readinto(buffer[filled:])
             filled += count
             self._received += count
@@ -120,8 +132,47 @@ class CommandOutput(ByteReader):
                 self._check_status()
         return filled
 
+    def _has_output(self, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self._process.stdout, select.POLLIN)
+        return bool(poll.poll(1000 * seconds))
+
+    def _has_ended(self, seconds: float) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+        return self._process.returncode is not None
+
+    def _await(self, is_ready: Callable[[float], bool]) -> None:
+        """Skip the recording if its command hangs; one that printed nothing gets a second try."""
+        stall = stall_seconds()
+        step, cpu, silent, idle = stall / 4, 0.0, 0.0, 0.0
+        with Wait(None) as wait:
+            while not is_ready(step):
+                before, cpu = cpu, sum(cpu_seconds(self._process.pid))
+                silent, idle = (
+                    silent + step,
+                    0 if cpu - before > _BUSY_SHARE * step else idle + step,
+                )
+                wait.what = self._describe()
+                if idle < _IDLE_LIMIT * stall and silent < _BUSY_LIMIT * stall:
+                    continue
+                if self.size != sys.maxsize or self._received or self._restarted:
+                    limit = _IDLE_LIMIT if idle >= _IDLE_LIMIT * stall else _BUSY_LIMIT
+                    raise BadAudio(
+                        f"command failed: it hung, with no output for {limit * stall:g} s"
+                    )
+                self._stop()
+                self._start()
+                self._restarted, cpu, silent, idle = True, 0, 0, 0
+
+    def _describe(self) -> str:
+        """Only its program, since the rest may hold credentials."""
+        program = re.match(r"\s*([\w./-]+)(\s|$)", self._command)
+        return f"the command {program[1] if program else 'of a recording'} (process {self._process.pid})"
+
     def _check_status(self) -> None:
-        status = self._process.wait()
+        self._await(self._has_ended)
+        status = self._process.returncode
         self._end_group()  # now, before another process can be given its number
         if status:
             ending = f"exit status {status}" if status > 0 else f"killed by signal {-status}"
@@ -154,11 +205,14 @@ class CommandOutput(ByteReader):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
-    def close(self) -> None:
+    def _stop(self) -> None:
         if self._process.returncode is None:
             self._end_group()
         self._process.stdout.close()
         self._process.wait()
+
+    def close(self) -> None:
+        self._stop()
         self._messages.close()
         if self._copy:
             self._copy.close()
