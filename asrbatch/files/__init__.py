@@ -5,6 +5,7 @@ FileNotFoundError; a fault of the storage itself raises StorageError.
 """
 
 from asrbatch.files.clients import filesystem as filesystem
+from asrbatch.files.clients import forget_listings as forget_listings
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import exists as exists
 from asrbatch.files.listing import is_folder as is_folder

@@ -34,6 +34,8 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise UsageError(
             f"the URL of {url} holds keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
         )
+    if url.startswith("hf://datasets/"):
+        return _open_hub(os.getpid()), url.removeprefix("hf://")
     if zipped := ZIP.fullmatch(url):
         archive = zipped["archive"]
         remote = is_url(archive)
@@ -86,6 +88,18 @@ def _settings(kind: str, stall: float) -> dict[str, Any]:
 def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     tables = [n for n in ("config_kwargs", "client_kwargs") if n in below and above.get(n)]
     return {**below, **above, **{name: {**below[name], **above[name]} for name in tables}}
+
+
+@lru_cache(maxsize=1)
+def _open_hub(process: int) -> Any:
+    from asrbatch.files.hub import HubDatasets
+
+    return HubDatasets()
+
+
+def forget_listings() -> None:
+    """Call it before a corpus is read. Only the Hub's are kept, since it limits API calls."""
+    _open_hub.cache_clear()
 
 
 @lru_cache(maxsize=8)

@@ -168,7 +168,8 @@ class CommandOutput(ByteReader):
     def _describe(self) -> str:
         """Only its program, since the rest may hold credentials."""
         program = re.match(r"\s*([\w./-]+)(\s|$)", self._command)
-        return f"the command {program[1] if program else 'of a recording'} (process {self._process.pid})"
+        name = program[1] if program else "of a recording"
+        return f"the command {name} (process {self._process.pid})"
 
     def _check_status(self) -> None:
         self._await(self._has_ended)
