@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from asrbatch.errors import UsageError
+from asrbatch.files.mounts import find_mounted
 from asrbatch.files.storage_options import hide_secrets, options_for
 from asrbatch.files.urls import ZIP, is_s3, is_url, member_of, without_secrets
 from asrbatch.files.waits import stall_seconds
@@ -36,6 +37,8 @@ def filesystem(url: str) -> tuple[Any, str]:
         )
     if url.startswith("hf://datasets/"):
         return _open_hub(os.getpid()), url.removeprefix("hf://")
+    if mounted := find_mounted(url):
+        return mounted
     if zipped := ZIP.fullmatch(url):
         archive = zipped["archive"]
         remote = is_url(archive)
