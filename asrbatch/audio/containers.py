@@ -7,7 +7,7 @@ from typing import Any
 
 from asrbatch.audio.byte_reader import ByteReader
 from asrbatch.audio.decoded import DecodedAudio, is_placeholder
-from asrbatch.audio.ffmpeg import Decoder, open_frames, silent_frame
+from asrbatch.audio.ffmpeg import Decoder, silent_frame
 from asrbatch.errors import BadAudio
 
 # Each group is named after FFmpeg's demuxer.
@@ -55,7 +55,7 @@ def open_container(
     frames = decoder.frames()
     if by_clock and demuxer in _CLOCKED:
         frames = _follow_clock(frames, (container.start_time or 0) / 1e6)
-    return open_frames(decoder, frames)
+    return decoder.open(frames)
 
 
 def _follow_clock(frames: Iterator[Any], origin: float) -> Iterator[Any]:

@@ -91,6 +91,11 @@ class Decoder:
         if fault := shortfall(max(seconds, stamped), self.declared_s):
             raise fault
 
+    def open(self, frames: Iterator[Any]) -> DecodedAudio:
+        """`frames` are this decoder's own, perhaps checked or completed."""
+        seconds = self.declared_s or (self.container.duration or 0) / 1e6
+        return open_frames(frames, seconds, self.codec.codec.lossless)
+
     def _packets(self) -> Iterator[Any]:
         # PyAV fails at the end of a file in which FFmpeg took broken bytes for a new track.
         with suppress(IndexError):
@@ -111,17 +116,16 @@ def silent_frame(like: Any, samples: int) -> Any:
 
 def open_range(reader: ByteReader, start: int, end: int, demuxer: str) -> DecodedAudio:
     decoder = Decoder(reader, start, end, demuxer)
-    return open_frames(decoder, decoder.frames())
+    return decoder.open(decoder.frames())
 
 
-def open_frames(decoder: Decoder, frames: Iterator[Any]) -> DecodedAudio:
+def open_frames(frames: Iterator[Any], seconds: float = 0, lossless: bool = False) -> DecodedAudio:
     first = next(frames, None)  # the header may not give the true rate and channels
     if first is None:
         raise BadAudio("truncated: the file ends before its audio starts")
     rate, channels = first.rate, first.layout.nb_channels
     blocks = _blocks(first, frames, block_samples(rate, channels))
-    seconds = decoder.declared_s or (decoder.container.duration or 0) / 1e6
-    is_16_bit = first.format.name.startswith("s16") and decoder.codec.codec.lossless
+    is_16_bit = first.format.name.startswith("s16") and lossless
     return DecodedAudio(rate, channels, round(rate * seconds) or None, blocks, not is_16_bit)
 
 

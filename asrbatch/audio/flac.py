@@ -91,7 +91,7 @@ def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Block
     end = source.size - len(tail) + tags.end_before_tags(tail)
     decoder = ffmpeg.Decoder(source, start, end, "flac")
     decoder.declared_s = stream.length / stream.rate
-    yield from resumed(ffmpeg.open_frames(decoder, _without_gaps(decoder, stream)).blocks, done)
+    yield from resumed(decoder.open(_without_gaps(decoder, stream)).blocks, done)
 
 
 def _one_rate(stream: _Stream, data: bytes, length: int) -> bool:

@@ -1,17 +1,20 @@
 """Split an MP3 file into its streams, and find holes, by following the frame headers.
 
 FFmpeg alone would skip a hole, which shifts all later audio, and would keep the encoder's padding
-between files that were joined end to end.
+between files that were joined end to end. Its demuxer is slow too, so the frames of an ordinary
+stream go straight to its decoder, many at a time.
 """
 
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asrbatch.audio import ffmpeg, tags
 from asrbatch.audio.byte_reader import ByteReader
-from asrbatch.audio.decoded import DecodedAudio, concatenate, shortfall
+from asrbatch.audio.decoded import Blocks, DecodedAudio, concatenate, resumed, shortfall
 from asrbatch.errors import BadAudio
 
 _KBPS = {
@@ -25,6 +28,9 @@ _MAX_LEADING_BYTES = 8192  # a cut from a broadcast starts in the middle of a fr
 _MIN_RUN_FRAMES = 4  # fewer headers in a row can occur by chance
 _MISCOUNTED_FRAMES = 2  # encoders differ in what their headers count
 _WINDOW_BYTES = 1 << 18
+_PACKET_FRAMES = 256
+_DECODER_DELAY = 529  # samples
+_XING_FIELDS = {1: 4, 2: 4, 4: 100, 8: 4}  # bytes, by the flag that announces each
 _unpack_header = struct.Struct(">I").unpack_from
 
 
@@ -75,7 +81,7 @@ def open_mp3(
     while found:
         start, format = found
         start, stop, frames, declared = _measure_stream(source, start, end, format)
-        streams.append((start, stop))
+        streams.append((start, stop, format, frames))
         before, samples = samples, samples + frames * format.samples
         after = tags.skip_tags(source, stop)
         found = _find_frames(source, after, end, end)
@@ -88,9 +94,76 @@ def open_mp3(
         fault = fault or missing
     if not samples:
         raise fault or BadAudio("empty file: an MP3 header and no audio")
-    parts = (ffmpeg.open_range(source, start, stop, "mp3") for start, stop in streams)
+    parts = (_open_stream(source, *stream) for stream in streams)
     # The decoder drops the encoder's padding, so the count of frames is only an estimate.
     return concatenate(parts, len(streams), fault)._replace(estimated_samples=samples)
+
+
+def _open_stream(
+    source: ByteReader, start: int, stop: int, format: _Format, frames: int
+) -> DecodedAudio:
+    def demuxed() -> DecodedAudio:
+        return ffmpeg.open_range(source, start, stop, "mp3")
+
+    def blocks(quick: Blocks) -> Blocks:
+        done = 0
+        try:
+            for samples, last in quick:
+                done += len(samples)
+                yield samples, last
+        except BadAudio:  # a faulty frame; one at a time, the decoder tells which
+            yield from resumed(demuxed().blocks, done)
+
+    head = bytes(source.read(start, 256))
+    is_layer_3 = head[1] & 6 == 2
+    if not is_layer_3 or head[36:40] == b"VBRI":
+        return demuxed()
+    first, audio_start, length = 0, start, frames * format.samples
+    if _declared_frames(source, start, format) is not None:
+        audio_start = _follow_frames(source, start, stop, format, 1)[0]
+        if not (padding := _padding(head[format.xing_offset :], frames)):
+            return demuxed()
+        first = padding[0] + _DECODER_DELAY
+        length = min(length, length - padding[1] + _DECODER_DELAY)
+    try:
+        audio = ffmpeg.open_frames(_decode(source, audio_start, stop, format))
+    except BadAudio:
+        return demuxed()
+    return audio._replace(
+        blocks=blocks(
+            resumed(_until(audio.blocks, length * audio.channels), first * audio.channels)
+        )
+    )
+
+
+def _until(blocks: Blocks, count: int) -> Blocks:
+    for samples, last in blocks:
+        yield samples[: max(0, count)], last
+        count -= len(samples)
+
+
+def _padding(xing: bytes, frames: int) -> tuple[int, int] | None:
+    """The samples that the encoder put before and after the audio, if its header is right."""
+    flags, declared = struct.unpack_from(">II", xing, 4)
+    tag = xing[8 + sum(size for flag, size in _XING_FIELDS.items() if flags & flag) :]
+    if declared != frames or not tag.startswith((b"LAME", b"Lavf", b"Lavc")):
+        return None
+    return divmod(int.from_bytes(tag[21:24]), 1 << 12)
+
+
+def _decode(source: ByteReader, position: int, stop: int, format: _Format) -> Iterator[Any]:
+    import av
+
+    codec: Any = av.CodecContext.create("mp3float", "r")
+    while position < stop:
+        end, count = _follow_frames(source, position, stop, format, _PACKET_FRAMES)
+        decoded = []
+        with suppress(av.FFmpegError):
+            decoded = codec.decode(av.Packet(bytes(source.read(position, end - position))))
+        if not count or len(decoded) != count:
+            raise BadAudio("damaged: an MP3 frame cannot be decoded")
+        yield from decoded
+        position = end
 
 
 def _measure_stream(

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asrbatch.audio
-from asrbatch.audio import Span, probe_seconds
+from asrbatch.audio import Span, mp3, probe_seconds
 from asrbatch.audio.ffmpeg import Decoder
 from tests.audio.helpers import (
     ID3V1,
@@ -144,6 +144,30 @@ def test_opus_with_any_packets(save, settings):
     assert_same(read(save(data)), decode(data))
 
 
+@pytest.mark.parametrize(
+    "options",
+    ["-ar 8000", "-ar 22050 -q:a 5", "-ar 44100 -ac 2", "-ar 48000 -write_xing 0", "-b:a 8k -ac 2"],
+)
+@pytest.mark.parametrize("length", [300, 7 * RATE + 1])
+def test_mp3_has_the_same_bits_without_the_demuxer(tmp_path, monkeypatch, options, length):
+    ffmpeg(wav(speech(8)[:length]), *options.split(), output=tmp_path / "a.mp3")
+    with av.open(tmp_path / "a.mp3") as container:
+        frames = list(container.decode(audio=0))
+    expected = np.concatenate([frame.to_ndarray()[-1] for frame in frames]) * 32768
+    monkeypatch.delattr(Decoder, "frames")
+    span = Span(channel=frames[0].layout.nb_channels - 1)
+    assert_same(read(tmp_path / "a.mp3", span, frames[0].rate), expected)
+
+
+def test_a_faulty_mp3_frame_after_the_first_block_shifts_nothing(save):
+    data = bytearray(sample("mp3", 125))
+    at = data.index(data[:2], len(data) * 3 // 4)
+    data[at + 5 : at + 13] = b"\xff" * 8
+    samples, expected = read(save(data)), decode(sample("mp3", 125))
+    assert len(samples) == len(expected)
+    assert 0 < np.count_nonzero(np.abs(samples - expected) > 1) < RATE // 2
+
+
 def test_joined_files_that_cannot_be_read_as_one(save):
     other_rate = encode(speech(1), "MP3", rate=8000)
     assert_cause(read(save(sample("mp3") + other_rate)), "unsupported format: the rate")
@@ -267,14 +291,14 @@ def test_a_cut_that_ffmpeg_takes_for_a_new_track(save, tmp_path):
 
 
 def test_decoding_stops_after_the_last_span(save, monkeypatch):
-    counts, frames = [], Decoder.frames
+    counts, frames = [], mp3._decode
 
-    def counting(decoder):
-        for frame in frames(decoder):
+    def counting(*arguments):
+        for frame in frames(*arguments):
             counts.append(frame.samples)
             yield frame
 
-    monkeypatch.setattr(Decoder, "frames", counting)
+    monkeypatch.setattr(mp3, "_decode", counting)
     spans = [Span(number / 40, number / 40 + 1) for number in range(2000)]
     assert len(list(read_spans(str(save(sample("mp3", 125))), spans, RATE))) == 2000
     assert sum(counts[:-1]) < 60 * RATE <= sum(counts)
