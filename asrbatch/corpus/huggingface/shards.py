@@ -1,0 +1,146 @@
+"""On a worker: lists one Parquet or Arrow shard, without reading audio where that can be done."""
+
+import os
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.huggingface.schema import (
+    audio_bytes,
+    audio_column,
+    small_columns,
+    small_leaves,
+)
+from asrbatch.corpus.paths import file_name
+from asrbatch.files.parquet import (
+    DamagedShard,
+    finding_damage,
+    first_offset,
+    open_parquet,
+    read_batches,
+)
+
+# The last two columns of a listing. A row that embeds no audio has no offset.
+OFFSET, SIZE = "asrbatch offset", "asrbatch size"
+
+_ARROW_FILE_START = b"ARROW1\0\0"  # then the same messages as in a stream
+_ARROW_STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def list_shard(chosen: str | int | None, location: str) -> pa.Table:
+    """The shard's small columns, OFFSET and SIZE.
+
+    The table's metadata names the `audio` column and the `format`, or else tells the `damage`.
+    """
+    is_arrow = file_name(location).lower().endswith(".arrow")
+    try:
+        with finding_damage(location):
+            table, audio = (_list_arrow if is_arrow else _list_parquet)(location, chosen)
+    except DamagedShard as error:
+        is_pointer = files.read(location, 0, len(_LFS_POINTER)) == _LFS_POINTER
+        cause = "a Git LFS pointer; run `git lfs pull`" if is_pointer else str(error)
+        return pa.table({}, metadata={"damage": cause})
+    facts = {"audio": audio or "", "format": "arrow" if is_arrow else "parquet"}
+    return table.replace_schema_metadata(facts)
+
+
+def with_places(table: pa.Table, offsets: Any, sizes: Any = None) -> pa.Table:
+    sizes = pa.nulls(len(table)) if sizes is None else sizes
+    table = table.append_column(OFFSET, offsets.cast(pa.int64()))
+    return table.append_column(SIZE, sizes.cast(pa.int64()))
+
+
+def _list_parquet(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
+    with open_parquet(location) as parquet:
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        if not (audio := audio_column(schema, chosen, location)):
+            return pa.table({}), None  # a manifest, which the driver reads
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        leaves = small_leaves(schema)
+        table = parquet.read(leaves, use_threads=False)
+        if len(table) != sum(group.num_rows for group in groups):
+            raise DamagedShard(f"{len(table)} rows are there, of {metadata.num_rows}")
+        paths = [parquet.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+        column = paths.index(audio if audio in paths else f"{audio}.bytes")
+    offsets = [
+        pa.array(
+            first_offset(column, number) + np.arange(group.num_rows),
+            mask=_lacks_bytes(location, group, column, number),
+        )
+        for number, group in enumerate(groups)
+    ]
+    table = small_columns(table, schema.names)
+    return with_places(table, pa.chunked_array(offsets, pa.int64())), audio
+
+
+def _lacks_bytes(location: str, group: Any, column: int, number: int) -> np.ndarray:
+    """For each row of a row group. The footer tells, unless the group has rows of both kinds."""
+    statistics = group.column(column).statistics
+    nulls = statistics.null_count if statistics and statistics.has_null_count else None
+    if nulls in (0, group.num_rows) or not group.num_rows:
+        return np.full(group.num_rows, bool(nulls))
+    with open_parquet(location, for_audio=True) as parquet:
+        batches = read_batches(parquet, column, number)
+        return np.concatenate([cells.is_null().to_numpy(False) for cells in batches])
+
+
+def _list_arrow(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
+    """Arrow keeps each file's bytes as they are, so they are listed as ranges of the shard."""
+    with _open_arrow(location) as file:
+        if file.read(len(_ARROW_FILE_START)) != _ARROW_FILE_START:
+            file.seek(0)
+        messages = pa.ipc.MessageReader.open_stream(file)
+        if (first := next(messages, None)) is None:
+            raise DamagedShard("it is empty")
+        schema = pa.ipc.read_schema(first)
+        audio = audio_column(schema, chosen, location)
+        tables = [_list_batch(schema.empty_table(), audio, 0)]
+        end = file.tell()
+        try:
+            with finding_damage(location):
+                for message in messages:
+                    end, body = file.tell(), message.body
+                    batch = pa.table(pa.ipc.read_record_batch(message, schema))
+                    batch.validate()
+                    shift = end - body.size - body.address
+                    tables.append(_list_batch(batch, audio, shift, end))
+            if file.tell() != end + len(_ARROW_STREAM_END):
+                raise DamagedShard("it has no end mark")
+        except DamagedShard as error:
+            raise DamagedShard(f"all after row {sum(map(len, tables))} is lost: {error}") from None
+    return pa.concat_tables(tables), audio
+
+
+def _open_arrow(location: str) -> IO[bytes]:
+    """Of a mapped file, the pages that hold audio are never touched."""
+    if files.is_url(location):
+        return files.open_seekable(location)
+    return files.retrying(location, lambda: pa.memory_map(os.fsencode(location)))
+
+
+def _list_batch(batch: pa.Table, audio: str | None, shift: int, end: int = 0) -> pa.Table:
+    """`shift` leads from an address in memory to a place in the file."""
+    # A copy, so that the batch's audio is let go.
+    table = small_columns(batch, batch.column_names).take(np.arange(len(batch)))
+    table.validate(full=True)
+    if not audio or not len(batch):
+        return with_places(table, pa.nulls(len(table)))
+    cells = audio_bytes(batch[audio]).chunk(0)
+    offsets, sizes = pc.add(addresses(cells), shift), pc.binary_length(cells)
+    inside = pc.and_(pc.greater(offsets, 0), pc.less_equal(pc.add(offsets, sizes), end))
+    if pc.any(pc.and_not(pc.not_equal(sizes, 0), inside)).as_py():
+        raise DamagedShard("its audio is compressed, or lies outside it")
+    return with_places(table, offsets, sizes)
+
+
+def addresses(cells: pa.Array) -> pa.Array:
+    """Where in memory each binary value starts, or null."""
+    _, offsets, data = cells.buffers()
+    kind = np.int32 if cells.type == pa.binary() else np.int64
+    starts = np.frombuffer(offsets, kind, cells.offset + len(cells))[cells.offset :]
+    mask = cells.is_null().to_numpy(False) if cells.null_count else None
+    return pa.array(starts.astype(np.int64) + (data.address if data else 0), mask=mask)

@@ -1,0 +1,96 @@
+"""The whole command on Hugging Face's Parquet, beside loose files, `datasets.map` and Kaldi."""
+
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks import inputs
+from benchmarks.harness import ASRBATCH, ROOT, Bench, Row, Timing, time_command
+from benchmarks.kaldi_jobs import run_kaldi
+from tests.servers import S3Server
+
+_HOURS, _SHORT_HOURS, _S3_HOURS = 12, 6, 6
+_ROW_GROUP_HOURS = 9  # a gigabyte of WAV
+_SHARD_BYTES = 500e6  # as `push_to_hub` aims at
+_FBANK = ("--preset=lhotse", "--tokenizer=none")
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    datasets.disable_progress_bars()
+    loose = inputs.corpus(bench, _HOURS, suffix="flac")
+    shards = _packed(loose)
+    ours, name = _run(bench, shards), f"{_HOURS} h of FLAC in Parquet, fbank-80"
+    yield Row(name, ours.seconds, _run(bench, loose).seconds, "loose files")
+    command = [sys.executable, "-m", "benchmarks.datasets_job", shards, bench.scratch()]
+    peer = time_command(command, cwd=ROOT, HF_HUB_OFFLINE="1")
+    note = "with Lhotse's extractor in two processes, from the same shards"
+    yield Row(name, ours.seconds, peer.seconds, "datasets.map", note=note)
+
+    loose = inputs.corpus(bench, _SHORT_HOURS, seconds=1, suffix="flac")
+    times = (_run(bench, corpus).seconds for corpus in (_packed(loose), loose))
+    yield Row(f"{_SHORT_HOURS} h of one-second clips in Parquet", *times, "loose files")
+
+    shard = bench.scratch("group.parquet")
+    rows = _table(inputs.corpus(bench, _ROW_GROUP_HOURS, seconds=35))
+    pq.write_table(rows, shard)
+    del rows
+    peak = _run(bench, shard, repeats=1).worker_mb
+    yield Row("A worker on a row group of 1 GB in one Snappy page", peak, unit="MB")
+    shard.unlink()
+    yield _from_s3(bench)
+
+
+def _run(bench: Bench, corpus: Path, repeats: int = 3) -> Timing:
+    command = [ASRBATCH, "run", *_FBANK, "--workers=2", corpus]
+    return min(time_command([*command, bench.scratch()]) for _ in range(repeats))
+
+
+def _table(loose: Path) -> pa.Table:
+    lists = (
+        [line.split(" ", 1) for line in (inputs.kaldi_dir(loose) / name).read_text().splitlines()]
+        for name in ("wav.scp", "text", "utt2spk")
+    )
+    return pa.Table.from_pylist(
+        [
+            {"id": id, "audio": {"bytes": Path(path).read_bytes(), "path": Path(path).name}}
+            | {"text": text, "speaker_id": speaker}
+            for (id, path), (_, text), (_, speaker) in zip(*lists, strict=True)
+        ]
+    )
+
+
+def _packed(loose: Path) -> Path:
+    """The same corpus as `datasets` writes it."""
+    folder = loose.with_name(f"{loose.name}.shards")
+    if not folder.exists():
+        table, partial = _table(loose), folder.with_suffix(".partial")
+        corpus = datasets.Dataset(table, fingerprint="bench").cast_column("audio", datasets.Audio())
+        partial.mkdir(exist_ok=True)
+        count = math.ceil(table.nbytes / _SHARD_BYTES)
+        for n in range(count):
+            corpus.shard(count, n).to_parquet(partial / f"train-{n:05d}-of-{count:05d}.parquet")
+        partial.rename(folder)
+    return folder
+
+
+def _from_s3(bench: Bench) -> Row:
+    loose = inputs.corpus(bench, _S3_HOURS)
+    with S3Server(bench.scratch("s3")) as server:
+        shards, remote = server.folder(), server.folder()
+        server.fs.put(f"{_packed(loose)}/", shards, recursive=True)
+        server.fs.put(f"{loose}/", remote, recursive=True, batch_size=8)
+        command = [ASRBATCH, "run", shards, "--dither=0"]
+        ours = min(time_command([*command, server.folder()]) for _ in range(2))
+        lines = []
+        for path in sorted(loose.rglob("*.wav")):
+            url = server.fs.sign(f"{remote}/{path.relative_to(loose)}", expiration=3600)
+            lines.append(f"{path.stem} curl -sf '{url}' |")
+        peer = run_kaldi(bench, lines)[0]
+    note = "Kaldi reads loose files through `curl` pipes, and writes to disk"
+    name = f"{_S3_HOURS} h of WAV in Parquet, S3 to S3"
+    return Row(name, ours.seconds, peer.seconds, "Kaldi", note=note)
