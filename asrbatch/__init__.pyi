@@ -13,11 +13,15 @@ from asrbatch.errors import StorageError as StorageError
 from asrbatch.errors import UsageError as UsageError
 from asrbatch.exports.job import Exported as Exported
 from asrbatch.features.extractor import Extractor as Extractor
-from asrbatch.features.options import Fbank as Fbank
-from asrbatch.features.options import Mfcc as Mfcc
-from asrbatch.features.options import Spectrogram as Spectrogram
+from asrbatch.features.kaldi import Fbank as Fbank
+from asrbatch.features.kaldi import Mfcc as Mfcc
+from asrbatch.features.kaldi import Spectrogram as Spectrogram
+from asrbatch.features.logmel import LogMel as LogMel
+from asrbatch.features.models import W2vBert as W2vBert
+from asrbatch.features.models import Whisper as Whisper
 from asrbatch.features.pitch import Pitch as Pitch
 from asrbatch.features.plp import Plp as Plp
+from asrbatch.features.waveform import Waveform as Waveform
 from asrbatch.nnet.network import Nnet as Nnet
 from asrbatch.pipeline.estimate import Estimate as Estimate
 from asrbatch.pipeline.handle import JobHandle as JobHandle
@@ -60,6 +64,7 @@ __all__ = [
     "FrameBatch",
     "FrameBatches",
     "JobHandle",
+    "LogMel",
     "Mfcc",
     "Nnet",
     "Picture",
@@ -72,6 +77,9 @@ __all__ = [
     "Tokenizer",
     "UsageError",
     "View",
+    "W2vBert",
+    "Waveform",
+    "Whisper",
     "attach",
     "clean",
     "export",
@@ -92,9 +100,15 @@ def run(
     out: str | PathLike[str],
     *,
     client: Any = None,
+    storage_options: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
-    preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
+    preset: Literal["nnet1", "wenet", "funasr", "lhotse", "whisper", "nemo", "w2v-bert", "espnet"]
+    | None = ...,
+    features: Literal[
+        "mfcc", "fbank", "spectrogram", "plp", "logmel", "whisper", "w2v-bert", "waveform"
+    ]
+    | Extractor
+    | None = ...,
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
@@ -112,6 +126,7 @@ def run(
     split: str | None = ...,
     join_cues: float | None = ...,
     pcm_rate: int | None = ...,
+    separate_speakers: bool | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -166,6 +181,21 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    lpc_order: int | None = ...,
+    compress_factor: float | None = ...,
+    cepstral_scale: float | None = ...,
+    fft_length: int | None = ...,
+    center: bool | None = ...,
+    pad_mode: Literal["constant", "reflect"] | None = ...,
+    drop_last_frame: bool | None = ...,
+    periodic_window: bool | None = ...,
+    mel_scale: Literal["slaney", "htk", "speechbrain"] | None = ...,
+    mel_norm: bool | None = ...,
+    log_type: Literal["ln", "log10", "db", "none"] | None = ...,
+    log_offset: float | None = ...,
+    log_floor: float | None = ...,
+    top_db: float | None = ...,
+    standardize: bool | None = ...,
     min_f0: float | None = ...,
     max_f0: float | None = ...,
     soft_min_f0: float | None = ...,
@@ -198,7 +228,8 @@ def run(
 
     `corpus` is a folder, a manifest, a DataFrame, a list of audio files, or a list of these.
     `client` is a Dask client to run on. The same call resumes or updates `out`. With
-    `dry_run=True` it returns an `Estimate` instead.
+    `dry_run=True` it returns an `Estimate` instead. `storage_options` are fsspec's, for every URL
+    or under the URL that they are for.
 
     The options are the command's, with underscores. `features` also takes an extractor, such
     as `Fbank(num_mel_bins=80)`, and `like` also takes a dataset.
@@ -206,8 +237,10 @@ def run(
     What to make:
         like (TRAIN_OUT): for a dev or test set: use this OUT's front end, transform and
             tokenizer
-        preset ('nnet1', 'wenet', 'funasr', 'lhotse'): a toolkit's front end (default: nnet1)
-        features ('mfcc', 'fbank', 'spectrogram'): the kind of features (default: mfcc)
+        preset ('nnet1', 'wenet', 'funasr', 'lhotse', 'whisper', 'nemo', 'w2v-bert', 'espnet'):
+            a toolkit's or a model's front end (default: nnet1)
+        features ('mfcc', 'fbank', 'spectrogram', 'plp', 'logmel', 'whisper', 'w2v-bert',
+            'waveform'): the kind of features (default: mfcc)
         config (FILE): read feature options from a Kaldi conf file
         pitch: append Kaldi's three pitch columns to the features
         pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
@@ -232,7 +265,8 @@ def run(
         audio_root (DIR): where a manifest's relative paths and {data_root} start
         split (NAME): the split to read, of a corpus that has several
         join_cues (SECONDS): join neighbouring subtitles into utterances of up to this length
-        pcm_rate (HZ): sample rate of headerless .pcm and .raw audio (default: 16000)
+        pcm_rate (HZ): sample rate of headerless audio: .raw, and .pcm, which is otherwise 16000
+        separate_speakers: put its corpus's name before each speaker's
         encoding (NAME): encoding of manifests and transcripts (default: 'utf-8')
         allow_commands: run the shell commands that a manifest holds
         channel: take this channel, counted from 0, not the average of all
@@ -278,20 +312,23 @@ def run(
         frame_length (MS): length of a frame (default: 25.0)
         frame_shift (MS): step from one frame to the next (default: 10.0)
         snip_edges: keep only whole frames; false mirrors the audio at its ends (default: True)
-        dither: standard deviation of the noise added to each frame; 0 for none (default: 1.0)
+        dither: standard deviation of the noise added to each frame; 0 for none (default: 1.0;
+            0.0 for logmel, whisper, w2v-bert)
         seed: with the utterance id and the frame, decides the dither (default: 0)
-        sample_scale: multiplies samples that are on the int16 scale (default: 1.0)
+        sample_scale: multiplies samples that are on the int16 scale (default: 1.0;
+            3.0517578125e-05 for logmel)
         remove_dc_offset: subtract each frame's mean (default: True)
-        preemphasis_coefficient: share of the previous sample to subtract (default: 0.97)
+        preemphasis_coefficient: share of the previous sample to subtract (default: 0.97; 0.0
+            for logmel)
         window_type ('povey', 'hamming', 'hanning', 'sine', 'blackman', 'rectangular'): shape of
-            the window (default: 'povey')
+            the window (default: 'povey'; 'hanning' for logmel)
         blackman_coeff: constant of the Blackman window (default: 0.42)
         round_to_power_of_two: pad frames with zeros to a power of two (default: True)
         raw_energy: measure energy before pre-emphasis and the window (default: True)
         energy_floor: least energy, before its logarithm (default: 0.0)
         subtract_mean: subtract each utterance's mean from its features
-        num_mel_bins: number of mel filters (default: 23)
-        low_freq (HZ): lower end of the mel filters (default: 20.0)
+        num_mel_bins: number of mel filters (default: 23; 80 for logmel, whisper, w2v-bert)
+        low_freq (HZ): lower end of the mel filters (default: 20.0; 0.0 for logmel)
         high_freq (HZ): their upper end; if 0 or less, counted from Nyquist (default: 0.0)
         vtln_warp: vocal tract length warp of the mel filters (default: 1.0)
         vtln_low (HZ): lower knee of the warp (default: 100.0)
@@ -304,6 +341,24 @@ def run(
         use_log_fbank: take the logarithm of each filter's output (default: True)
         use_power: filter the power spectrum; false filters the magnitudes (default: True)
         return_raw_fft: give the FFT's real and imaginary parts instead
+        lpc_order: order of PLP's linear prediction (default: 12)
+        compress_factor: power to which PLP raises the mel energies (default: 0.33333)
+        cepstral_scale: multiplies PLP's coefficients (default: 1.0)
+        fft_length (SAMPLES): logmel: points of the FFT; 0 for the frame's length (default: 0)
+        center: logmel: pad the audio, so that frame t is centred on t shifts (default: True)
+        pad_mode ('constant', 'reflect'): logmel: pad with zeros, or with the audio reflected
+            (default: 'constant')
+        drop_last_frame: logmel: leave out the last frame, as NeMo does
+        periodic_window: logmel: a periodic window; false for a symmetric one (default: True)
+        mel_scale ('slaney', 'htk', 'speechbrain'): logmel: where the filters lie; speechbrain
+            is htk with symmetric triangles (default: 'slaney')
+        mel_norm: logmel: give each filter an area of 1; false for a height of 1 (default: True)
+        log_type ('ln', 'log10', 'db', 'none'): logmel: the kind of logarithm (default: 'ln')
+        log_offset: logmel: added to each energy before the logarithm (default: 0.0)
+        log_floor: logmel: least energy, before the logarithm (default: 1e-10)
+        top_db (DB): logmel: raise values to this far below the utterance's largest; 0 for no
+            limit (default: 0.0)
+        standardize: logmel: give an utterance's bins mean 0 and deviation 1
 
     Pitch, with --pitch:
         min_f0 (HZ): lowest pitch to search for (default: 50.0)
@@ -341,9 +396,15 @@ def run(
     out: str | PathLike[str],
     *,
     client: Any = None,
+    storage_options: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
-    preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
+    preset: Literal["nnet1", "wenet", "funasr", "lhotse", "whisper", "nemo", "w2v-bert", "espnet"]
+    | None = ...,
+    features: Literal[
+        "mfcc", "fbank", "spectrogram", "plp", "logmel", "whisper", "w2v-bert", "waveform"
+    ]
+    | Extractor
+    | None = ...,
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
@@ -361,6 +422,7 @@ def run(
     split: str | None = ...,
     join_cues: float | None = ...,
     pcm_rate: int | None = ...,
+    separate_speakers: bool | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -415,6 +477,21 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    lpc_order: int | None = ...,
+    compress_factor: float | None = ...,
+    cepstral_scale: float | None = ...,
+    fft_length: int | None = ...,
+    center: bool | None = ...,
+    pad_mode: Literal["constant", "reflect"] | None = ...,
+    drop_last_frame: bool | None = ...,
+    periodic_window: bool | None = ...,
+    mel_scale: Literal["slaney", "htk", "speechbrain"] | None = ...,
+    mel_norm: bool | None = ...,
+    log_type: Literal["ln", "log10", "db", "none"] | None = ...,
+    log_offset: float | None = ...,
+    log_floor: float | None = ...,
+    top_db: float | None = ...,
+    standardize: bool | None = ...,
     min_f0: float | None = ...,
     max_f0: float | None = ...,
     soft_min_f0: float | None = ...,
@@ -449,9 +526,15 @@ def run(
     out: str | PathLike[str],
     *,
     client: Any = None,
+    storage_options: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
-    preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
+    preset: Literal["nnet1", "wenet", "funasr", "lhotse", "whisper", "nemo", "w2v-bert", "espnet"]
+    | None = ...,
+    features: Literal[
+        "mfcc", "fbank", "spectrogram", "plp", "logmel", "whisper", "w2v-bert", "waveform"
+    ]
+    | Extractor
+    | None = ...,
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
@@ -469,6 +552,7 @@ def run(
     split: str | None = ...,
     join_cues: float | None = ...,
     pcm_rate: int | None = ...,
+    separate_speakers: bool | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -523,6 +607,21 @@ def run(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    lpc_order: int | None = ...,
+    compress_factor: float | None = ...,
+    cepstral_scale: float | None = ...,
+    fft_length: int | None = ...,
+    center: bool | None = ...,
+    pad_mode: Literal["constant", "reflect"] | None = ...,
+    drop_last_frame: bool | None = ...,
+    periodic_window: bool | None = ...,
+    mel_scale: Literal["slaney", "htk", "speechbrain"] | None = ...,
+    mel_norm: bool | None = ...,
+    log_type: Literal["ln", "log10", "db", "none"] | None = ...,
+    log_offset: float | None = ...,
+    log_floor: float | None = ...,
+    top_db: float | None = ...,
+    standardize: bool | None = ...,
     min_f0: float | None = ...,
     max_f0: float | None = ...,
     soft_min_f0: float | None = ...,
@@ -556,9 +655,15 @@ def submit(
     out: str | PathLike[str],
     *,
     client: Any = None,
+    storage_options: Any = None,
     like: str | PathLike[str] | Dataset | None = ...,
-    preset: Literal["nnet1", "wenet", "funasr", "lhotse"] | None = ...,
-    features: Literal["mfcc", "fbank", "spectrogram"] | Extractor | None = ...,
+    preset: Literal["nnet1", "wenet", "funasr", "lhotse", "whisper", "nemo", "w2v-bert", "espnet"]
+    | None = ...,
+    features: Literal[
+        "mfcc", "fbank", "spectrogram", "plp", "logmel", "whisper", "w2v-bert", "waveform"
+    ]
+    | Extractor
+    | None = ...,
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
@@ -576,6 +681,7 @@ def submit(
     split: str | None = ...,
     join_cues: float | None = ...,
     pcm_rate: int | None = ...,
+    separate_speakers: bool | None = ...,
     encoding: str | None = ...,
     allow_commands: bool | None = ...,
     channel: int | None = ...,
@@ -630,6 +736,21 @@ def submit(
     use_log_fbank: bool | None = ...,
     use_power: bool | None = ...,
     return_raw_fft: bool | None = ...,
+    lpc_order: int | None = ...,
+    compress_factor: float | None = ...,
+    cepstral_scale: float | None = ...,
+    fft_length: int | None = ...,
+    center: bool | None = ...,
+    pad_mode: Literal["constant", "reflect"] | None = ...,
+    drop_last_frame: bool | None = ...,
+    periodic_window: bool | None = ...,
+    mel_scale: Literal["slaney", "htk", "speechbrain"] | None = ...,
+    mel_norm: bool | None = ...,
+    log_type: Literal["ln", "log10", "db", "none"] | None = ...,
+    log_offset: float | None = ...,
+    log_floor: float | None = ...,
+    top_db: float | None = ...,
+    standardize: bool | None = ...,
     min_f0: float | None = ...,
     max_f0: float | None = ...,
     soft_min_f0: float | None = ...,
@@ -666,8 +787,10 @@ def submit(
     What to make:
         like (TRAIN_OUT): for a dev or test set: use this OUT's front end, transform and
             tokenizer
-        preset ('nnet1', 'wenet', 'funasr', 'lhotse'): a toolkit's front end (default: nnet1)
-        features ('mfcc', 'fbank', 'spectrogram'): the kind of features (default: mfcc)
+        preset ('nnet1', 'wenet', 'funasr', 'lhotse', 'whisper', 'nemo', 'w2v-bert', 'espnet'):
+            a toolkit's or a model's front end (default: nnet1)
+        features ('mfcc', 'fbank', 'spectrogram', 'plp', 'logmel', 'whisper', 'w2v-bert',
+            'waveform'): the kind of features (default: mfcc)
         config (FILE): read feature options from a Kaldi conf file
         pitch: append Kaldi's three pitch columns to the features
         pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
@@ -692,7 +815,8 @@ def submit(
         audio_root (DIR): where a manifest's relative paths and {data_root} start
         split (NAME): the split to read, of a corpus that has several
         join_cues (SECONDS): join neighbouring subtitles into utterances of up to this length
-        pcm_rate (HZ): sample rate of headerless .pcm and .raw audio (default: 16000)
+        pcm_rate (HZ): sample rate of headerless audio: .raw, and .pcm, which is otherwise 16000
+        separate_speakers: put its corpus's name before each speaker's
         encoding (NAME): encoding of manifests and transcripts (default: 'utf-8')
         allow_commands: run the shell commands that a manifest holds
         channel: take this channel, counted from 0, not the average of all
@@ -738,20 +862,23 @@ def submit(
         frame_length (MS): length of a frame (default: 25.0)
         frame_shift (MS): step from one frame to the next (default: 10.0)
         snip_edges: keep only whole frames; false mirrors the audio at its ends (default: True)
-        dither: standard deviation of the noise added to each frame; 0 for none (default: 1.0)
+        dither: standard deviation of the noise added to each frame; 0 for none (default: 1.0;
+            0.0 for logmel, whisper, w2v-bert)
         seed: with the utterance id and the frame, decides the dither (default: 0)
-        sample_scale: multiplies samples that are on the int16 scale (default: 1.0)
+        sample_scale: multiplies samples that are on the int16 scale (default: 1.0;
+            3.0517578125e-05 for logmel)
         remove_dc_offset: subtract each frame's mean (default: True)
-        preemphasis_coefficient: share of the previous sample to subtract (default: 0.97)
+        preemphasis_coefficient: share of the previous sample to subtract (default: 0.97; 0.0
+            for logmel)
         window_type ('povey', 'hamming', 'hanning', 'sine', 'blackman', 'rectangular'): shape of
-            the window (default: 'povey')
+            the window (default: 'povey'; 'hanning' for logmel)
         blackman_coeff: constant of the Blackman window (default: 0.42)
         round_to_power_of_two: pad frames with zeros to a power of two (default: True)
         raw_energy: measure energy before pre-emphasis and the window (default: True)
         energy_floor: least energy, before its logarithm (default: 0.0)
         subtract_mean: subtract each utterance's mean from its features
-        num_mel_bins: number of mel filters (default: 23)
-        low_freq (HZ): lower end of the mel filters (default: 20.0)
+        num_mel_bins: number of mel filters (default: 23; 80 for logmel, whisper, w2v-bert)
+        low_freq (HZ): lower end of the mel filters (default: 20.0; 0.0 for logmel)
         high_freq (HZ): their upper end; if 0 or less, counted from Nyquist (default: 0.0)
         vtln_warp: vocal tract length warp of the mel filters (default: 1.0)
         vtln_low (HZ): lower knee of the warp (default: 100.0)
@@ -764,6 +891,24 @@ def submit(
         use_log_fbank: take the logarithm of each filter's output (default: True)
         use_power: filter the power spectrum; false filters the magnitudes (default: True)
         return_raw_fft: give the FFT's real and imaginary parts instead
+        lpc_order: order of PLP's linear prediction (default: 12)
+        compress_factor: power to which PLP raises the mel energies (default: 0.33333)
+        cepstral_scale: multiplies PLP's coefficients (default: 1.0)
+        fft_length (SAMPLES): logmel: points of the FFT; 0 for the frame's length (default: 0)
+        center: logmel: pad the audio, so that frame t is centred on t shifts (default: True)
+        pad_mode ('constant', 'reflect'): logmel: pad with zeros, or with the audio reflected
+            (default: 'constant')
+        drop_last_frame: logmel: leave out the last frame, as NeMo does
+        periodic_window: logmel: a periodic window; false for a symmetric one (default: True)
+        mel_scale ('slaney', 'htk', 'speechbrain'): logmel: where the filters lie; speechbrain
+            is htk with symmetric triangles (default: 'slaney')
+        mel_norm: logmel: give each filter an area of 1; false for a height of 1 (default: True)
+        log_type ('ln', 'log10', 'db', 'none'): logmel: the kind of logarithm (default: 'ln')
+        log_offset: logmel: added to each energy before the logarithm (default: 0.0)
+        log_floor: logmel: least energy, before the logarithm (default: 1e-10)
+        top_db (DB): logmel: raise values to this far below the utterance's largest; 0 for no
+            limit (default: 0.0)
+        standardize: logmel: give an utterance's bins mean 0 and deviation 1
 
     Pitch, with --pitch:
         min_f0 (HZ): lowest pitch to search for (default: 50.0)
@@ -801,6 +946,7 @@ def export(
     dest: str | PathLike[str],
     *,
     client: Any = None,
+    storage_options: Any = None,
     check_like: bool = ...,
     any_front_end: bool = ...,
     workers: int | None = ...,
@@ -839,6 +985,7 @@ def verify(
     forget_damaged: bool = False,
     check_like: bool = True,
     client: Any = None,
+    storage_options: Any = None,
     workers: int | None = ...,
     scheduler: str | PathLike[str] | None = ...,
     cluster: str | PathLike[str] | None = ...,
@@ -870,6 +1017,7 @@ def train_tokenizer(
     *,
     encoding: str = "utf-8",
     client: Any = None,
+    storage_options: Any = None,
     algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"] = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,

@@ -15,7 +15,7 @@ _NAMED_PLACES = {
     *("abfs", "abfss", "wasb", "wasbs", "az", "adl", "oci", "ocilake"),  # a container or bucket
     *("ssh", "sftp", "ftp", "smb", "hdfs", "arrow_hdfs", "webhdfs"),  # a login
     *("hf", "gist", "git", "dvc"),  # a repository or revision
-    *("zip", "tar", "libarchive", "memory", "file", "local"),  # a file's name
+    *("zip", "tar", "archive", "libarchive", "memory", "file", "local"),  # a file's name
 }
 _URL_QUERY = re.compile(r"(://[^\n?]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?]*)\?[^\s'\"]+")
 

@@ -21,7 +21,10 @@ _OTHER_NAMES = {
     "--cluster": ("--cmd",),
     "--config": ("--mfcc-config", "--fbank-config"),
     "--sample-frequency": ("--sample-rate", "--sampling-rate", "--sr", "--fs"),
-    "--num-mel-bins": ("--n-mels", "--num-filters"),
+    "--num-mel-bins": ("--n-mels", "--num-filters", "--feature-size"),
+    "--fft-length": ("--n-fft", "--fft-size"),
+    "--frame-length": ("--win-length",),
+    "--frame-shift": ("--hop-length",),
     "--num-ceps": ("--n-mfcc",),
     "--overwrite": ("-f", "--force"),
     "--tokenizer": ("--algorithm", "--model-type"),
@@ -52,8 +55,11 @@ def describe_default(
     """The end of an option's help, which names the front ends that have another default."""
     if default in (None, ()) or default is False:
         return ""
-    others = [owner for owner in options_classes if getattr(owner, name, default) != default]
-    exceptions = "".join(f"; {show(getattr(owner, name))} for {owner.kind}" for owner in others)
+    others: dict[str, list[str]] = {}
+    for owner in options_classes:
+        if getattr(owner, name, default) != default:
+            others.setdefault(show(getattr(owner, name)), []).append(owner.kind)
+    exceptions = "".join(f"; {value} for {', '.join(kinds)}" for value, kinds in others.items())
     return f" (default: {show(default)}{exceptions})"
 
 

@@ -14,8 +14,8 @@ from asrbatch.options import convert_fields, flag, option, spell, take
 from asrbatch.tokenizer.options import TokenizerOptions
 
 # Raise it with any change that moves stored numbers by more than rounding. An update then computes
-# the older parts again, so that no OUT mixes two versions.
-ARITHMETIC = 1
+# the older parts again, so that no OUT mixes two versions. pipeline/outdated.py can spare some.
+ARITHMETIC = 2
 
 MAX_SPLICE = 100
 MAX_SUBSAMPLE = 100
@@ -63,6 +63,11 @@ class Recipe:
             raise UsageError("--min-duration is in seconds, and cannot be negative")
         if self.max_duration is not None and self.max_duration < max(self.min_duration, 1e-9):
             raise UsageError("--max-duration must be above 0 and no less than --min-duration")
+        if self.front_end.int16_step and (self.stores_spliced or self.delta_order):
+            raise UsageError(
+                f"{self.front_end.kind} takes no --splice, --subsample or --delta-order; "
+                "drop them, and for fewer samples lower --sample-frequency"
+            )
         if self.spliced_dim > MAX_SPLICED_DIM:
             raise UsageError(
                 f"a spliced frame would have {self.spliced_dim:,} values, and the limit is "
@@ -92,6 +97,8 @@ class Recipe:
 
     def count_spliced(self, frames: Any) -> Any:
         """Spliced rows for a frame count, or an array of them."""
+        if self.front_end.drops_incomplete_splice:
+            frames = (frames - self.splice[1]) * (frames > self.splice[1])
         return (frames + self.subsample - 1) // self.subsample
 
     def filters_out(self, seconds: Any) -> Any:
@@ -122,9 +129,8 @@ class Recipe:
     def describe(self) -> str:
         """The features in a line, naming each option that is not at its default."""
         kind = self.front_end.kind
-        plain = Recipe(front_end=FRONT_ENDS.get(kind, Mfcc)()).feature_options() | {
-            "features": kind
-        }
+        usual = FRONT_ENDS.get(kind, Mfcc)()
+        plain = Recipe(front_end=usual, **usual.run_defaults).feature_options() | {"features": kind}
         plain = Pitch().identity() | plain
         changed = [
             f"{flag(name)}={spell(value)}"

@@ -72,17 +72,17 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 
 def time_ours(corpus: Path | str, kind: str, **options: float) -> float:
-    return _time_calls(FRONT_ENDS[kind](**{"dither": 0} | options).compute, corpus, "int16", 5)
+    return time_calls(FRONT_ENDS[kind](**{"dither": 0} | options).compute, corpus, "int16", 5)
 
 
 def _compare(name: str, corpus: Path, kind: str, **options: float) -> Row:
     program, scp = f"compute-{kind}-feats", inputs.kaldi_dir(corpus) / "wav.scp"
     command = f"{program} {_flags({'dither': 0} | options)} scp:{scp} ark:/dev/null"
-    theirs = _time_kaldi(command) - _time_kaldi(f"{program} --help")
+    theirs = time_kaldi(command) - time_kaldi(f"{program} --help")
     return Row(name, time_ours(corpus, kind, **options), theirs, program)
 
 
-def _time_kaldi(command: str) -> float:
+def time_kaldi(command: str) -> float:
     return _least_time(lambda: time_command(command, **_ONE_THREAD), _children_time, 3)
 
 
@@ -106,10 +106,10 @@ def _time_lhotse(corpus: Path) -> float:
 
     torch.set_num_threads(1)
     extract = lhotse.Fbank().extract
-    return _time_calls(lambda clip: extract(clip, inputs.RATE), corpus, "float32", 3)
+    return time_calls(lambda clip: extract(clip, inputs.RATE), corpus, "float32", 3)
 
 
-def _time_calls(
+def time_calls(
     compute: Callable[[np.ndarray], object], corpus: Path | str, dtype: str, repeats: int
 ) -> float:
     clips = [soundfile.read(path, dtype=dtype)[0] for path in sorted(Path(corpus).rglob("*.wav"))]

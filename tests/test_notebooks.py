@@ -1,10 +1,10 @@
-"""Runs each notebook in a real Jupyter kernel, in a folder that holds only demo/corpus."""
+"""Runs each notebook in a real Jupyter kernel, in a folder that holds only demo/."""
 
 import shutil
 
 import pytest
 
-from tests.support import DEMO_CORPUS, ROOT, need_module
+from tests.support import ROOT, need_module
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 # A word in a notebook's code, and the optional package that it calls for.
@@ -17,13 +17,13 @@ def test_notebook_runs_and_leaves_nothing_behind(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs or cell.execution_count for cell in cells), "clear its outputs"
+    assert path.stat().st_size < 400_000, "keep its saved outputs small"
     for word, module in NEEDS.items():
         if any(word in cell.source for cell in cells):
             need_module(module)
 
     folder = tmp_path / "work"
-    shutil.copytree(DEMO_CORPUS, folder / "demo" / "corpus")
+    shutil.copytree(ROOT / "demo", folder / "demo")
     before = set(folder.rglob("*"))
     nbclient.NotebookClient(notebook, timeout=240).execute(cwd=folder)
 

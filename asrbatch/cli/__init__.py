@@ -55,7 +55,13 @@ def _dispatch(argv: Sequence[str]) -> int:
     module = import_module(f"asrbatch.cli.{name}")
     command = Parser(prog=f"asrbatch {name}", description=module.__doc__)
     module.add_arguments(command)
-    return module.execute(command.parse(argv[1:]))
+    command.add_storage_options()
+    arguments = command.parse(argv[1:])
+    from asrbatch.calls import one_call
+
+    given, quiet = vars(arguments).pop("storage_options"), getattr(arguments, "option:quiet", "")
+    with one_call(given, vars(arguments).values(), quiet == "true"):
+        return module.execute(arguments)
 
 
 @keeping_flags()

@@ -77,6 +77,20 @@ class Parser(argparse.ArgumentParser):
                     **settings,
                 )
 
+    def add_storage_options(self) -> None:
+        """To this command, or to each of its actions."""
+        for action in self._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                for parser in action.choices.values():
+                    parser.add_storage_options()
+                return
+        self.add_argument(
+            "--storage-options",
+            action="append",
+            metavar="OPTIONS",
+            help="for URLs: NAME=VALUE pairs such as anon=true, JSON, or a JSON or YAML file",
+        )
+
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
         self.usage = self._synopsis  # now, since mixed parsing changes the actions for a while
         chosen = self._chosen(argv)

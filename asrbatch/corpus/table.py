@@ -30,6 +30,7 @@ SCHEMA = pa.schema(
         ("member", pa.string()),  # these three for a recording within a container
         ("member_offset", pa.int64()),
         ("member_size", pa.int64()),
+        ("seek_point", pa.dictionary(pa.int32(), pa.large_binary())),  # in a compressed container
         ("start", pa.float64()),  # seconds
         ("end", pa.float64()),  # -1: to the end
         ("channel", pa.int16()),  # -1: the average

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.exports.destination import Destination
@@ -21,12 +22,14 @@ from asrbatch.recipe import Recipe
 _FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
 
 
+@public_call
 def export(
     out: files.PathLike | dataset.Dataset,
     target: str,
     dest: files.PathLike,
     *,
     client: Any = None,
+    storage_options: Any = None,
     **options: Any,
 ) -> Exported:
     """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".

@@ -248,3 +248,6 @@ def _add_conf(job: ExportJob, recipe: Recipe) -> None:
         deltas = f"--delta-order={recipe.delta_order} --delta-window={recipe.delta_window}"
         options.append(f"# then: add-deltas {deltas}\n")
     job.destination.add(f"conf/{front_end.kind}.conf", ["".join(options).encode()])
+    for stem, more in front_end.kaldi_confs().items():
+        lines = "".join(f"{flag(name)}={spell(value)}\n" for name, value in more.items())
+        job.destination.add(f"conf/{stem}.conf", [lines.encode()])

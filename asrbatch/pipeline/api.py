@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import SkippedWarning, redact
 from asrbatch.phrases import counted, table
 from asrbatch.pipeline.context import RunContext
@@ -21,12 +22,21 @@ if TYPE_CHECKING:
     from asrbatch.reading.dataset import Dataset
 
 
-def run(corpus: Any, out: files.PathLike, *, client: Any = None, **options: Any) -> "Dataset":
+@public_call
+def run(
+    corpus: Any,
+    out: files.PathLike,
+    *,
+    client: Any = None,
+    storage_options: Any = None,
+    **options: Any,
+) -> "Dataset":
     """Turn `corpus` into features, statistics, a transform and a tokenizer in `out`, and open it.
 
     `corpus` is a folder, a manifest, a DataFrame, a list of audio files, or a list of these.
     `client` is a Dask client to run on. The same call resumes or updates `out`. With
-    `dry_run=True` it returns an `Estimate` instead.
+    `dry_run=True` it returns an `Estimate` instead. `storage_options` are fsspec's, for every URL
+    or under the URL that they are for.
 
     The options are the command's, with underscores. `features` also takes an extractor, such
     as `Fbank(num_mel_bins=80)`, and `like` also takes a dataset.
@@ -92,8 +102,11 @@ def _update_rows(result: "Result") -> list[tuple[str, str]]:
     facts = [str(result.changes)] if result.changes else []
     if before[layout.TRANSFORM] != now[layout.TRANSFORM]:
         facts.append("the transform changed with the data")
-    if result.previous.manifest.get("arithmetic", 1) != result.generation.manifest["arithmetic"]:
-        facts.append("this asrbatch computes features differently from the one that made the OUT")
+    older = (
+        result.previous.manifest.get("arithmetic", 1) != result.generation.manifest["arithmetic"]
+    )
+    if older and result.changes and result.changes.recomputed:
+        facts.append("this asrbatch computes some audio differently from the one that made the OUT")
     if layout.TOKENS in before:
         if layout.TOKENS not in now:
             facts.append("the tokenizer was removed")

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from asrbatch.audio import probe_seconds
-from asrbatch.corpus.read import read_corpus
 from asrbatch.errors import BadAudio, redact
 from asrbatch.execution import WorkerOptions, start_workers, usable_cores
 from asrbatch.phrases import counted, duration, size, table
@@ -19,7 +18,7 @@ from asrbatch.pipeline.finish import transcripts
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.partition import describe, guess_seconds
-from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
+from asrbatch.pipeline.planning import inspect_out, make_plan, read_job_corpus, settle_recipe
 from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.task import compute_part
@@ -70,7 +69,7 @@ def estimate(job: Job, client: Any = None) -> Estimate:
     previous, workers = inspect_out(job), _count_workers(job.placement, client)
     with start_workers(WorkerOptions(), small=True) as threads:
         listings = ShardListings(job.out, lambda *_: threads)
-        corpus = read_corpus(job.corpus, replace(job.reading, list_shards=listings))
+        job, corpus = read_job_corpus(job, listings, previous)
         corpus.table = keep_stored_ids(corpus.table, previous)
         plan = make_plan(
             settle_recipe(job, corpus.table), corpus.table, previous, lambda *_: threads

@@ -28,6 +28,7 @@ class Recordings(NamedTuple):
     members: list[str | None]
     offsets: list[int]
     sizes: list[int]
+    seek_points: list[bytes | None]
     starts: list[int]  # of its utterances in the lists below, and then their total
     # For each utterance.
     ids: list[str]
@@ -37,7 +38,8 @@ class Recordings(NamedTuple):
     pcm_rate: int | None  # of headerless audio
 
     def addresses(self) -> list[Address]:
-        return list(map(Address, self.locations, self.members, self.offsets, self.sizes))
+        columns = self.locations, self.members, self.offsets, self.sizes, self.seek_points
+        return list(map(Address, *columns))
 
     def utterances(self) -> Iterator[range]:
         """Each recording's."""
@@ -95,8 +97,10 @@ def _from_audio(
                     for row in rows:
                         digests[recordings.keys[row]] = digest
             except BadAudio as cause:
+                where = f" ({address.member} in {address.location})" * bool(address.member)
+                detail = str(cause) if ":" in str(cause) or not where else f"{cause}:"
                 for row in unfinished:
-                    yield ids[row], str(cause)
+                    yield ids[row], detail + where
 
 
 class _Utterance:
@@ -145,6 +149,7 @@ class _Utterance:
             source_channels=last.source_channels,
             converted=last.converted,
             plain_wav=last.plain_wav,
+            cut_short=last.cut_short,
             peak=self._peak,
             clipped=self._clipped,
         )

@@ -75,6 +75,7 @@ def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
         "source_rates": {str(r): int(n) for r, n in zip(rates, counts, strict=True) if r},
         "averaged": int(averaged.sum()),
         "converted": int(facts["converted"][written].sum()),
+        "cut_short": int(facts["cut_short"][written].sum()),
         "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(

@@ -78,6 +78,9 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     if like and like.recipe.front_end.has_audio and kind not in FRONT_ENDS and not custom:
         raise UsageError(f"{like.out} was made by your own {kind}; give it as features here too")
     front_end_class = CustomExtractor if custom else FRONT_ENDS.get(kind or "", Mfcc)
+    values = {**front_end_class.run_defaults, **values}
+    if "tokenizer" in preset and not (like or choices.tokenizer or _asks_for_tokenizer(given)):
+        choices = dataclasses.replace(choices, tokenizer=preset["tokenizer"])
     symbols = {} if like or choices.tokenizer_folder else take(TokenizerOptions, values)
     pitch = take(Pitch, values) | {"pitch": values.pop("pitch", False) or choices.pitch}
     values = take(front_end_class, values) | take(Recipe, values) | take(CorpusOptions, values)
@@ -182,6 +185,10 @@ def _preset(name: str | None, out: str, overwrite: bool, given: dict[str, Any]) 
         absent = {"text_rule", *given.keys() & {"reserved"}}
         return {option: value for option, value in values.items() if option not in absent}
     return values
+
+
+def _asks_for_tokenizer(given: dict[str, Any]) -> bool:
+    return not given.keys().isdisjoint(declared(TokenizerOptions))
 
 
 def _add_symbols(presets: Any, typed: Any) -> list[str]:

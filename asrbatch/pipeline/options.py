@@ -27,7 +27,7 @@ class Choices:
         "for a dev or test set: use this OUT's front end, transform and tokenizer",
         "TRAIN_OUT",
     )
-    preset: PresetName | None = option(None, "a toolkit's front end (default: nnet1)")
+    preset: PresetName | None = option(None, "a toolkit's or a model's front end (default: nnet1)")
     features: FrontEndName | None = option(None, "the kind of features (default: mfcc)")
     config: str | None = option(None, "read feature options from a Kaldi conf file", "FILE")
     pitch: bool = option(False, "append Kaldi's three pitch columns to the features")

@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.audio import Span
@@ -85,7 +86,7 @@ def divide(
 
 def _blocks(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray | None:
     """Which rows start a block, if any of their sources has blocks."""
-    sizes = np.array([getattr(source, "offsets_per_block", 0) for source in utterances.sources])
+    sizes = np.array([source.offsets_per_block for source in utterances.sources])
     if not sizes.any() or not (sizes := sizes[utterances.source_numbers[rows]]).any():
         return None
     table = utterances.table
@@ -113,12 +114,13 @@ def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
         nearby[name].take(rows - first).to_pylist()
         for name in ("id", "start", "end", "channel", "speed")
     )
-    return Recordings(
+    recordings = Recordings(
         utterances.sources[utterances.source_numbers[rows[0]]],
         locations.to_pylist(),
         members.to_pylist(),
         offsets.fill_null(0).to_pylist(),
         utterances.sizes[rows[starts]].tolist(),
+        _shared_values(nearby["seek_point"].take(rows[starts] - first).combine_chunks()),
         [*starts.tolist(), len(rows)],
         ids,
         utterances.keys[rows].tolist(),
@@ -127,3 +129,12 @@ def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
         list(map(cache(Span._make), zip(*span_fields, strict=True))),
         utterances.pcm_rate,
     )
+    if recordings.source.is_file:  # making their addresses here would only cost the driver time
+        return recordings
+    return recordings._replace(source=recordings.source.for_partition(recordings.addresses()))
+
+
+def _shared_values(column: pa.DictionaryArray) -> list[bytes | None]:
+    """Equal values are one object, since a seek point takes 32 kB."""
+    value = cache(lambda code: None if code is None else column.dictionary[code].as_py())
+    return list(map(value, column.indices.to_pylist()))

@@ -11,16 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from asrbatch.audio.sources import Address
+from asrbatch.audio.sources.held import HeldAudio
 from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
+from asrbatch.corpus.read import read_corpus
+from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.execution import Workers
 from asrbatch.features.imported import ImportedFeatures
 from asrbatch.features.options import Mfcc
+from asrbatch.pipeline.changes import read_held
 from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.omitted import refuse_omitted
 from asrbatch.pipeline.reuse import reuse_parts
 from asrbatch.pipeline.run_plan import RunPlan
-from asrbatch.pipeline.utterances import UtteranceTable, list_utterances
+from asrbatch.pipeline.utterances import UtteranceTable, list_utterances, without_speed_prefix
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import array_specs
@@ -28,6 +33,7 @@ from asrbatch.store.generation import Generation, last_known_generation
 from asrbatch.store.part import PartTarget
 from asrbatch.store.records import recorded_parts
 
+_PATHS_SAMPLED = 200
 _MATRICES_SAMPLED = 25
 _APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
 
@@ -51,6 +57,36 @@ def inspect_out(job: Job) -> Generation | None:
         if previous:
             refuse_omitted(job, previous)
     return previous
+
+
+def read_job_corpus(
+    job: Job, listings: ShardListings, previous: Generation | None
+) -> tuple[Job, Corpus]:
+    """Read the corpus as the OUT has read it before. The job gains a source for audio in memory."""
+    held, previous = HeldAudio(), None if job.options.overwrite else previous
+    reading = dataclasses.replace(
+        job.reading,
+        list_shards=listings,
+        hold_audio=held.hold,
+        stored_audio=_sample_of_audio(previous),
+        held_whole=partial(_uncut_recordings, previous),
+    )
+    corpus = read_corpus(job.corpus, reading)
+    return dataclasses.replace(job, audio_sources=(*job.audio_sources, held)), corpus
+
+
+def _sample_of_audio(previous: Generation | None) -> tuple[str, ...]:
+    if (held := read_held(previous, ["audio"])) is None:
+        return ()
+    rows = range(0, len(held), len(held) // _PATHS_SAMPLED + 1)
+    return tuple(filter(None, (held["audio"][row].as_py() for row in rows)))
+
+
+def _uncut_recordings(previous: Generation | None) -> pa.Table | None:
+    if (held := read_held(previous, ["id", "audio", "start", "end", "speed"])) is None:
+        return None
+    held = held.set_column(0, "id", without_speed_prefix(held))
+    return held.filter((held["start"].to_numpy() == 0) & (held["end"].to_numpy() < 0))
 
 
 def settle_recipe(job: Job, corpus: pa.Table) -> Job:
@@ -112,8 +148,9 @@ def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> st
                 f"{recipe.describe()}; give another OUT, or --overwrite"
             )
         return previous.manifest["lineage"]
-    # The None is as in format 1, so that its unfinished OUTs resume.
-    numbers = [recipe.feature_options(), None, array_specs(recipe)]
+    # The None and the specs without a step are as in format 1, so that its unfinished OUTs resume.
+    specs = {name: spec if spec.step else spec[:-1] for name, spec in array_specs(recipe).items()}
+    numbers = [recipe.feature_options(), None, specs]
     return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
 
 

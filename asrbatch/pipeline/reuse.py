@@ -15,9 +15,9 @@ from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.execution import WorkerDied, Workers
 from asrbatch.pipeline.extraction import hash_sources
+from asrbatch.pipeline.outdated import is_outdated
 from asrbatch.pipeline.partition import describe, partition
 from asrbatch.pipeline.run_plan import RunPlan
-from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.records import Record, read_record
@@ -61,6 +61,7 @@ def reuse_parts(
 
     def enter(record: Record, members: np.ndarray, rows: np.ndarray) -> None:
         chosen = open_rows[rows] & _is_complete(plan, record)[members]
+        chosen &= ~is_outdated(record, members, utterances.table, rows)
         if chosen.any():
             plan.enter(record, rows[chosen], members[chosen])
             open_rows[rows[chosen]] = False
@@ -114,7 +115,7 @@ def _resolve_aliases(fingerprints: np.ndarray, previous: Generation | None) -> n
 def _usable_records(
     plan: RunPlan, stored: dict[str, files.Stamp], parts: list[str]
 ) -> Iterator[Record]:
-    """Those of the run's lineage and arithmetic whose files are all there."""
+    """Those of the run's lineage whose files are all there."""
 
     def read(part: str) -> Record | None:
         with suppress(DamagedStore):  # its utterances are computed again
@@ -125,8 +126,7 @@ def _usable_records(
         for record in filter(None, files.at_once(read, parts[start : start + _RECORDS_AT_ONCE])):
             stamps = [stored.get(f"{record.part}/{key}") for key in record.sizes]
             whole = [stamp and stamp.size for stamp in stamps] == list(record.sizes.values())
-            same_numbers = record.lineage == plan.target.lineage
-            if whole and same_numbers and record.arithmetic == ARITHMETIC:
+            if whole and record.lineage == plan.target.lineage:
                 yield record
 
 

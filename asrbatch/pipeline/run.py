@@ -1,12 +1,11 @@
 """A run from start to end: plan, compute what is missing, reduce, commit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from asrbatch.corpus.read import read_corpus
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import UsageError
 from asrbatch.execution import Workers
@@ -17,7 +16,7 @@ from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.partition import guess_seconds, partition, processes_worth
-from asrbatch.pipeline.planning import inspect_out, make_plan, settle_recipe
+from asrbatch.pipeline.planning import inspect_out, make_plan, read_job_corpus, settle_recipe
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.tokens.choice import (
@@ -50,11 +49,11 @@ class Result:
 
 def run_steps(job: Job, context: RunContext) -> Result:
     # Refuse what can be refused quickly, and leave no OUT behind for a mistyped corpus.
-    inspect_out(job)
+    previous = inspect_out(job)
     refuse_busy(job.out, context.lease.token)
     context.report(stage="planning")
     listings = ShardListings(job.out, context.workers)
-    corpus = read_corpus(job.corpus, replace(job.reading, list_shards=listings))
+    job, corpus = read_job_corpus(job, listings, previous)
     context.expect(processes_worth(len(corpus.table)))
     job = settle_recipe(job, corpus.table)
 

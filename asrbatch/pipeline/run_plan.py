@@ -18,6 +18,7 @@ _FACTS = {
     "source_channels": np.int16,
     "converted": np.bool_,
     "plain_wav": np.bool_,
+    "cut_short": np.bool_,
     "peak": np.int32,
     "clipped": np.uint32,
     "sample_digest": np.int64,
@@ -93,7 +94,8 @@ class RunPlan:
             return
         declared, speeds = (column[rows] for column in self._declared_seconds)
         decoded = self.columns["seconds"][rows] * speeds
-        tolerance = np.maximum(_DURATION_SLACK_S, _DURATION_SLACK * decoded)
+        slack = np.where(declared % 1 == 0, 2, 1) * _DURATION_SLACK_S  # whole seconds may be cut
+        tolerance = np.maximum(slack, _DURATION_SLACK * decoded)
         for n in np.flatnonzero(
             (abs(decoded - declared) > tolerance) & (self.columns["frames"][rows] > 0)
         ):

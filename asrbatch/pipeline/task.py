@@ -15,6 +15,7 @@ from asrbatch.store.part import Block, PartTarget, PartWriter
 from asrbatch.store.records import Member, Record
 
 _BLOCK_SPLICED_ROWS = 4096
+_BLOCK_SAMPLES = 1 << 17  # where each frame is one 16-bit sample
 _JOINED_BYTES = 1 << 20  # of short utterances' rows, which then stay in the CPU's cache
 
 
@@ -50,7 +51,7 @@ def _usable(
             buffer.close()
             member.frames = 0
             yield outcome
-        elif member.frames:
+        elif recipe.count_spliced(member.frames):
             yield outcome
         elif member.seconds > (limit := recipe.front_end.max_seconds or np.inf):
             causes[id] = (
@@ -67,7 +68,7 @@ def _batches(
     utterances: Iterable[tuple[Member, FrameBuffer]], recipe: Recipe
 ) -> Iterator[tuple[list[Member], list[FrameBuffer]]]:
     """Short neighbours together, to share the cost of NumPy's calls, and each long one alone."""
-    room = min(_JOINED_BYTES // (4 * recipe.spliced_dim), _BLOCK_SPLICED_ROWS)
+    room = min(_JOINED_BYTES // (4 * recipe.spliced_dim), _block_frames(recipe) // recipe.subsample)
     members: list[Member] = []
     buffers: list[FrameBuffer] = []
     held = 0
@@ -93,16 +94,17 @@ def _joined_block(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]
     features, spliced = np.concatenate(matrices), None
     if recipe.stores_spliced:
         lengths, (left, right) = list(map(len, matrices)), recipe.splice
-        spliced = splice_joined(features, lengths, left, right, recipe.subsample)
+        counts = list(map(recipe.count_spliced, lengths))
+        spliced = splice_joined(features, lengths, left, right, recipe.subsample, counts)
     yield features, spliced
 
 
 def _own_blocks(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     """Each stretch of each utterance, as if computed from all of it."""
-    step = _BLOCK_SPLICED_ROWS * recipe.subsample
+    step = _block_frames(recipe)
     margin = recipe.delta_order * recipe.delta_window + max(recipe.splice)
     for buffer in buffers:
-        normalizer = _normalizer(buffer, recipe)
+        normalizer, rows = _normalizer(buffer, recipe), recipe.count_spliced(buffer.frames)
         for start in range(0, buffer.frames, step):
             first = max(0, start - margin)
             base = buffer.rows(first, min(start + step + margin, buffer.frames))
@@ -110,11 +112,16 @@ def _own_blocks(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
             own = slice(start - first, start - first + step)
             if recipe.stores_spliced:
                 spliced = splice_view(features, *recipe.splice)[own][:: recipe.subsample]
+                spliced = spliced[: max(0, rows - start // recipe.subsample)]
             yield features[own], spliced
 
 
+def _block_frames(recipe: Recipe) -> int:
+    return _BLOCK_SAMPLES if recipe.front_end.int16_step else _BLOCK_SPLICED_ROWS * recipe.subsample
+
+
 def _normalizer(buffer: FrameBuffer, recipe: Recipe) -> Normalizer | None:
-    step = _BLOCK_SPLICED_ROWS * recipe.subsample
+    step = _block_frames(recipe)
     starts = range(0, buffer.frames, step)
     return recipe.front_end.normalizer(buffer.rows(n, min(n + step, buffer.frames)) for n in starts)
 

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import DamagedStore, redact
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown
@@ -18,12 +19,14 @@ from asrbatch.store.verify import find_problems
 _SMALL_JOB_S = 50 * 3600
 
 
+@public_call
 def verify(
     out: files.PathLike,
     *,
     forget_damaged: bool = False,
     check_like: bool = True,
     client: Any = None,
+    storage_options: Any = None,
     **placement: Any,
 ) -> list[str]:
     """Read all of an OUT back, and return what is wrong with it: nothing, if it is whole.

@@ -34,7 +34,7 @@ _NUMBER = re.compile(r"-?[0-9]+\.?[0-9]*(e[-+]?[0-9]+)?")
 _PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*")
 _PATH_METAVAR = re.compile(r"FILE|FOLDER|DIR|OUT|PATH|ADDRESS|\.txt")
 _CONSTANTS = {"true": "True", "false": "False", "none": "None"}
-_PLAIN_PARAMETERS = ("page", "audio", "start", "end")  # flags that no options class declares
+_PLAIN_PARAMETERS = ("page", "audio", "start", "end", "storage_options")  # in no options class
 
 
 def takes_path(option: "Option") -> bool:

@@ -2,8 +2,10 @@
 
 import time
 from importlib import resources
+from typing import Any
 
 from asrbatch import __version__, files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError, redact
 from asrbatch.report import sections
 from asrbatch.report.markup import Markup, quoted, tag
@@ -22,7 +24,13 @@ _HEAD = (
 )
 
 
-def write_report(out: files.PathLike | ReadableDataset, page: files.PathLike | None = None) -> str:
+@public_call
+def write_report(
+    out: files.PathLike | ReadableDataset,
+    page: files.PathLike | None = None,
+    *,
+    storage_options: Any = None,
+) -> str:
     """Write OUT/report.html, or `page`, and return where it is. No audio or feature is read."""
     generation = generation_of(out)
     location = files.join(generation.out, REPORT) if page is None else files.resolve(page)

@@ -1,13 +1,14 @@
 """The utterances most likely to be wrong, judged from the index alone."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.recipe import Recipe
 from asrbatch.report.readable import ReadableDataset
@@ -51,7 +52,10 @@ def generation_of(out: files.PathLike | ReadableDataset) -> Generation:
     return out.generation
 
 
-def find_suspects(out: files.PathLike | ReadableDataset) -> pa.Table:
+@public_call
+def find_suspects(
+    out: files.PathLike | ReadableDataset, *, storage_options: Any = None
+) -> pa.Table:
     """Every utterance that the report flags: `id`, `sign` and `value`, each sign's worst first."""
     generation = generation_of(out)
     index = read_index(generation)

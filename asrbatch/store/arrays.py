@@ -12,9 +12,10 @@ CHECKSUM_BYTES = 4
 ZSTD_LEVEL = -12
 
 _CHUNK_ROWS = 256
+_CHUNK_SAMPLES = 1 << 14  # where each row is one 16-bit sample
 _MAX_CHUNK_BYTES = 1 << 20
 _SHARD_BYTES = 8 << 20
-_ITEM_BYTES = {"float32": 4, "float64": 8}
+_ITEM_BYTES = {"int16": 2, "float32": 4, "float64": 8}
 
 
 class ArraySpec(NamedTuple):
@@ -26,6 +27,7 @@ class ArraySpec(NamedTuple):
     compressed: bool
     chunk_rows: int
     shard_rows: int
+    step: float | None = None  # integers are stored, and read as float32 multiples of this
 
     @property
     def chunk_bytes(self) -> int:
@@ -58,9 +60,10 @@ class ArraySpec(NamedTuple):
                 "data_type": self.dtype,
                 "chunk_grid": {"name": "regular", "configuration": grid},
                 "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-                "fill_value": "NaN",
+                "fill_value": 0 if self.step else "NaN",
                 "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
                 "dimension_names": [f"{self.name}_row", f"{self.name}_column"],
+                **({"attributes": {"scale_factor": self.step}} if self.step else {}),
             }
         )
 
@@ -79,6 +82,10 @@ def array_specs(recipe: Recipe) -> dict[str, ArraySpec]:
         spec(FEATURES, recipe.dim, "float32", _CHUNK_ROWS, recipe.dim),
         spec(SUMS, sums_dim, "float64", 32, sums_dim),
     ]
+    if step := recipe.front_end.int16_step:
+        specs[0] = spec(FEATURES, recipe.dim, "int16", _CHUNK_SAMPLES, recipe.dim)._replace(
+            step=step
+        )
     if recipe.stores_spliced:
         new_values = recipe.dim * min(recipe.subsample, len(recipe.offsets))
         specs.append(spec(SPLICED, recipe.spliced_dim, "float32", _CHUNK_ROWS, new_values))

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import DamagedStore, StorageError
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS
@@ -33,7 +34,8 @@ class Cleaned(NamedTuple):
     bytes: int
 
 
-def clean(out: files.PathLike) -> Cleaned:
+@public_call
+def clean(out: files.PathLike, *, storage_options: Any = None) -> Cleaned:
     """Drop earlier generations and the parts that only they name; merge small or mostly dead parts.
 
     A reader that opened the OUT before its last update must open it again.

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,11 @@ class Generation:
     out: str
     name: str
     manifest: dict[str, Any]
+    storage: files.KeptOptions | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # Reading goes on after the call that was given the storage options has returned.
+        object.__setattr__(self, "storage", self.storage or files.KeptOptions(self.out))
 
     @cached_property
     def recipe(self) -> Recipe:

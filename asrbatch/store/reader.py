@@ -92,8 +92,8 @@ class ArrayReader:
     def __init__(self, out: str, spec: ArraySpec) -> None:
         self.out, self.spec = out, spec
         self.is_remote = files.is_url(out)
-        self.row_bytes = spec.chunk_bytes // spec.chunk_rows
-        self._dtype = np.dtype(spec.dtype)
+        self._dtype = np.dtype(np.float32 if spec.step else spec.dtype)
+        self.row_bytes = spec.dim * self._dtype.itemsize  # as read
         self._fetch_bytes = _fetch_remote if self.is_remote else _fetch_local
         fetch_bytes = _REMOTE_FETCH_BYTES if self.is_remote else _LOCAL_FETCH_BYTES
         chunks = 1 << (fetch_bytes // spec.chunk_bytes).bit_length()
@@ -237,7 +237,7 @@ class ArrayReader:
             raise damaged(location, "lacks a chunk")
         stop = extents[2 * last] + extents[2 * last + 1] + (0 if tag is None else TAG_BYTES)
         data = self._fetch(location, extents[2 * first], stop)
-        chunks, taken, chunk_bytes = [], 0, chunk_rows * self.row_bytes
+        chunks, taken, chunk_bytes = [], 0, spec.chunk_bytes
         for number, size in enumerate(extents[2 * first + 1 : 2 * last + 2 : 2], first):
             chunk = data[taken : (taken := taken + size)]
             if not is_intact(chunk):
@@ -251,6 +251,9 @@ class ArrayReader:
                 chunk = memoryview(decompress(chunk, spec))
             if len(chunk) != chunk_bytes:
                 raise damaged(location, "holds another array's chunks")
+            if spec.step:
+                values = np.frombuffer(chunk, spec.dtype) * np.float32(spec.step)
+                chunk = values.data.cast("B")
             chunks.append(chunk)
         for rows, row in targets:
             target, number = rows.data.cast("B"), row // chunk_rows - first

@@ -33,6 +33,7 @@ class Member:
     source_channels: int = 0
     converted: bool = False  # from another sample format than 16 bits
     plain_wav: bool = False  # 16-bit RIFF
+    cut_short: bool = False  # its file holds a little less than its header says
     peak: int = 0  # the largest sample, on the int16 scale
     clipped: int = 0  # samples at full scale
 

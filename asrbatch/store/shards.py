@@ -69,6 +69,7 @@ class ArrayWriter:
         self._start_shard()
 
     def append(self, rows: np.ndarray) -> None:
+        rows = rows * np.float32(1 / self._spec.step) if self._spec.step else rows
         chunk, size, taken, count = self._chunk, self._spec.chunk_rows, 0, len(rows)
         while taken < count:
             filled = self.rows % size
@@ -83,7 +84,7 @@ class ArrayWriter:
 
     def close(self) -> None:
         if filled := self.rows % self._spec.chunk_rows:
-            self._chunk[filled:] = np.nan
+            self._chunk[filled:] = 0 if self._spec.step else np.nan
             self._end_chunk(self._chunk[:filled])
         if self._places:
             self._end_shard()

@@ -13,6 +13,8 @@ _COLUMNS_NAMED = 20
 
 
 def describe_progress(progress: dict[str, Any]) -> str:
+    if waiting := progress.get("waiting"):
+        return f"{describe_progress(progress | {'waiting': None})}; {waiting}"
     if progress["stage"] != "computing":
         return progress["stage"]
     done, total, hours = progress["done"], progress["total"], progress["seconds"] / 3600
@@ -68,6 +70,9 @@ def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
         rows.append(("channels", f"averaged in {counted(count, 'utterance')}; --channel picks one"))
     if count := facts["converted"]:
         rows.append(("samples", f"converted to the int16 scale in {counted(count, 'utterance')}"))
+    if count := facts.get("cut_short"):
+        shortfall = "from files that hold up to 0.2 s less than their header says"
+        rows.append(("cut short", f"{counted(count, 'utterance')} {shortfall}"))
     return rows
 
 

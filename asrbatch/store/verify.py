@@ -95,7 +95,8 @@ def _add_up(
         cmvn.accumulate_runs(features[some], block, ends[some] - start)
         start += len(block)
         if SPLICED in readers:
-            kept = (numbers - (ends - frames)[owners]) % recipe.subsample == 0
+            row, between = np.divmod(numbers - (ends - frames)[owners], recipe.subsample)
+            kept = (between == 0) & (row < recipe.count_spliced(frames[owners]))
             centres, owners = block[kept], owners[kept]
             block = readers[SPLICED].read(part, spliced_start, len(centres))
             spliced_start += len(block)

@@ -11,7 +11,7 @@ import pytest
 
 import asrbatch
 from asrbatch import presets, recipe
-from asrbatch.pipeline import reuse
+from asrbatch.pipeline import outdated, reuse
 from asrbatch.store import part
 from tests.pipeline.common import assert_same_data, kaldi_dir, noise, parts, run
 from tests.support import cli
@@ -233,8 +233,7 @@ def test_a_copied_corpus_is_hashed_once_and_never_decoded(corpus, out, decoded, 
 
 def test_parts_of_older_arithmetic_are_computed_again(corpus, out, decoded, monkeypatch):
     first = run(corpus, out)
-    for module in (part, reuse):
-        monkeypatch.setattr(module, "ARITHMETIC", recipe.ARITHMETIC + 1)
+    monkeypatch.setattr(outdated, "ARITHMETIC", recipe.ARITHMETIC + 1)
     decoded.clear()
     assert not parts(run(corpus, out)) & parts(first)
     assert len(decoded) == 28

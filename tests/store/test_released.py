@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import soundfile
 
 import asrbatch
 from asrbatch.pipeline import extraction
@@ -70,3 +71,15 @@ def test_verify_finds_shards_swapped_within_an_array_of_format_1(released, tmp_p
         (folder,) = out.glob(f"features.zarr/parts/*/{array}/c")
         swap(folder / "0/0", folder / "3/0")
         assert asrbatch.verify(out)
+
+
+def test_only_what_the_first_release_decoded_wrongly_is_computed_again(released, tmp_path):
+    corpus, out = tmp_path / "corpus", tmp_path / "out"
+    samples = noise(corpus / "plain.wav", 1)
+    soundfile.write(corpus / "floats.wav", samples.astype("float32"), 16000, "FLOAT")
+    soundfile.write(corpus / "narrow.opus", samples, 16000, "OPUS", format="OGG")
+    soundfile.write(corpus / "lossy.mp3", samples, 16000)
+    assert not released(f"asrbatch.run({str(corpus)!r}, {str(out)!r})").returncode
+    (old,) = parts(asrbatch.open(out))
+    rows = run(corpus, out, max_skipped=1).utterances.to_pylist()
+    assert [row["id"] for row in rows if row["part"] == old] == ["lossy", "plain"]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown, take
@@ -19,12 +20,14 @@ from asrbatch.tokenizer.options import TokenizerOptions
 _SMALL_MORPHEME_BYTES = 500_000
 
 
+@public_call
 def train_tokenizer(
     text_paths: files.PathLike | Sequence[files.PathLike],
     out_dir: files.PathLike,
     *,
     encoding: str = "utf-8",
     client: Any = None,
+    storage_options: Any = None,
     **settings: Any,
 ) -> Tokenizer:
     """Train on text files, plain or compressed, and write the tokenizer's files to `out_dir`.

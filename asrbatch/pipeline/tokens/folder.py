@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.tokenizer.codec import FILE_NAMES, INFO, Tokenizer
 
 
-def open_tokenizer(path: files.PathLike) -> Tokenizer:
+@public_call
+def open_tokenizer(path: files.PathLike, *, storage_options: Any = None) -> Tokenizer:
     """Load a folder that `train_tokenizer` wrote, or the tokenizer of an OUT."""
     given = files.resolve(path)
     parent, _, name = given.rpartition("/")
