@@ -9,16 +9,18 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from fsspec import AbstractFileSystem
-from huggingface_hub import HfApi, hf_hub_url
-from huggingface_hub.errors import HfHubHTTPError, RepositoryNotFoundError, RevisionNotFoundError
+from fsspec.config import conf
+from huggingface_hub import constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
 from asrbatch.errors import StorageError, UsageError
+from asrbatch.files.storage_options import options_for
+from asrbatch.files.waits import stall_seconds
 
 _PATH = re.compile(
     r"(?P<root>datasets/(?P<repo>[\w.-]+/[\w.-]+)"
@@ -27,7 +29,6 @@ _PATH = re.compile(
 _KEEP_LISTINGS_S = 300  # the span over which the Hub counts calls
 _KEEP_REDIRECTS_S = 20  # briefly, since a redirect leads to one version of a file
 _MOST_REDIRECTS = 1000
-_TIMEOUT_S = 60
 
 Info = dict[str, Any]
 
@@ -57,22 +58,15 @@ class HubDatasets(AbstractFileSystem):
             known = not recursive and folder in self._folders
             if known or any(f"{folder}/".startswith(f"{top}/") for top in self._walked):
                 return self._folders
-            place, found = _parse(folder), {folder: dict[str, Info]()}
-            with _explaining(folder, missing_ok=True):
-                for entry in HfApi().list_repo_tree(
-                    place["repo"],
-                    place["name"],
-                    recursive=recursive,
-                    revision=_revision(place),
-                    repo_type="dataset",
-                ):
-                    name, blob = f"{place['root']}/{entry.path}", getattr(entry, "blob_id", None)
-                    found.setdefault(name.rpartition("/")[0], {})[name] = {
-                        "name": name,
-                        "type": "file" if blob else "directory",
-                        "size": getattr(entry, "size", 0),
-                        "blob_id": blob,
-                    }
+            root, found = _parse(folder)["root"], {folder: dict[str, Info]()}
+            for entry in _tree(folder, recursive):
+                name = f"{root}/{entry['path']}"
+                found.setdefault(name.rpartition("/")[0], {})[name] = {
+                    "name": name,
+                    "type": entry["type"],
+                    "size": entry.get("size", 0),
+                    "blob_id": entry["oid"],
+                }
             self._folders = found | self._folders  # so that one run sees one state of a folder
             self._walked |= {folder} if recursive else set()
             return self._folders
@@ -123,21 +117,14 @@ class HubDatasets(AbstractFileSystem):
 
     def _get(self, path: str, span: str | None) -> Any:
         """Downloads are counted too, unless they go straight to where the Hub redirected."""
-        place, headers = _parse(path), {"Accept-Encoding": "identity"}
-        headers |= {"Range": f"bytes={span}"} if span else {}
+        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={span}"} if span else {})
         url, expiry = self._redirects.get(path, ("", 0))
         if time.monotonic() < expiry:
-            response = http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_S)
+            response = get_session().get(url, headers=headers, timeout=stall_seconds())
             if response.status_code in (200, 206):
                 return response
-        url = hf_hub_url(
-            place["repo"], place["name"] or "", repo_type="dataset", revision=_revision(place)
-        )
-        with _explaining(path):
-            headers |= build_hf_headers()
-            response = http_backoff("GET", url, headers=headers, timeout=_TIMEOUT_S)
-            if response.status_code != 416:
-                hf_raise_for_status(response)
+        repo, revision, name = _quoted(path)
+        response = _ask(path, f"/datasets/{repo}/resolve/{revision}/{name}", headers)
         if response.history:
             if len(self._redirects) >= _MOST_REDIRECTS:
                 self._redirects = {}
@@ -151,25 +138,41 @@ def _parse(path: str) -> re.Match[str]:
     return place
 
 
-def _revision(place: re.Match[str]) -> str | None:
-    return place["revision"] and unquote(place["revision"])
+def _quoted(path: str) -> tuple[str, str, str]:
+    """The repository, the revision and the name within it, as parts of a URL."""
+    place = _parse(path)
+    revision = quote(unquote(place["revision"] or "main"), safe="")
+    return place["repo"], revision, quote(place["name"] or "")
 
 
-@contextmanager
-def _explaining(path: str, missing_ok: bool = False) -> Iterator[None]:
-    """Other errors pass, and are retried."""
-    try:
-        yield
-    except HfHubHTTPError as error:
-        status = error.response.status_code
-        if isinstance(error, RevisionNotFoundError):
-            raise StorageError(f"hf://{path}: the dataset has no such revision") from None
-        if isinstance(error, RepositoryNotFoundError) or status in (401, 403):
-            raise StorageError(
-                f"hf://{path}: there is no such dataset, or it is private or gated; check its "
-                "name, accept its terms on the Hub, and set HF_TOKEN on every worker"
-            ) from None
-        if status != 404:
-            raise
-        if not missing_ok:
-            raise FileNotFoundError(path) from None
+def _tree(folder: str, recursive: bool) -> Iterator[Info]:
+    """One API call for each thousand entries. HfApi's own listing has no time limit."""
+    repo, revision, name = _quoted(folder)
+    url = f"/api/datasets/{repo}/tree/{revision}/{name}".rstrip("/") + f"?recursive={recursive}"
+    with suppress(FileNotFoundError):
+        while url:
+            response = _ask(folder, url, {})
+            yield from response.json()
+            url = response.links.get("next", {}).get("url")
+
+
+def _ask(path: str, url: str, headers: dict[str, str]) -> Any:
+    """`url` may start at the endpoint. Errors that are not explained here are retried."""
+    options = {**conf.get("hf", {}), **options_for(f"hf://{path}")}
+    if url.startswith("/"):
+        url = (options.get("endpoint") or constants.ENDPOINT).rstrip("/") + url
+    headers = headers | build_hf_headers(token=options.get("token"))
+    response = http_backoff("GET", url, headers=headers, timeout=stall_seconds())
+    status, code = response.status_code, response.headers.get("X-Error-Code")
+    if code == "RevisionNotFound":
+        raise StorageError(f"hf://{path}: the dataset has no such revision")
+    if code == "RepoNotFound" or status in (401, 403):
+        raise StorageError(
+            f"hf://{path}: there is no such dataset, or it is private or gated; check its "
+            "name, accept its terms on the Hub, and set HF_TOKEN on every worker"
+        )
+    if status == 404:
+        raise FileNotFoundError(path)
+    if status != 416:
+        hf_raise_for_status(response)
+    return response

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
-from posixpath import commonpath
+from os.path import commonprefix
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from asrbatch.corpus.huggingface.rows import chosen_audio, list_rows
 from asrbatch.corpus.huggingface.shards import OFFSET, SIZE, list_shard
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
-from asrbatch.corpus.paths import file_name, ids_from_paths, parent
+from asrbatch.corpus.paths import file_name, ids_from_paths
 from asrbatch.corpus.suffixes import AUDIO_SUFFIX
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import Tree
@@ -70,12 +70,15 @@ def _incomplete(root: str, shards: list[str]) -> list[str]:
 
 def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
     """Files that are named are all read, unless --split picks among them."""
-    root = locations[0][: len(commonpath([parent(name).replace("//", "/_") for name in locations]))]
-    names = {name[len(root) :].lstrip("/").partition("?")[0]: name for name in locations}
+    root = commonprefix([name.partition("?")[0] for name in locations]).rpartition("/")[0]
+    names = {name[len(root) + 1 :]: name for name in locations}
     found = splits.by_name(root, list(names))
-    if options.split and len(found) > 1:
+    if options.split:
         return _read([names[name] for name in splits.choose(root, found, options)], options)
-    return _read(locations, options)
+    listings = _read(locations, options)
+    if listings and len(mixed := sorted({split for _, split in found})) > 1:
+        listings[0].notes.append(f"These were read as one corpus: {', '.join(mixed):.300}.")
+    return listings
 
 
 def _list(locations: list[str], options: CorpusOptions) -> dict[str, pa.Table]:

@@ -47,7 +47,7 @@ def list_rows(
         located = located | {"member": paths, "id": row_names}
         if named.any():
             table, located = table.take(rows), {k: v.take(rows) for k, v in located.items()}
-        listings.append(_list_embedded(table, located, _among(place, rows), manifest, options))
+        listings.append(list_embedded(table, located, _among(place, rows), manifest, options))
     return listings
 
 
@@ -68,13 +68,14 @@ def _blank(table: pa.Table, names: list[str]) -> pa.Table:
     return table
 
 
-def _list_embedded(
+def list_embedded(
     table: pa.Table,
     located: dict[str, Column],
     place: Place,
     manifest: str | None,
     options: CorpusOptions,
 ) -> Listing:
+    """Rows that each hold one audio file. `located` gives ids for those without any other name."""
     source, row_names = manifest or "the dataset", located["id"]
     file_ids = _file_ids(located["member"])
     nameless = pa.array(flags(file_ids.is_null()) | repeated(file_ids))
