@@ -29,6 +29,7 @@ NAMES = (
     *("feats.scp", "cmvn.scp", "utt2spk", "spk2utt", "text", "utt2num_frames", "utt2dur"),
     *("wav.scp", "segments", "frame_shift", "utt2id", "transcribed.list", layout.TRANSFORM),
     *("utt2uniq", "conf/mfcc.conf", "conf/fbank.conf", "conf/spectrogram.conf"),
+    *("conf/plp.conf", "conf/pitch.conf", "conf/pitch_process.conf"),
     *("reco2dur", "reco2file_and_channel", "vad.scp"),
 )
 
