@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch.reading.scaling import Cmvn, Scaling
+from asrbatch.reading.scaling import Scaling, Transform
 from asrbatch.store.reader import ArrayReader, Ranges
 
 
@@ -45,7 +45,7 @@ class Block:
         self._ranges = own._replace(
             starts=own.starts + frames.starts, counts=frames.counts
         ).joined()
-        self._frames = frames if isinstance(scaling, Cmvn) else None
+        self._frames = frames if scaling and not isinstance(scaling, Transform) else None
 
     def read(self, reader: ArrayReader, scaling: Scaling | None) -> np.ndarray:
         rows = reader.gather(self._ranges)

@@ -2,6 +2,7 @@
 
 import heapq
 import warnings
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,15 +10,17 @@ import numpy as np
 from asrbatch.errors import UsageError
 from asrbatch.phrases import counted
 from asrbatch.reading.arguments import require_count
-from asrbatch.reading.epochs import Epochs
+from asrbatch.reading.draws import Draws, Position, Shares
+from asrbatch.reading.epochs import Epochs, Shuffler
 
 _BUCKET_SPREAD = 1.1  # a bucket's longest over its shortest, before it is filled to whole batches
 
 
-class BucketSampler(Epochs):
+class BucketSampler(Epochs[list[int]]):
     """A DataLoader's `batch_sampler`: lists of positions, as many on every rank.
 
-    Together the ranks get every position once. At each step their batches are of similar length.
+    Together the ranks get every position once, or a mix's share of each source. At each step
+    their batches are of similar length.
     """
 
     def __init__(
@@ -30,6 +33,7 @@ class BucketSampler(Epochs):
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        shares: Shares | None = None,
     ) -> None:
         super().__init__(shuffle, seed, rank, world_size)
         max_frames = require_count("max_frames", max_frames)
@@ -40,6 +44,8 @@ class BucketSampler(Epochs):
                 f"max_frames={max_frames:,} is too few for {counted(too_long, 'utterance')}; "
                 f"raise it to {lengths.max():,}, or use subset(max_duration=SECONDS)"
             )
+        self._draws = Draws(lengths, shares)
+        lengths = self._draws.limits
         members = np.argsort(-lengths, kind="stable")
         buckets, sizes = _fill_buckets(lengths[members], max_frames, most)
         sizes = _split_for_ranks(sizes, self.world_size)
@@ -54,12 +60,17 @@ class BucketSampler(Epochs):
             buckets = np.append(buckets, [buckets[-1] + 1] * self.repeated)
             sizes += [1] * self.repeated
         self._members, self._buckets, self._sizes = members, buckets, np.array(sizes, np.int64)
+        self._checksum = zlib.crc32(np.append(lengths, self._sizes).data)
 
     def __len__(self) -> int:
         return len(self._sizes) // self.world_size
 
-    def __iter__(self) -> Iterator[list[int]]:
-        assignment, order = self._next_pass()
+    def _layout(self) -> int:
+        return self._checksum
+
+    def _batches(
+        self, assignment: Shuffler, order: Shuffler, epoch: int, first: int
+    ) -> Iterator[list[int]]:
         # A step is `world_size` neighbouring batches. Rotate which rank gets the first.
         steps, slots = np.divmod(np.arange(len(self._sizes)), self.world_size)
         own = (slots + steps) % self.world_size == self.rank
@@ -67,8 +78,13 @@ class BucketSampler(Epochs):
         members = self._members[assignment.within(self._buckets)][taken]
         members = members[order.within(self._buckets[taken])]
         edges = np.append(0, np.cumsum(self._sizes[own]))
-        for step in order.order(len(self)).tolist():
-            yield members[edges[step] : edges[step + 1]].tolist()
+        positions, copies = self._draws.fill(self.seed, epoch)
+        for step in order.order(len(self))[first:].tolist():
+            chosen = members[edges[step] : edges[step + 1]]
+            batch = list(map(Position, positions[chosen].tolist()))
+            for position, copy in zip(batch, copies[chosen].tolist(), strict=True):
+                position.draw = self.seed, epoch, copy
+            yield list(batch)
 
 
 def _fill_buckets(

@@ -1,17 +1,19 @@
 """A finished OUT, opened for reading."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from asrbatch import cmvn, files
+from asrbatch import files
+from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
 from asrbatch.reading.rows import Rows
 from asrbatch.reading.scaling import Cmvn, Transform
 from asrbatch.reading.selection import ByUtterance, Selection
 from asrbatch.reading.snapshot import Snapshot
+from asrbatch.reading.union import require_one_front_end, unite
 from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout, like
@@ -29,8 +31,8 @@ class Dataset(View):
     A subset has its own utterances, but the whole OUT's statistics, transform and summary.
     """
 
-    def __init__(self, generation: Generation) -> None:
-        snapshot = Snapshot(generation)
+    def __init__(self, *generations: Generation) -> None:
+        snapshot = unite(list(map(Snapshot, generations)))
         snapshot.index  # noqa: B018  (read now, so that damage shows at once)
         super().__init__(Rows(Selection(snapshot), FEATURES, FEATURES))
 
@@ -43,16 +45,21 @@ class Dataset(View):
         return self._snapshot.generation
 
     @property
+    def outs(self) -> list[str]:
+        """Where each of its OUTs is."""
+        return [member.generation.out for member in self._snapshot.members]
+
+    @property
     def recipe(self) -> Recipe:
-        return self.generation.recipe
+        return self._snapshot.recipe
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self.generation.summary
+        return self._snapshot.summary
 
     @property
     def _spliced_array(self) -> str:
-        return SPLICED if SPLICED in self.generation.arrays else FEATURES
+        return SPLICED if SPLICED in self._snapshot.readers else FEATURES
 
     @cached_property
     def spliced(self) -> View:
@@ -61,7 +68,15 @@ class Dataset(View):
     @cached_property
     def normalized(self) -> View:
         """What nnet-forward gives with the transform."""
-        scaling = Transform(self.transform.after_splice())
+        return self._normalized_with(self.transform)
+
+    def normalized_like(self, training: "Dataset") -> View:
+        """`normalized`, but by the transform of `training`, which may be several OUTs or a mix."""
+        require_one_front_end([training._snapshot, self._snapshot])
+        return self._normalized_with(training.transform)
+
+    def _normalized_with(self, transform: Nnet) -> View:
+        scaling = Transform(transform.after_splice())
         return View(Rows(self._selection, "normalized", self._spliced_array, scaling))
 
     def by_speaker(self, norm_vars: bool = False) -> View:
@@ -81,12 +96,12 @@ class Dataset(View):
     @cached_property
     def cmvn(self) -> np.ndarray:
         """Kaldi's statistics over the spliced frames of the whole corpus."""
-        return cmvn.from_bytes(self.generation.read(layout.STATS))
+        return self._snapshot.statistics(layout.STATS)
 
     @cached_property
     def training_feature_cmvn(self) -> np.ndarray:
         """Statistics over the unspliced frames of the corpus that gave the transform."""
-        return cmvn.from_bytes(self.generation.read(layout.TRAINING_FEATURE_STATS))
+        return self._snapshot.statistics(layout.TRAINING_FEATURE_STATS)
 
     @property
     def utterance_cmvn(self) -> Mapping[str, np.ndarray]:
@@ -183,13 +198,18 @@ class _SpeakerCmvn(ByUtterance[np.ndarray]):
         return f"<asrbatch speaker_cmvn of {len(self):,} speakers>"
 
 
-def open(out: files.PathLike, *, check_like: bool = True) -> Dataset:
+def open(out: files.PathLike | Sequence[files.PathLike], *, check_like: bool = True) -> Dataset:
     """Open a finished OUT, at a path or an fsspec URL. Features are read when asked for.
 
+    A list of OUTs with one front end, one tokenizer and distinct ids opens as one dataset.
     A set made with `like` is refused once its training OUT has another tokenizer, unless
     `check_like` is false.
     """
-    generation = open_generation(files.resolve(out))
+    outs: Any = out if isinstance(out, Iterable) and not isinstance(out, str | View) else [out]
+    generations = [open_generation(files.resolve(one)) for one in outs]
+    if not generations:
+        raise UsageError("the list of OUTs is empty; give at least one")
     if check_like:
-        like.check_like(generation)
-    return Dataset(generation)
+        for generation in generations:
+            like.check_like(generation)
+    return Dataset(*generations)

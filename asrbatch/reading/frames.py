@@ -4,6 +4,7 @@ Short pieces of utterances are drawn at random from the whole corpus into a buff
 buffer's frames are shuffled. The next buffer is read while this one is in use.
 """
 
+import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -14,7 +15,7 @@ import numpy as np
 from asrbatch.errors import UsageError
 from asrbatch.reading.arguments import require_count
 from asrbatch.reading.blocks import FrameRanges
-from asrbatch.reading.epochs import Epochs
+from asrbatch.reading.epochs import Epochs, Shuffler
 from asrbatch.reading.rows import Rows
 
 _BUFFER_BYTES = 64 << 20
@@ -28,7 +29,7 @@ class FrameBatch(NamedTuple):
     frames: np.ndarray  # and its number within that utterance
 
 
-class FrameBatches(Epochs):
+class FrameBatches(Epochs[FrameBatch]):
     """In a pass, the ranks together get every frame once, in equal numbers of batches."""
 
     def __init__(
@@ -44,10 +45,16 @@ class FrameBatches(Epochs):
         world_size: int | None = None,
     ) -> None:
         super().__init__(shuffle, seed, rank, world_size)
+        if rows.selection.shares:
+            raise UsageError(
+                "frame_batches gives every frame once, so it cannot follow a mix's weights; "
+                "use examples().sampler(), or open the OUTs as a list"
+            )
         self._rows, self._size, self._targets = rows, require_count("size", size), targets
         if buffer_frames is None:
             buffer_frames = _BUFFER_BYTES // rows.reader.row_bytes
         self._buffer_batches = max(1, require_count("buffer_frames", buffer_frames) // size)
+        self._checksum = zlib.crc32(np.append(rows.lengths, [size, self._buffer_batches]).data)
         total = int(rows.lengths.sum())
         self._share = np.array([total * (self.rank + n) // self.world_size for n in (0, 1)])
         self._count = -(-total // (self.world_size * size))
@@ -60,10 +67,12 @@ class FrameBatches(Epochs):
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[FrameBatch]:
-        if not self._count:
-            return
-        assignment, order = self._next_pass()
+    def _layout(self) -> int:
+        return self._checksum
+
+    def _batches(
+        self, assignment: Shuffler, order: Shuffler, epoch: int, first: int
+    ) -> Iterator[FrameBatch]:
         pieces = _split_long(self._rows.frame_ranges())
         [pieces] = pieces.take(assignment.order(len(pieces.counts))).cut(self._share)
         pieces = pieces.take(order.order(len(pieces.counts)))
@@ -74,14 +83,16 @@ class FrameBatches(Epochs):
         buffers = -(-self._count // self._buffer_batches)
         firsts = np.arange(buffers + 1) * self._count // buffers
         contents = pieces.cut(edges[firsts])
+        begun = int(firsts.searchsorted(first, "right")) - 1
         with ThreadPoolExecutor(1) as thread:
-            coming = thread.submit(self._read, contents[0])
-            for number, (first, end) in enumerate(pairwise(firsts.tolist()), 1):
+            coming = thread.submit(self._read, contents[begun])
+            for number, (low, high) in enumerate(pairwise(firsts[begun:].tolist()), begun + 1):
                 buffer = coming.result()
                 if number < buffers:
                     coming = thread.submit(self._read, contents[number])
-                shuffled = order.order(len(buffer.features))
-                for start, stop in pairwise((edges[first : end + 1] - edges[first]).tolist()):
+                shuffled = order.branch(number).order(len(buffer.features))
+                wanted = edges[max(low, first) : high + 1] - edges[low]
+                for start, stop in pairwise(wanted.tolist()):
                     chosen = shuffled[start:stop]
                     yield FrameBatch._make(c if c is None else c.take(chosen, 0) for c in buffer)
 

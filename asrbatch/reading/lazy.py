@@ -27,7 +27,7 @@ class _Chunks:
         chunk_frames = require_count("chunk_frames", chunk_frames)
         total = int(rows.lengths.sum())
         edges = np.append(np.arange(0, max(total, 1), chunk_frames), total)
-        self._rows, self._token = rows, tokenize(rows.name, rows.selection.key, chunk_frames)
+        self._rows, self._token = rows, tokenize(rows.key, chunk_frames)
         self._sizes = tuple(np.diff(edges).tolist())
         self._pieces = rows.frame_ranges().cut(edges)
 
@@ -60,7 +60,7 @@ def to_xarray(rows: Rows, chunk_frames: int | None) -> Any:
         raise UsageError("to_xarray needs xarray; pip install 'asrbatch[xarray]'") from None
 
     snapshot, chunks = rows.selection.snapshot, _Chunks(rows, chunk_frames)
-    index, recipe = snapshot.index, snapshot.generation.recipe
+    index, recipe = snapshot.index, snapshot.recipe
     step = recipe.frame_seconds * (recipe.subsample if rows.array == SPLICED else 1)
     names, numbers = index.speakers
     speakers = np.array([*names, None], object)

@@ -28,6 +28,11 @@ class Rows:
     def __reduce__(self) -> tuple[Any, ...]:
         return Rows, (self.selection, self.name, self.array, self.scaling)
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The same only for the same numbers."""
+        return (self.name, getattr(self.scaling, "key", ""), *self.selection.key)
+
     @cached_property
     def reader(self) -> ArrayReader:
         return self.selection.snapshot.readers[self.array]

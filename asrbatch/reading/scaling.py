@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -21,6 +23,10 @@ class Transform:
     """The feature transform, without its Splice. It treats every row alike."""
 
     nnet: Nnet
+
+    @cached_property
+    def key(self) -> str:
+        return blake2b(self.nnet.to_bytes(), digest_size=16).hexdigest()
 
     def __call__(self, arrays: Sequence[np.ndarray], _: Sequence[int]) -> None:
         for rows in arrays:

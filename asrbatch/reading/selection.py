@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from asrbatch.errors import UsageError, redact
+from asrbatch.errors import UsageError
 from asrbatch.reading.arguments import as_list
+from asrbatch.reading.draws import Shares
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.store.columns import to_arrow
 
@@ -24,15 +25,18 @@ _BATCH = 1 << 12
 class Selection:
     """A `position` counts rows of the whole index. A `number` counts the selected ones."""
 
-    def __init__(self, snapshot: Snapshot, chosen: np.ndarray | None = None) -> None:
+    def __init__(
+        self, snapshot: Snapshot, chosen: np.ndarray | None = None, shares: Shares | None = None
+    ) -> None:
         self.snapshot, self._chosen = snapshot, chosen  # sorted positions; None for all
+        self.shares = shares  # of a mix
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Selection, (self.snapshot, self._chosen)
+        return Selection, (self.snapshot, self._chosen, self.shares)
 
     def __len__(self) -> int:
         if self._chosen is None:
-            return self.snapshot.generation.summary["written"]
+            return len(self.snapshot)
         return len(self._chosen)
 
     def __iter__(self) -> Iterator[str]:
@@ -98,7 +102,7 @@ class Selection:
             return f"{id!r} is in the OUT, but not in this subset"
         if id in self.snapshot.skipped:
             return f"{id!r} was skipped: {self.snapshot.skipped[id]}"
-        absent = f"there is no utterance {id!r} in {redact(self.snapshot.generation.out)}"
+        absent = f"there is no utterance {id!r} in {self.snapshot.name}"
         spellings = [unicodedata.normalize(form, id) for form in ("NFC", "NFD")]
         spellings += [id.strip(), id.lower(), id.upper(), id.rpartition("/")[2].rpartition(".")[0]]
         for spelling in spellings:
@@ -130,7 +134,8 @@ class Selection:
             kept &= index.column("seconds")[positions] <= max_duration
         if transcribed is not None:
             kept &= index.texts.present[positions] == bool(transcribed)
-        return self if kept.all() else Selection(self.snapshot, positions[kept])
+        shares = self.shares and self.shares._replace(sources=self.shares.sources[kept])
+        return self if kept.all() else Selection(self.snapshot, positions[kept], shares)
 
     def _mask(self, where: Any) -> np.ndarray:
         mask = np.asarray(where.fill_null(False) if hasattr(where, "fill_null") else where)
@@ -181,6 +186,6 @@ class ByUtterance(Mapping[str, T]):
         return hash(self.__dask_tokenize__())
 
     def __repr__(self) -> str:
-        out = redact(self._selection.snapshot.generation.out)
+        out = self._selection.snapshot.name
         count = f"{len(self):,} utterance" + "s" * (len(self) != 1)
         return f"<asrbatch {self._name} of {count} in {out}>"

@@ -1,10 +1,13 @@
 """One generation, open for reading: what all of its views and subsets share."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from asrbatch import files
-from asrbatch.errors import UsageError
+import numpy as np
+
+from asrbatch import cmvn, files
+from asrbatch.errors import UsageError, redact
 from asrbatch.nnet import Nnet
 from asrbatch.reading.speakers import SpeakerStats
 from asrbatch.store import layout
@@ -17,19 +20,43 @@ if TYPE_CHECKING:
     from asrbatch.tokenizer.codec import Tokenizer
 
 _KEPT_SNAPSHOTS = 2
-_received: dict[tuple[str, str], "Snapshot"] = {}
+_received: dict[tuple[str, ...], "Snapshot"] = {}
 
 
 class Snapshot:
     """It pickles as the generation's manifest; the other process reads the index for itself."""
 
     def __init__(self, generation: Generation) -> None:
-        self.generation = generation
-        self.key = generation.out, generation.name
+        self._generation, self.recipe = generation, generation.recipe
+        self.key: tuple[str, ...] = generation.out, generation.name
+        self.name = redact(generation.out)
         self.readers = {n: ArrayReader(generation.out, s) for n, s in generation.arrays.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _receive, (*self.key, self.generation.manifest)
+
+    def __len__(self) -> int:
+        return self.generation.summary["written"]
+
+    @property
+    def generation(self) -> Generation:
+        return self._generation
+
+    @property
+    def members(self) -> tuple["Snapshot", ...]:
+        """A snapshot for each OUT."""
+        return (self,)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self.generation.summary
+
+    def positions_of(self, other: "Snapshot") -> np.ndarray:
+        """Where the utterances of `other`, whose members are among ours, stand in our index."""
+        return np.arange(len(self))
+
+    def statistics(self, name: str) -> np.ndarray:
+        return cmvn.from_bytes(self.generation.read(name))
 
     @cached_property
     def index(self) -> Index:
@@ -55,7 +82,7 @@ class Snapshot:
     def require_tokenizer(self) -> "Tokenizer":
         if self.tokenizer is None:
             raise UsageError(
-                f"{self.generation.out} has no tokenizer, so no token ids; "
+                f"{self.name} has no tokenizer, so no token ids; "
                 "run again with transcripts and --tokenizer bpe"
             )
         return self.tokenizer
@@ -66,10 +93,13 @@ class Snapshot:
 
 
 def _receive(out: str, name: str, manifest: dict[str, Any]) -> Snapshot:
-    """Cache the latest few, so that a worker does not read the index again for each task."""
-    snapshot = _received.get((out, name))
-    if snapshot is None:
-        snapshot = _received[out, name] = Snapshot(Generation(out, name, manifest))
-        for key in list(_received)[:-_KEPT_SNAPSHOTS]:
-            _received.pop(key, None)
+    return cached((out, name), lambda: Snapshot(Generation(out, name, manifest)))
+
+
+def cached(key: tuple[str, ...], make: Callable[[], Snapshot]) -> Snapshot:
+    """Keep the latest few, so that a worker does not read the index again for each task."""
+    snapshot = _received.pop(key, None)
+    snapshot = _received[key] = make() if snapshot is None else snapshot
+    for old in list(_received)[:-_KEPT_SNAPSHOTS]:
+        _received.pop(old, None)
     return snapshot

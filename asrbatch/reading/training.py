@@ -8,8 +8,10 @@ import numpy as np
 
 from asrbatch.errors import UsageError
 from asrbatch.phrases import counted
+from asrbatch.reading.arguments import require_count
 from asrbatch.reading.buckets import BucketSampler
 from asrbatch.reading.rows import Rows
+from asrbatch.reading.transforms import Functions, Transforms
 
 TOKEN_PADDING = -1  # no token's id, so that padding cannot pass for text
 
@@ -73,10 +75,19 @@ def _register_collate() -> None:
 class Examples:
     """`Example`s by position. A DataLoader pads them into a `Batch` without a `collate_fn`."""
 
-    def __init__(self, view: Mapping[str, np.ndarray], rows: Rows, tokens: bool | None) -> None:
+    def __init__(
+        self,
+        view: Mapping[str, np.ndarray],
+        rows: Rows,
+        tokens: bool | None,
+        transform: Functions | None,
+        seed: int,
+    ) -> None:
         selection = rows.selection
         snapshot = selection.snapshot
         self.view, self._rows = view, rows
+        bins = snapshot.recipe.front_end.dim
+        self._transforms = None if transform is None else Transforms(transform, seed, bins)
         self.tokens = snapshot.tokenizer is not None if tokens is None else tokens
         # Decoded here, so that forked workers share the columns instead of each decoding them.
         index = snapshot.index
@@ -97,6 +108,11 @@ class Examples:
     def __repr__(self) -> str:
         return f"<examples of {self.view!r}>"
 
+    def set_epoch(self, epoch: int) -> None:
+        """Seeds the transform under any sampler but our own, whose positions carry their epoch."""
+        if self._transforms:
+            self._transforms.epoch.cell.value = require_count("epoch", epoch, 0)
+
     def __getitem__(self, position: int) -> Example:
         return self.__getitems__([position])[0]
 
@@ -111,7 +127,7 @@ class Examples:
             if self.tokens:
                 tokens = np.array(snapshot.require_tokenizer().encode(text or ""), np.int64)
             examples.append(Example(id, index.speaker(position), text, features, tokens))
-        return examples
+        return list(map(self._transforms, examples, positions)) if self._transforms else examples
 
     def sampler(
         self,
@@ -132,6 +148,7 @@ class Examples:
             seed=seed,
             rank=rank,
             world_size=world_size,
+            shares=self._rows.selection.shares,
         )
 
     def batches(self, sampler: Any) -> Iterator[Batch]:

@@ -12,6 +12,7 @@ from asrbatch.reading.frames import FrameBatches
 from asrbatch.reading.rows import Rows
 from asrbatch.reading.selection import ByUtterance, Names
 from asrbatch.reading.training import Examples
+from asrbatch.reading.transforms import Functions
 
 if TYPE_CHECKING:
     import dask.array
@@ -26,7 +27,10 @@ class View(ByUtterance[np.ndarray]):
         self._rows = rows
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _make, (type(self), self._rows)
+        return make_view, (type(self), self._rows)
+
+    def __dask_tokenize__(self) -> tuple[str, ...]:
+        return self._rows.key
 
     @property
     def utterances(self) -> pa.Table:
@@ -78,7 +82,9 @@ class View(ByUtterance[np.ndarray]):
         Durations are in seconds, and inclusive. `where` has a bool for each row of `utterances`.
         """
         conditions = ids, speakers, min_duration, max_duration, transcribed, where
-        return _make(type(self), replace(self._rows, selection=self._selection.subset(*conditions)))
+        return make_view(
+            type(self), replace(self._rows, selection=self._selection.subset(*conditions))
+        )
 
     def to_dask(self, chunk_frames: int | None = None) -> "dask.array.Array":
         """All frames as one lazy (frames, dim) array, in the order of `utterances`."""
@@ -92,9 +98,15 @@ class View(ByUtterance[np.ndarray]):
 
         return to_xarray(self._rows, chunk_frames)
 
-    def examples(self, tokens: bool | None = None) -> Examples:
-        """A map-style dataset for a DataLoader, with token ids if the OUT has a tokenizer."""
-        return Examples(self, self._rows, tokens)
+    def examples(
+        self, tokens: bool | None = None, *, transform: Functions | None = None, seed: int = 0
+    ) -> Examples:
+        """A map-style dataset for a DataLoader, with token ids if the OUT has a tokenizer.
+
+        `transform` is a function from an `Example` to an `Example`, or a list of them. One with a
+        parameter `random` gets a NumPy generator, seeded by `seed`, the epoch and the id.
+        """
+        return Examples(self, self._rows, tokens, transform, seed)
 
     def frame_batches(
         self,
@@ -120,7 +132,7 @@ class View(ByUtterance[np.ndarray]):
         )
 
 
-def _make(kind: Any, rows: Rows) -> Any:
+def make_view(kind: Any, rows: Rows) -> Any:
     """Make a `View` or a subclass from rows, bypassing the subclass's constructor."""
     view = kind.__new__(kind)
     View.__init__(view, rows)

@@ -8,6 +8,7 @@ import pytest
 import zarr
 
 from asrbatch import files
+from tests.support import DEMO_CORPUS
 
 VIEWS = {
     "features": lambda data: data,
@@ -17,6 +18,13 @@ VIEWS = {
     "by_utterance": lambda data: data.by_utterance(),
 }
 every_view = pytest.mark.parametrize("name", VIEWS)
+
+
+def transcribed_rows():
+    return [
+        {"id": path.stem, "audio": str(path), "speaker": path.stem[:3], "text": f"say {path.stem}"}
+        for path in sorted(DEMO_CORPUS.rglob("*.flac"))
+    ]
 
 
 def centred(features, frames):

@@ -8,9 +8,8 @@ import soundfile
 import asrbatch
 from asrbatch.pipeline import partition
 from asrbatch.store import arrays
-from tests.reading.common import copy_to, expected_views
+from tests.reading.common import copy_to, expected_views, transcribed_rows
 from tests.servers import s3_server  # noqa: F401
-from tests.support import DEMO_CORPUS
 
 
 @pytest.fixture(scope="session")
@@ -21,10 +20,7 @@ def data(tmp_path_factory):
     transcript, and one that is skipped.
     """
     folder, random = tmp_path_factory.mktemp("reading"), np.random.default_rng(0)
-    rows = [
-        {"id": path.stem, "audio": str(path), "speaker": path.stem[:3], "text": f"say {path.stem}"}
-        for path in sorted(DEMO_CORPUS.rglob("*.flac"))
-    ]
+    rows = transcribed_rows()
     for id, speaker, seconds in [("long", "en1", 25), ("alone", None, 0.7), ("한", None, 0.03)]:
         samples = random.integers(-3000, 3000, round(seconds * 16000), np.int16)
         soundfile.write(folder / f"{id}.wav", samples, 16000)
@@ -54,3 +50,17 @@ def remote(data, s3_server):  # noqa: F811
 @pytest.fixture(params=["disk", "s3"])
 def anywhere(request):
     return request.getfixturevalue("data" if request.param == "disk" else "remote")
+
+
+@pytest.fixture(scope="session")
+def halves(tmp_path_factory):
+    """One OUT, and two that share out its utterances, with interleaved ids and unlike columns."""
+    folder, rows = tmp_path_factory.mktemp("halves"), transcribed_rows()
+
+    def run(name, rows, **options):
+        return asrbatch.run(pa.Table.from_pylist(rows), folder / name, quiet=True, **options)
+
+    whole, shared = run("whole", rows), {"tokenizer": folder / "whole" / "tokenizer"}
+    first = run("first", [row | {"grade": 1} for n, row in enumerate(rows) if n % 4], **shared)
+    second = run("second", [row | {"grade": "good", "room": "hall"} for row in rows[::4]], **shared)
+    return whole, first, second
