@@ -20,7 +20,7 @@ from benchmarks.harness import Bench, Row, best_of, time_command
 READS = 2000
 
 
-def _in_turns(*actions: Callable[[], object], rounds: int = 5) -> list[float]:
+def in_turns(*actions: Callable[[], object], rounds: int = 5) -> list[float]:
     """Each action's best time. They take turns, so that a busy moment slows them alike."""
     times = [[best_of(action, 1) for action in actions] for _ in range(rounds)]
     return np.min(times, axis=0).tolist()
@@ -62,8 +62,8 @@ def _reads(bench: Bench, data, label: str) -> Iterator[Row]:
 
     with open(folder / "feats.ark", "rb") as archive:
         readers = data.__getitem__, table.__getitem__, lambda id: cuts[id].load(), floor
-        times = _in_turns(*map(each, readers))
-        scans = _in_turns(
+        times = in_turns(*map(each, readers))
+        scans = in_turns(
             lambda: deque(data.items(), 0),
             lambda: deque(kaldiio.load_scp_sequential(f"{folder}/feats.scp"), 0),
             lambda: deque(map(floor, places), 0),
@@ -90,7 +90,7 @@ def _scan(data, view, array: str, label: str) -> Row:
         return da.concatenate(arrays).max().compute()
 
     found = []
-    ours, theirs = _in_turns(
+    ours, theirs = in_turns(
         lambda: found.append(view.to_dask().max().compute()),
         lambda: found.append(from_zarr()),
         rounds=2,

@@ -65,9 +65,13 @@ class Rows:
             self.scaling([rows], [position])
         return rows
 
-    def read_many(self, positions: list[int]) -> list[np.ndarray]:
+    def read_many(self, positions: list[int], into: np.ndarray | None = None) -> list[np.ndarray]:
+        """New arrays, or the first rows of each matrix of `into`."""
         names, parts, starts, counts = self.stored_ranges.take(np.array(positions, np.int64))
-        arrays = list(map(self.reader.empty, counts.tolist()))
+        if into is None:
+            arrays = list(map(self.reader.empty, counts.tolist()))
+        else:
+            arrays = [rows[:count] for rows, count in zip(into, counts.tolist(), strict=True)]
         part_names = [names[part] for part in parts.tolist()]
         self.reader.read_all(zip(arrays, part_names, starts.tolist(), strict=True))
         if self.scaling:

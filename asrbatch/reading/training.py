@@ -52,13 +52,31 @@ def _stack(arrays: Sequence[Any], padding: int) -> tuple[np.ndarray, np.ndarray]
     return stacked, lengths
 
 
+class _Fetched(list[Example]):
+    """Examples whose features were read straight into one padded array, which saves a copy."""
+
+    padded: np.ndarray
+    features: list[np.ndarray]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def stack(self, features: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        if list(map(id, features)) != list(map(id, self.features)):  # a transform made new ones
+            return _stack(features, 0)
+        for rows, own in zip(self.padded, features, strict=True):
+            rows[len(own) :] = 0
+        return self.padded, np.array(list(map(len, features)), np.int64)
+
+
 def pad(examples: Sequence[Example]) -> Batch:
     """Examples as one batch of NumPy arrays."""
     ids, speakers, texts, features, tokens = map(list, zip(*examples, strict=True))
     if len({own is None for own in tokens}) > 1:
         raise UsageError("only some of these examples have tokens; use examples(tokens=False)")
     padded_tokens = (None, None) if tokens[0] is None else _stack(tokens, TOKEN_PADDING)
-    return Batch(ids, speakers, texts, *_stack(features, 0), *padded_tokens)
+    stacked = examples.stack(features) if isinstance(examples, _Fetched) else _stack(features, 0)
+    return Batch(ids, speakers, texts, *stacked, *padded_tokens)
 
 
 def _collate(examples: Sequence[Example], **_: Any) -> Batch:
@@ -119,15 +137,22 @@ class Examples:
     def __getitems__(self, positions: Sequence[int]) -> list[Example]:
         """A DataLoader fetches each batch through this, so that remote reads overlap."""
         _register_collate()
-        snapshot, examples = self._rows.selection.snapshot, []
+        snapshot, examples = self._rows.selection.snapshot, _Fetched()
         index, in_index = snapshot.index, list(map(self._rows.selection.position, positions))
-        ids, arrays = index.ids.take(np.array(in_index)), self._rows.read_many(in_index)
+        ids, reader = index.ids.take(np.array(in_index)), self._rows.reader
+        longest = int(self._rows.stored_ranges.counts[in_index].max(initial=0))
+        examples.padded = reader.empty(len(ids) * longest).reshape(
+            len(ids), longest, reader.spec.dim
+        )
+        examples.features = arrays = self._rows.read_many(in_index, examples.padded)
         for position, id, features in zip(in_index, ids, arrays, strict=True):
             text, tokens = index.texts[position], None
             if self.tokens:
                 tokens = np.array(snapshot.require_tokenizer().encode(text or ""), np.int64)
             examples.append(Example(id, index.speaker(position), text, features, tokens))
-        return list(map(self._transforms, examples, positions)) if self._transforms else examples
+        if self._transforms:
+            examples[:] = map(self._transforms, examples, positions)
+        return examples
 
     def sampler(
         self,

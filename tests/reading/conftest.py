@@ -54,13 +54,13 @@ def anywhere(request):
 
 @pytest.fixture(scope="session")
 def halves(tmp_path_factory):
-    """One OUT, and two that share out its utterances, with interleaved ids and unlike columns."""
+    """One OUT, and two that share out its utterances, with interleaved ids."""
     folder, rows = tmp_path_factory.mktemp("halves"), transcribed_rows()
 
     def run(name, rows, **options):
         return asrbatch.run(pa.Table.from_pylist(rows), folder / name, quiet=True, **options)
 
     whole, shared = run("whole", rows), {"tokenizer": folder / "whole" / "tokenizer"}
-    first = run("first", [row | {"grade": 1} for n, row in enumerate(rows) if n % 4], **shared)
-    second = run("second", [row | {"grade": "good", "room": "hall"} for row in rows[::4]], **shared)
+    first = run("first", [row for n, row in enumerate(rows) if n % 4], **shared)
+    second = run("second", rows[::4], **shared)
     return whole, first, second

@@ -45,11 +45,20 @@ def test_statistics_and_columns_of_two_outs(halves):
     assert all(both.summary[n] == whole.summary[n] for n in ("written", "frames", "speakers"))
     table = both.utterances.to_pydict()
     assert table["id"] == list(whole) and table["out"][:2] == second.outs + first.outs
-    assert table["grade"][:2] == ["good", "1"] and table["room"][:2] == ["hall", None]
     id = next(iter(first))
     assert np.array_equal(first.normalized_like(both)[id], both.normalized[id])
     assert first.normalized_like(both) != first.normalized
     assert asrbatch.open(first.outs) == first and both.plot(id).axes
+
+
+def test_the_corporas_own_columns_may_differ(halves):
+    sources = [asrbatch.open(half.outs) for half in halves[1:]]
+    for data, columns in zip(sources, [{"grade": 1}, {"grade": "good", "room": 7}], strict=True):
+        index = data._snapshot.index
+        for name, value in columns.items():
+            index.table = index.table.append_column(name, pa.array([value] * len(data)))
+    table = asrbatch.mix(sources).utterances.to_pydict()
+    assert table["grade"][:2] == ["good", "1"] and table["room"][:2] == [7, None]
 
 
 def test_what_cannot_go_together_is_refused_by_name(halves, tmp_path):
@@ -57,7 +66,7 @@ def test_what_cannot_go_together_is_refused_by_name(halves, tmp_path):
     rows = transcribed_rows()[::4]
     for number, (options, message) in enumerate(
         [
-            ({"num_ceps": 12}, r"another front end .* num_ceps=12 \(not 13\)"),
+            ({"num_ceps": 12}, r"another front end .*num.ceps=12 \(not 13\)"),
             ({}, "another tokenizer than"),
             ({"tokenizer": None}, "no tokenizer, unlike"),
         ]
