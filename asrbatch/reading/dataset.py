@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
 from asrbatch.reading.rows import Rows
@@ -198,12 +199,18 @@ class _SpeakerCmvn(ByUtterance[np.ndarray]):
         return f"<asrbatch speaker_cmvn of {len(self):,} speakers>"
 
 
-def open(out: files.PathLike | Sequence[files.PathLike], *, check_like: bool = True) -> Dataset:
+@public_call
+def open(
+    out: files.PathLike | Sequence[files.PathLike],
+    *,
+    check_like: bool = True,
+    storage_options: Any = None,
+) -> Dataset:
     """Open a finished OUT, at a path or an fsspec URL. Features are read when asked for.
 
     A list of OUTs with one front end, one tokenizer and distinct ids opens as one dataset.
     A set made with `like` is refused once its training OUT has another tokenizer, unless
-    `check_like` is false.
+    `check_like` is false. `storage_options` are fsspec's, such as `{"anon": True}`.
     """
     outs: Any = out if isinstance(out, Iterable) and not isinstance(out, str | View) else [out]
     generations = [open_generation(files.resolve(one)) for one in outs]

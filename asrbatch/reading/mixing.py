@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from asrbatch import files
+from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.reading import dataset
 from asrbatch.reading.arguments import require_count, require_number
@@ -31,8 +32,16 @@ def mix(
     *,
     temperature: float = 1.0,
     size: int | None = None,
+    storage_options: Any = None,
 ) -> dataset.Dataset: ...
-def mix(sources: Sequence[Any], *, temperature: float = 1.0, size: int | None = None) -> Any:
+@public_call
+def mix(
+    sources: Sequence[Any],
+    *,
+    temperature: float = 1.0,
+    size: int | None = None,
+    storage_options: Any = None,
+) -> Any:
     """One dataset of all the sources, whose `examples().sampler()` draws from them by weight.
 
     A source is a dataset, a subset, a view or an OUT, alone or paired with its weight. Without

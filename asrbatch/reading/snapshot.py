@@ -33,7 +33,7 @@ class Snapshot:
         self.readers = {n: ArrayReader(generation.out, s) for n, s in generation.arrays.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _receive, (*self.key, self.generation.manifest)
+        return _receive, (*self.key, self.generation.manifest, self.generation.storage)
 
     def __len__(self) -> int:
         return self.generation.summary["written"]
@@ -92,8 +92,8 @@ class Snapshot:
         return self.generation.skipped_causes()
 
 
-def _receive(out: str, name: str, manifest: dict[str, Any]) -> Snapshot:
-    return cached((out, name), lambda: Snapshot(Generation(out, name, manifest)))
+def _receive(out: str, name: str, manifest: dict[str, Any], storage: files.KeptOptions) -> Snapshot:
+    return cached((out, name), lambda: Snapshot(Generation(out, name, manifest, storage)))
 
 
 def cached(key: tuple[str, ...], make: Callable[[], Snapshot]) -> Snapshot:
