@@ -54,13 +54,15 @@ def open_container(
         decoder.declared_s = float(stream.frames * (stream.time_base or 0))
     frames = decoder.frames()
     if by_clock and demuxer in _CLOCKED:
-        frames = _follow_clock(frames, (container.start_time or 0) / 1e6)
+        frames = _follow_clock(frames, container)
     return decoder.open(frames)
 
 
-def _follow_clock(frames: Iterator[Any], origin: float) -> Iterator[Any]:
+def _follow_clock(frames: Iterator[Any], container: Any) -> Iterator[Any]:
     """Keep each frame at its time, as a player does: fill gaps with silence, and drop overlaps."""
-    position = 0  # in samples
+    origin, position = (container.start_time or 0) / 1e6, 0  # in seconds, and in samples
+    # Without a picture to keep up with, a slightly late start is only the codec's delay.
+    start_jitter = _MAX_START_JITTER_S if container.streams.video else _MAX_JITTER_S
     for frame in frames:
         rate, time = frame.rate, frame.time
         gap = 0 if time is None else time - origin - position / rate
@@ -68,7 +70,7 @@ def _follow_clock(frames: Iterator[Any], origin: float) -> Iterator[Any]:
             raise BadAudio(f"damaged: the clock jumps by {gap:.0f} s at {position / rate:.2f} s")
         if gap < -_MAX_JITTER_S:
             continue
-        if gap > (_MAX_JITTER_S if position else _MAX_START_JITTER_S):
+        if gap > (_MAX_JITTER_S if position else start_jitter):
             missing = round(gap * rate)
             for done in range(0, missing, rate):
                 yield silent_frame(frame, min(rate, missing - done))

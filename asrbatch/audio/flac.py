@@ -77,21 +77,30 @@ def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Block
     done = 0
     for data, length, last in _split(source, stream, size):
         samples = _decode_exactly(stream, data, length) if _one_rate(stream, data, length) else None
-        if samples is None:
+        if samples is None or (last and _STREAM_START.search(data, _HEAD_BYTES)):
             break
-        if last and _STREAM_START.search(data, _HEAD_BYTES):
-            yield samples, False
-            raise second_file()
         yield samples, last
         if last:
             return
         done += len(samples)
     # FFmpeg reads the unusual files too, and tells what is wrong with the others.
-    tail = source.read(max(stream.start, source.size - 256), 256)
-    end = source.size - len(tail) + tags.end_before_tags(tail)
+    end = file_end = _end_of_first_file(source, stream.start)
+    tail = source.read(max(stream.start, end - 256), min(256, end - stream.start))
+    end = end - len(tail) + tags.end_before_tags(tail)
     decoder = ffmpeg.Decoder(source, start, end, "flac")
     decoder.declared_s = stream.length / stream.rate
-    yield from resumed(decoder.open(_without_gaps(decoder, stream)).blocks, done)
+    is_alone = file_end == source.size
+    for samples, last in resumed(decoder.open(_without_gaps(decoder, stream)).blocks, done):
+        yield samples, last and is_alone
+    if not is_alone:
+        raise second_file()
+
+
+def _end_of_first_file(source: ByteReader, start: int) -> int:
+    for position in range(start, source.size, source.read_ahead):
+        if found := _STREAM_START.search(source.read(position, source.read_ahead + 8)):
+            return position + found.start()
+    return source.size
 
 
 def _one_rate(stream: _Stream, data: bytes, length: int) -> bool:
@@ -109,8 +118,6 @@ def _without_gaps(decoder: ffmpeg.Decoder, stream: _Stream) -> Iterator[Any]:
     for frame in decoder.frames():
         if (frame.rate, frame.layout.nb_channels) != (stream.rate, stream.channels):
             raise format_change((position or 0) / stream.rate)
-        if position and frame.pts == 0:
-            raise second_file()
         if position is not None and frame.pts != position:
             raise BadAudio(f"damaged: FLAC frames are missing at {position / stream.rate:.2f} s")
         position = (frame.pts or 0) + frame.samples

@@ -40,7 +40,9 @@ def open_audio(
     if head.startswith(ogg.MAGIC):
         return ogg.open_ogg(source.seekable(), start)
     if match := containers.MAGICS.match(head):
-        return containers.open_container(source.seekable(), start, str(match.lastgroup), by_clock)
+        return containers.open_container(
+            source.seekable(), start, str(match.lastgroup), by_clock and not start
+        )
     if head[:4] in sndfile.SIZE_FIELDS:
         return sndfile.open_whole(source, start, head[:4])
     if head.startswith(sndfile.CAF_MAGIC):

@@ -76,7 +76,9 @@ def test_joined_flac_files_are_never_read_in_part(save, seconds, rate):
         encode(speech(seconds[1]), "FLAC", rate=rate),
     )
     for between in (b"", ID3V1):
-        assert isinstance(read(save(first + between + second)), str)
+        whole, early = cut(save(first + between + second), [Span(), Span(0, seconds[0])])
+        assert_cause(whole, "damaged: a second file")
+        assert_same(early, speech(seconds[0]))
 
 
 @pytest.mark.parametrize("rates", [(16000, 8000), (11025, 12000), (16000, 8000, 16000)])
@@ -153,6 +155,29 @@ def test_times_follow_the_clock_of_a_video(tmp_path, name, codec, delay):
     assert np.abs(before).max() < 300 and np.abs(after).max() < 300
     assert np.abs(tone).reshape(-1, 160).max(axis=1).min() > 7000
     assert_same(read(tmp_path / name, spans[2]), tone)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "a.m4a",
+        "a.m4a -ar 8000",
+        "a.webm -ar 48000",
+        "a.mka -c:a aac",
+        "a.mka -c:a libvorbis",
+        "a.wma",
+        "a.wma -ar 44100",
+        "a.flv -ar 22050",
+        "a.avi -c:a mp3",
+        "a.avi -c:a ac3 -ar 32000",
+    ],
+)
+def test_a_steady_clock_moves_nothing(tmp_path, options):
+    name, *settings = options.split()
+    rate = int(settings[-1]) if "-ar" in settings else RATE
+    ffmpeg(wav(speech(9)), *settings, output=tmp_path / name)
+    whole, segment = cut(tmp_path / name, [Span(), Span(1, 8)], rate)
+    assert_same(segment, whole[rate : 8 * rate])
 
 
 def test_a_clock_that_leaps_is_damage(tmp_path):
