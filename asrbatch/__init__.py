@@ -20,6 +20,8 @@ _HOMES = {
     "find_suspects": "report.suspects",
     "clean": "store.clean",
     "pad": "reading.training",
+    "mix": "reading.mixing",
+    "SpecAugment": "reading.augment",
     "Extractor": "features.extractor",
     "AudioSource": "audio.sources.base",
     "BadAudio": "errors",

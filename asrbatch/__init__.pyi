@@ -27,11 +27,13 @@ from asrbatch.pipeline.estimate import Estimate as Estimate
 from asrbatch.pipeline.handle import JobHandle as JobHandle
 from asrbatch.pipeline.submit import attach as attach
 from asrbatch.pipeline.tokens.folder import open_tokenizer as open_tokenizer
+from asrbatch.reading.augment import SpecAugment as SpecAugment
 from asrbatch.reading.buckets import BucketSampler as BucketSampler
 from asrbatch.reading.dataset import Dataset as Dataset
 from asrbatch.reading.dataset import open as open
 from asrbatch.reading.frames import FrameBatch as FrameBatch
 from asrbatch.reading.frames import FrameBatches as FrameBatches
+from asrbatch.reading.mixing import mix as mix
 from asrbatch.reading.training import Batch as Batch
 from asrbatch.reading.training import Example as Example
 from asrbatch.reading.training import Examples as Examples
@@ -72,6 +74,7 @@ __all__ = [
     "Plp",
     "Recipe",
     "SkippedWarning",
+    "SpecAugment",
     "Spectrogram",
     "StorageError",
     "Tokenizer",
@@ -84,6 +87,7 @@ __all__ = [
     "clean",
     "export",
     "find_suspects",
+    "mix",
     "open",
     "open_tokenizer",
     "pad",

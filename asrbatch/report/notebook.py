@@ -16,7 +16,7 @@ def _at_left(content: str) -> str:
 
 def dataset_html(data: ReadableDataset) -> str:
     """Its size, its features and its first utterances. Only the index is read."""
-    index = data.utterances
+    index, where = data.utterances, redact(", ".join(data.outs))
     facts = [counted(len(index), "utterance"), length(pc.sum(index["seconds"]).as_py() or 0)]
     if speakers := pc.count_distinct(index["speaker"]).as_py():
         facts.append(counted(speakers, "speaker"))
@@ -30,7 +30,7 @@ def dataset_html(data: ReadableDataset) -> str:
     return str(
         tag(
             "div",
-            tag("div", tag("b", "asrbatch dataset"), " in ", quoted(redact(data.generation.out))),
+            tag("div", tag("b", "asrbatch dataset"), " in ", quoted(where)),
             tag("div", ", ".join(facts), "; ", data.recipe.describe()),
             table(("id", "speaker", "seconds", "frames", _at_left("text")), rows),
             tag("div", f"and {len(index) - _ROWS:,} more") if len(index) > _ROWS else "",

@@ -151,9 +151,10 @@ def last_known_generation(out: str) -> Generation | None:
         if pointer := _read_pointer(out):
             return current_generation(out)
     # With a whole pointer, it is the manifest that is damaged, and nothing can stand in for it.
-    for name in [] if pointer else reversed(files.names(files.join(out, layout.GENERATIONS))):
+    folder = files.join(out, layout.GENERATIONS)
+    for name in reversed(files.names(folder)) if not pointer and files.is_folder(folder) else ():
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, DamagedStore):
-            manifest = files.read(files.join(out, layout.GENERATIONS, name, layout.MANIFEST))
+            manifest = files.read(files.join(folder, name, layout.MANIFEST))
             generation = Generation(out, name, json.loads(manifest) | {"digest": None})
             for file in filter(layout.is_copied, generation.checksums):
                 _read_checked(files.join(out, file), generation.checksums[file])
