@@ -1,10 +1,12 @@
-"""huggingface_hub reads its endpoint when it is imported, so these run the command."""
+"""Datasets at hf://, from a stand-in for the Hub."""
 
 import os
 
 import pytest
 
 import asrbatch
+from asrbatch.files.storage_options import applying
+from tests.corpus.helpers import read
 from tests.huggingface.common import clips, dataset, ids, write_parquet
 from tests.huggingface.hub import hub_serving
 from tests.pipeline.common import assert_same_data
@@ -37,6 +39,16 @@ def test_calls_are_few_and_a_429_is_waited_out(hub, loose, tmp_path):
     hub.limited = {}
     cli(*command, env=hub.environment)
     assert hub.calls.keys() == {"api"}
+
+
+def test_listing_reads_no_audio_and_a_new_shard_is_seen(hub, tmp_path):
+    rows = [{"id": str(n), "audio": {"bytes": os.urandom(2 << 20)}} for n in range(5)]
+    write_parquet(hub.folder / "a.parquet", rows[:4], row_group_size=2)
+    with applying({"hf://": {"endpoint": hub.url, "token": "hf_dummy"}}):
+        assert len(read(URL).table) == 4
+        assert hub.calls["bytes"] < 1 << 20
+        write_parquet(hub.folder / "b.parquet", rows[4:])
+        assert len(read(URL).table) == 5
 
 
 def test_a_pattern_of_arrow_files_at_a_revision(hub, tmp_path):

@@ -1,16 +1,15 @@
 """Audio files that are embedded in the rows of Parquet shards, as Hugging Face stores them."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 from asrbatch import files
 from asrbatch.audio.byte_reader import ByteReader, InMemory
 from asrbatch.audio.sources.base import Address, AudioSource, Opener
 from asrbatch.errors import BadAudio
-from asrbatch.files.parquet import ROW_BITS, DamagedShard, open_parquet, read_cells
+from asrbatch.files.parquet import ROW_BITS, DamagedShard, ParquetShard
 
 
 class ParquetRows(AudioSource):
@@ -30,30 +29,29 @@ class ParquetRows(AudioSource):
     def open_all(self, addresses: Sequence[Address]) -> Generator[Opener, None, None]:
         for location, same_shard in groupby(addresses, lambda address: address.location):
             for cell in _read_shard(location, [address.offset for address in same_shard]):
-                yield partial(_open, cell)
+                yield partial(_open, location, cell)
 
 
-def _read_shard(location: str, offsets: list[int]) -> Iterator[Any]:
-    """Each row's bytes, or the cause of their being lost. Damage costs the rest of a row group."""
-    name = files.without_secrets(location)
-    try:
-        parquet = open_parquet(location, for_audio=True)
-    except (DamagedShard, FileNotFoundError) as error:
-        cause = "damaged shard" if isinstance(error, DamagedShard) else "missing shard"
-        yield from [f"{cause}: {name}"] * len(offsets)
-        return
-    with parquet:
+def _read_shard(location: str, offsets: list[int]) -> Iterator[memoryview | DamagedShard]:
+    """Each row's bytes, or why they are lost. Damage within a row group costs the rest of it."""
+    with ExitStack() as stack:
+        try:
+            shard = stack.enter_context(closing(ParquetShard(location)))
+            shard.expect(offsets[0], offsets[-1])
+        except DamagedShard as error:
+            yield from [error] * len(offsets)
+            return
         for _, same_group in groupby(offsets, lambda offset: offset >> ROW_BITS):
             wanted, done = list(same_group), 0
             try:
-                for cell in read_cells(parquet, wanted):
+                for cell in shard.cells(wanted):
                     done += 1
                     yield cell
             except DamagedShard as error:
-                yield from [f"damaged shard: {name} ({error})"] * (len(wanted) - done)
+                yield from [error] * (len(wanted) - done)
 
 
-def _open(cell: Any) -> ByteReader:
-    if isinstance(cell, str):
-        raise BadAudio(cell)
+def _open(location: str, cell: memoryview | DamagedShard) -> ByteReader:
+    if isinstance(cell, DamagedShard):
+        raise BadAudio(f"damaged shard: {files.without_secrets(location)} ({cell})")
     return InMemory(cell)

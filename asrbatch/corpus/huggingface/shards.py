@@ -1,6 +1,7 @@
 """On a worker: lists one Parquet or Arrow shard, without reading audio where that can be done."""
 
 import os
+from contextlib import closing
 from typing import IO, Any
 
 import numpy as np
@@ -15,13 +16,7 @@ from asrbatch.corpus.huggingface.schema import (
     small_leaves,
 )
 from asrbatch.corpus.paths import file_name
-from asrbatch.files.parquet import (
-    DamagedShard,
-    finding_damage,
-    first_offset,
-    open_parquet,
-    read_batches,
-)
+from asrbatch.files.parquet import DamagedShard, ParquetShard, finding_damage, first_offset
 
 # The last two columns of a listing. A row that embeds no audio has no offset.
 OFFSET, SIZE = "asrbatch offset", "asrbatch size"
@@ -48,44 +43,40 @@ def list_shard(chosen: str | int | None, location: str) -> pa.Table:
     return table.replace_schema_metadata(facts)
 
 
-def with_places(table: pa.Table, offsets: Any, sizes: Any = None) -> pa.Table:
+def _with_places(table: pa.Table, offsets: Any, sizes: Any = None) -> pa.Table:
     sizes = pa.nulls(len(table)) if sizes is None else sizes
     table = table.append_column(OFFSET, offsets.cast(pa.int64()))
     return table.append_column(SIZE, sizes.cast(pa.int64()))
 
 
 def _list_parquet(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
-    with open_parquet(location) as parquet:
-        schema, metadata = parquet.schema_arrow, parquet.metadata
+    with closing(ParquetShard(location)) as shard:
+        parquet, schema = shard.parquet, shard.parquet.schema_arrow
         if not (audio := audio_column(schema, chosen, location)):
             return pa.table({}), None  # a manifest, which the driver reads
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        leaves = small_leaves(schema)
-        table = parquet.read(leaves, use_threads=False)
-        if len(table) != sum(group.num_rows for group in groups):
-            raise DamagedShard(f"{len(table)} rows are there, of {metadata.num_rows}")
-        paths = [parquet.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+        paths = [parquet.schema.column(leaf).path for leaf in range(parquet.metadata.num_columns)]
         column = paths.index(audio if audio in paths else f"{audio}.bytes")
-    offsets = [
-        pa.array(
-            first_offset(column, number) + np.arange(group.num_rows),
-            mask=_lacks_bytes(location, group, column, number),
-        )
-        for number, group in enumerate(groups)
-    ]
-    table = small_columns(table, schema.names)
-    return with_places(table, pa.chunked_array(offsets, pa.int64())), audio
+        leaves = small_leaves(schema)
+        tables, offsets = [parquet.read_row_groups([], leaves, use_threads=False)], []
+        for number in range(parquet.num_row_groups):  # in the file's order, for a remote one
+            group, first = parquet.metadata.row_group(number), first_offset(column, number)
+            tables.append(parquet.read_row_group(number, leaves, use_threads=False))
+            absent = _lacks_bytes(shard, first, group.column(column).statistics, group.num_rows)
+            if not len(tables[-1]) == len(absent) == group.num_rows:
+                raise DamagedShard("a row group has fewer rows than its footer says")
+            offsets.append(pa.array(first + np.arange(group.num_rows), mask=absent))
+    batches = [batch for table in tables for batch in table.to_batches()]
+    table = small_columns(pa.Table.from_batches(batches, tables[0].schema), schema.names)
+    table.validate(full=True)
+    return _with_places(table.combine_chunks(), pa.chunked_array(offsets, pa.int64())), audio
 
 
-def _lacks_bytes(location: str, group: Any, column: int, number: int) -> np.ndarray:
+def _lacks_bytes(shard: ParquetShard, first: int, statistics: Any, rows: int) -> np.ndarray:
     """For each row of a row group. The footer tells, unless the group has rows of both kinds."""
-    statistics = group.column(column).statistics
     nulls = statistics.null_count if statistics and statistics.has_null_count else None
-    if nulls in (0, group.num_rows) or not group.num_rows:
-        return np.full(group.num_rows, bool(nulls))
-    with open_parquet(location, for_audio=True) as parquet:
-        batches = read_batches(parquet, column, number)
-        return np.concatenate([cells.is_null().to_numpy(False) for cells in batches])
+    if nulls in (0, rows) or not rows:
+        return np.full(rows, bool(nulls))
+    return np.concatenate([cells.is_null().to_numpy(False) for cells in shard.batches(first)])
 
 
 def _list_arrow(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
@@ -128,13 +119,13 @@ def _list_batch(batch: pa.Table, audio: str | None, shift: int, end: int = 0) ->
     table = small_columns(batch, batch.column_names).take(np.arange(len(batch)))
     table.validate(full=True)
     if not audio or not len(batch):
-        return with_places(table, pa.nulls(len(table)))
+        return _with_places(table, pa.nulls(len(table)))
     cells = audio_bytes(batch[audio]).chunk(0)
     offsets, sizes = pc.add(addresses(cells), shift), pc.binary_length(cells)
     inside = pc.and_(pc.greater(offsets, 0), pc.less_equal(pc.add(offsets, sizes), end))
     if pc.any(pc.and_not(pc.not_equal(sizes, 0), inside)).as_py():
         raise DamagedShard("its audio is compressed, or lies outside it")
-    return with_places(table, offsets, sizes)
+    return _with_places(table, offsets, sizes)
 
 
 def addresses(cells: pa.Array) -> pa.Array:
