@@ -11,6 +11,7 @@ from benchmarks.reading import in_turns
 
 HOURS = 10
 MAX_FRAMES = 20_000
+NOTE = "best of 3 epochs; only ours has token ids, which it keeps from the first"
 
 
 def _lhotse_cuts(bench: Bench, data):
@@ -68,4 +69,4 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         for store, seconds in zip(("plain", "compressed"), ours, strict=True):
             name = f"An epoch of {HOURS * bench.scale:g} h of {store} fbank-80, {workers} workers"
-            yield Row(name, seconds, theirs, "Lhotse", note="only ours has token ids too")
+            yield Row(name, seconds, theirs, "Lhotse", note=NOTE)

@@ -78,6 +78,19 @@ class Rows:
             self.scaling(arrays, positions)
         return arrays
 
+    def fill(self, positions: list[int], into: np.ndarray) -> Iterator[np.ndarray]:
+        """As `read_many`, but a local utterance is handed over while it is in the CPU's cache."""
+        if self.reader.is_remote:
+            yield from self.read_many(positions, into)
+            return
+        names, parts, starts, counts = self.stored_ranges
+        for position, matrix in zip(positions, into, strict=True):
+            rows = matrix[: counts.item(position)]
+            self.reader.read_into(rows, names[parts.item(position)], starts.item(position))
+            if self.scaling:
+                self.scaling([rows], [position])
+            yield rows
+
     def scan(self) -> Iterator[np.ndarray]:
         """Every utterance in turn, read several at a time."""
         groups = np.cumsum(self.lengths) * self.reader.row_bytes // _READ_AHEAD_BYTES

@@ -1,7 +1,7 @@
 """One generation, open for reading: what all of its views and subsets share."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from asrbatch.tokenizer.codec import Tokenizer
 
 _KEPT_SNAPSHOTS = 2
+_KEPT_TRANSCRIPTS = 1 << 16
 _received: dict[tuple[str, ...], "Snapshot"] = {}
 
 
@@ -86,6 +87,12 @@ class Snapshot:
                 "run again with transcripts and --tokenizer bpe"
             )
         return self.tokenizer
+
+    @cached_property
+    def encode(self) -> Callable[[str], np.ndarray]:
+        """A transcript's ids, kept for the next epoch. The array is shared, so copy it."""
+        encode = self.require_tokenizer().encode
+        return lru_cache(_KEPT_TRANSCRIPTS)(lambda text: np.array(encode(text), np.int32))
 
     @cached_property
     def skipped(self) -> dict[str, str]:

@@ -144,14 +144,15 @@ class Examples:
         examples.padded = reader.empty(len(ids) * longest).reshape(
             len(ids), longest, reader.spec.dim
         )
-        examples.features = arrays = self._rows.read_many(in_index, examples.padded)
-        for position, id, features in zip(in_index, ids, arrays, strict=True):
-            text, tokens = index.texts[position], None
-            if self.tokens:
-                tokens = np.array(snapshot.require_tokenizer().encode(text or ""), np.int64)
-            examples.append(Example(id, index.speaker(position), text, features, tokens))
-        if self._transforms:
-            examples[:] = map(self._transforms, examples, positions)
+        examples.features = []
+        texts = [index.texts[position] for position in in_index]
+        tokens = [snapshot.encode(t or "").astype(np.int64) if self.tokens else None for t in texts]
+        for n, features in enumerate(self._rows.fill(in_index, examples.padded)):
+            example = Example(ids[n], index.speaker(in_index[n]), texts[n], features, tokens[n])
+            examples.features.append(features)
+            examples.append(
+                self._transforms(example, positions[n]) if self._transforms else example
+            )
         return examples
 
     def sampler(

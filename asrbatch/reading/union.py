@@ -139,7 +139,7 @@ class UnionReader(ArrayReader):
 
     def __init__(self, readers: Sequence[ArrayReader]) -> None:
         super().__init__(readers[0].out, readers[0].spec)
-        self._readers = readers
+        self._readers, self.is_remote = readers, any(reader.is_remote for reader in readers)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UnionReader, (self._readers,)

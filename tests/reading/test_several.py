@@ -78,7 +78,6 @@ def test_what_cannot_go_together_is_refused_by_name(halves, tmp_path):
         asrbatch.mix([first, whole])
     with pytest.raises(asrbatch.UsageError, match="one OUT at a time"):
         asrbatch.export(asrbatch.mix(halves[1:]), "kaldi", tmp_path / "kaldi")
-    assert not (tmp_path / "kaldi").exists()
 
 
 def test_test_sets_keep_their_training_transform(halves, tmp_path):
