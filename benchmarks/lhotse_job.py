@@ -1,4 +1,4 @@
-"""Fbank-80 and global statistics as Lhotse's users get them: python -m ... CORPUS OUT."""
+"""Fbank-80 and global statistics as Lhotse's users get them: python -m ... CORPUS OUT [SUFFIX]."""
 
 import sys
 from pathlib import Path
@@ -8,8 +8,11 @@ from lhotse import CutSet, Fbank, NumpyFilesWriter, RecordingSet
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    corpus, out = map(Path, sys.argv[1:])
-    cuts = CutSet.from_manifests(RecordingSet.from_dir(corpus, "*.wav"))
+    corpus, out = map(Path, sys.argv[1:3])
+    suffix = sys.argv[3] if len(sys.argv) > 3 else "wav"
+    cuts = CutSet.from_manifests(RecordingSet.from_dir(corpus, f"*.{suffix}"))
+    if suffix != "wav":
+        cuts = cuts.resample(16000)
     # Uncompressed, which is Lhotse's quickest storage and, like ours, lossless.
     cuts = cuts.compute_and_store_features(
         Fbank(), out, num_jobs=2, storage_type=NumpyFilesWriter, progress_bar=False
