@@ -18,7 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "preemphasis_coefficient": 0.97,
         "periodic_window": False,
         "drop_last_frame": True,
-        "log_offset": 2.0**-24,
+        "log_offset": 5.960464478e-08,  # 2⁻²⁴, as messages spell it
         "standardize": True,
     },
     "w2v-bert": {"features": "w2v-bert"},

@@ -6,6 +6,7 @@ splits the complex FFT into the bins of the real one.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from asrbatch.compiled import helper
 from asrbatch.features.simd import Pointer, Value, inlined, splat
 
 _ZERO = np.float32(0)
+_TUNED_RADICES = (4, 10, 2, 5)  # in the order in which a size is divided by them
 
 
 class FftTables(NamedTuple):
@@ -29,7 +31,7 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
     twiddles, span = [np.zeros(0)], points
     for radix in radices:
         exponents = np.arange(span)
-        if radix in (2, 4, 5):
+        if radix in _TUNED_RADICES:
             exponents = np.outer(exponents[: span // radix], np.arange(1, radix)).ravel()
         twiddles.append(np.exp(-2j * np.pi * exponents / span))
         span //= radix
@@ -50,7 +52,7 @@ def make_tables(points: int, leave_fours: bool) -> FftTables:
 
 def _factor(number: int) -> list[int]:
     radices = []
-    for radix in (4, *range(2, number + 1)):
+    for radix in (*_TUNED_RADICES, *range(3, number + 1)):
         while number % radix == 0:
             radices.append(radix)
             number //= radix
@@ -97,10 +99,29 @@ def _dft(points: list[_Complex]) -> list[_Complex]:
     return [a + c, b + rotated, a - c, b - rotated]
 
 
+def _dft_5(points: list[_Complex]) -> Iterator[tuple[int, _Complex]]:
+    """Each output with its number. Outputs k and 5 - k differ only in the sign of their sines."""
+    first, b, c, d, e = points
+    total, gap, near, far = (b + e) + (c + d), (b + e) - (c + d), b - e, c - d
+    yield 0, first + total
+    # Factored so that four constants do, which spares registers.
+    middle, gap = first - total.scaled(1 / 4), gap.scaled(math.sqrt(5) / 4)
+    sine, ratio = math.sin(2 * math.pi / 5), (math.sqrt(5) - 1) / 2
+    for k, even, odd in (
+        (1, middle + gap, near + far.scaled(ratio)),
+        (2, middle - gap, near.scaled(ratio) - far),
+    ):
+        for place, signed in ((k, sine), (5 - k, -sine)):
+            yield place, _Complex(even.re + odd.im * signed, even.im - odd.re * signed)
+
+
+def _put_one(k: int, result: _Complex, rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    (result * _Complex.at(twiddles, 2 * k - 2) if k else result).put(rows, stride * k)
+
+
 def _put_twiddled(results: list[_Complex], rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    results[0].put(rows, 0)
-    for k in range(1, len(results)):
-        (results[k] * _Complex.at(twiddles, 2 * k - 2)).put(rows, stride * k)
+    for k, result in enumerate(results):
+        _put_one(k, result, rows, stride, twiddles)
 
 
 @inlined
@@ -124,18 +145,18 @@ def _padded_radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
 
 @inlined
 def _radix_5(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
-    """Outputs k and 5 - k share their cosine terms, and have opposite sine terms."""
-    first, b, c, d, e = (_Complex.at(rows, stride * k) for k in range(5))
-    sums, differences = (b + e, c + d), (b - e, c - d)
-    (first + sums[0] + sums[1]).put(rows, 0)
-    for k in (1, 2):
-        near, far = 2 * math.pi * k / 5, 4 * math.pi * k / 5
-        even = first + sums[0].scaled(math.cos(near)) + sums[1].scaled(math.cos(far))
-        # With one sine factored out, every product fuses with a sum.
-        odd = differences[0] + differences[1].scaled(math.sin(far) / math.sin(near))
-        for place, sine in ((k, math.sin(near)), (5 - k, -math.sin(near))):
-            result = _Complex(even.re + odd.im * sine, even.im - odd.re * sine)
-            (result * _Complex.at(twiddles, 2 * place - 2)).put(rows, stride * place)
+    for k, result in _dft_5([_Complex.at(rows, stride * n) for n in range(5)]):
+        _put_one(k, result, rows, stride, twiddles)
+
+
+@inlined
+def _radix_10(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
+    """As 2 and 5 share no factor, the points can be so ordered that no twiddle comes between."""
+    points = [_Complex.at(rows, stride * n) for n in range(10)]
+    pairs = [_dft([points[n], points[n - 5]]) for n in range(0, 10, 2)]
+    for parity in range(2):
+        for k, result in _dft_5([pair[parity] for pair in pairs]):
+            _put_one(k if k % 2 == parity else k + 5, result, rows, stride, twiddles)
 
 
 @helper
@@ -176,12 +197,7 @@ def run_passes(
     for number in range(passes):
         radix = radices[number]
         stride = span // radix
-        if radix == 2:
-            for block in range(blocks):
-                for j in range(stride):
-                    _radix_2(rows + 2 * (block * span + j), 2 * stride, twiddles + 2 * j)
-            twiddles = twiddles + 2 * stride
-        elif radix == 4:
+        if radix == 4:
             for block in range(blocks):
                 unpadded = stride if number else max(0, nonzero - 3 * stride)
                 for j in range(unpadded):
@@ -189,11 +205,17 @@ def run_passes(
                 for j in range(unpadded, stride):
                     _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
             twiddles = twiddles + 6 * stride
-        elif radix == 5:
+        elif radix in _TUNED_RADICES:
             for block in range(blocks):
                 for j in range(stride):
-                    _radix_5(rows + 2 * (block * span + j), 2 * stride, twiddles + 8 * j)
-            twiddles = twiddles + 8 * stride
+                    first, own = rows + 2 * (block * span + j), twiddles + 2 * (radix - 1) * j
+                    if radix == 2:
+                        _radix_2(first, 2 * stride, own)
+                    elif radix == 5:
+                        _radix_5(first, 2 * stride, own)
+                    else:
+                        _radix_10(first, 2 * stride, own)
+            twiddles = twiddles + 2 * (radix - 1) * stride
         else:
             _generic_pass(radix, rows, points, span, twiddles, scratch)
             twiddles = twiddles + 2 * span

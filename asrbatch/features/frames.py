@@ -19,11 +19,16 @@ from asrbatch.features.simd import (
 from asrbatch.features.spec import MIRROR, ZEROS
 
 _ZERO = np.float32(0)
+_PREFETCHED = 32  # samples at a time: a cache line of int16
+
+
+@inlined
+def _prefetch(source: Pointer) -> None:
+    (source + 256 * LANES).prefetch()  # About what the next frames will need.
 
 
 @inlined
 def _convert(source: Pointer, scale: Value, target: Pointer) -> None:
-    (source + 256 * LANES).prefetch()  # About what the next frames will need.
     target.store(source.load().to_floats() * scale)
 
 
@@ -39,9 +44,12 @@ def _emphasize(now: Value, before: Value, share: Value, scale: Value, target: Po
 
 @helper
 def _copy_vectors(source: Any, count: int, share: Any, scale: Any, target: Any) -> None:
+    for i in range(count // _PREFETCHED):
+        _prefetch(source + i * _PREFETCHED)
     if share:
-        for i in range(0, count, LANES):
-            _emphasize(_load(source + i), _load(source + (i - 1)), share, scale, target + i)
+        for i in range(count // LANES):
+            now = source + i * LANES
+            _emphasize(_load(now), _load(now + -1), share, scale, target + i * LANES)
     else:
         for i in range(count // LANES):
             _convert(source + i * LANES, scale, target + i * LANES)

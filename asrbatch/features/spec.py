@@ -50,5 +50,7 @@ class KernelSpec(NamedTuple):
     first_goes_last: bool = False  # as HTK orders the energy or C0
 
     def count_frames(self, samples: int) -> int:
-        count = max(0, (samples + self.extra_samples) // self.shift) if samples else 0
+        count = (samples + self.extra_samples) // self.shift
+        if count < 0 or not samples:
+            return 0
         return min(count, self.padded_samples // self.shift) if self.padded_samples else count

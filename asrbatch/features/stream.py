@@ -35,6 +35,7 @@ class Stream:
             self._seed = int.from_bytes(blake2b(name, digest_size=8).digest(), signed=True)
         self._kept = _NOTHING  # The latest samples, which later frames may need.
         self._samples = self._frames = 0
+        self._next_start = spec.first_sample
         self._check = SampleCheck(check_scale and spec.sample_scale <= 1)
 
     def feed(self, samples: Any, last: bool) -> np.ndarray:
@@ -57,7 +58,7 @@ class Stream:
             self._kept,
             samples.view(_BYTE),
             samples.itemsize == 4,
-            max(0, spec.padded_samples - total),
+            spec.padded_samples and spec.padded_samples - total,
             self._next_start - origin,
             self._frames,
             count,
@@ -68,12 +69,9 @@ class Stream:
         if not sound:
             raise UsageError(NOT_FINITE)
         self._samples, self._frames = total, self._frames + count
+        self._next_start += count * spec.shift
         if not last:
             # Padding reaches back less than a frame's length, and pre-emphasis one sample more.
             keep = max(spec.length, total - self._next_start) + 1
             self._kept = np.concatenate([self._kept, samples[-keep:]])[-keep:]
         return out[:count]
-
-    @property
-    def _next_start(self) -> int:
-        return self._spec.first_sample + self._frames * self._spec.shift
