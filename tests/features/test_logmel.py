@@ -86,7 +86,7 @@ def test_preemphasis_comes_before_padding():
     for mode in ("constant", "reflect"):
         ours = LogMel(preemphasis_coefficient=0.9, pad_mode=mode, window_type="hamming")
         theirs = mel_energies(emphasized, pad_mode=mode, window="hamming")
-        assert_near(ours.compute(clip), np.log(theirs), 1e-3)
+        assert_near(ours.compute(clip), np.log(np.maximum(theirs, 1e-10)), 1e-3)
 
 
 def test_symmetric_triangles():

@@ -152,7 +152,7 @@ def test_a_waveform_takes_two_bytes_a_sample(corpus, tmp_path):
     data = asrbatch.run(corpus, tmp_path, features="waveform", quiet=True)
     for length in RUN_LENGTHS:
         assert np.array_equal(data[str(length)], unit(clip_of(length))[:, None])
-    stored = sum(path.stat().st_size for path in tmp_path.glob("parts/*/features/c/*/0"))
+    stored = sum(path.stat().st_size for path in tmp_path.rglob("features/c/*/0"))
     assert 2 <= stored / sum(RUN_LENGTHS) < 2.1
     assert not asrbatch.verify(tmp_path)
     with pytest.raises(UsageError, match="waveform takes no --splice"):

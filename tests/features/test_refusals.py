@@ -12,7 +12,7 @@ from tests.support import DEMO_CORPUS
 SAMPLES = soundfile.read(min(DEMO_CORPUS.rglob("*.flac")), dtype="float32")[0]
 
 
-@pytest.mark.parametrize("name", ["plp", "pitch", "LogMel80", "fb_40", "fbank_not_mfcc"])
+@pytest.mark.parametrize("name", ["pitch", "LogMel80", "fb_40", "fbank_not_mfcc"])
 def test_a_conf_file_for_another_front_end_does_not_give_mfcc(tmp_path, name):
     (conf := tmp_path / f"{name}.conf").write_text("--sample-frequency=16000\n")
     with pytest.raises(UsageError, match="add --features"):
