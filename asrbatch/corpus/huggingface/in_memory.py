@@ -104,10 +104,10 @@ def _read_batches(
     tables, places = [], []
     for batch in filter(len, batches):
         tables.append(small_columns(batch, batch.column_names).combine_chunks())
-        cells = audio_bytes(batch[audio]) if audio else pa.nulls(len(batch), pa.binary())
-        places.append(
-            _locate(pa.chunked_array(getattr(cells, "chunks", [cells])), mappings, options)
-        )
+        cells = audio_bytes(batch, audio) if audio else pa.chunked_array([pa.nulls(len(batch))])
+        if cells.type != pa.binary():
+            cells = cells.cast(pa.large_binary())
+        places.append(_locate(cells, mappings, options))
     if not tables:
         return []
     table, located = pa.concat_tables(tables), pa.concat_tables(places)

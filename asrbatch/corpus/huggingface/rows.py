@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import Column, blank_to_null, concat, flags, repeated, whole
 from asrbatch.corpus.columns import list_table
+from asrbatch.corpus.huggingface.schema import leaf
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Place
 from asrbatch.corpus.paths import ids_from_paths
@@ -17,7 +18,7 @@ from asrbatch.errors import UsageError
 _SIGNS_OF_CLIPS = {"original_path", "audio_duration", "segment_id", "audio_id"}
 
 
-def chosen_audio(options: CorpusOptions) -> str | int | None:
+def chosen_audio(options: CorpusOptions) -> str | None:
     choice = options.chosen.get("audio")
     return choice.column if choice else None
 
@@ -56,8 +57,8 @@ def _among(place: Place, rows: np.ndarray) -> Place:
 
 
 def _paths(table: pa.Table, audio: str | None) -> Column:
-    if audio and pa.types.is_struct(kind := table[audio].type) and "path" in kind.names:
-        return blank_to_null(pc.struct_field(table[audio], "path").cast(pa.string()))
+    if audio and (paths := leaf(table, f"{audio}.path")) is not None:
+        return blank_to_null(paths.cast(pa.string()))
     return pa.nulls(len(table), pa.string())
 
 

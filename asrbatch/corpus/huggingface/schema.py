@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,25 +14,29 @@ from asrbatch.errors import UsageError
 
 # Other bare binary columns may be paths or checksums.
 _NAMED_AUDIO = re.compile(r"(?i)(audio|speech|wav|flac|mp3|ogg|opus)(_?(bytes|data))?|bytes")
-_BINARY = (pa.binary(), pa.large_binary())
+_BINARY = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def audio_column(schema: pa.Schema, chosen: str | int | None, source: str) -> str | None:
-    """The column of audio files' bytes, if any. `chosen` is what --columns says."""
-    embedding = [field for field in schema if _bytes_type(field.type) in _BINARY]
+def audio_column(schema: pa.Schema, chosen: str | None, source: str) -> str | None:
+    """The dotted name of the column that holds audio files, if any. --columns names `chosen`."""
+    columns = dict(_columns(schema))
+    embedding = {name: kind for name, kind in columns.items() if _bytes_type(kind) in _BINARY}
     if chosen is not None:
-        for field in embedding:
-            number = schema.names.index(field.name) + 1
-            spellings = (field.name, f"{field.name}.bytes", f"{field.name}.path", str(number))
-            if str(chosen).lower() in map(str.lower, spellings):
-                return field.name
-        return None
+        numbered = {str(number): name for number, name in enumerate(schema.names, 1)}
+        wanted = re.sub(r"(?i)\.(bytes|path)$", "", numbered.get(chosen, chosen)).lower()
+        return next((name for name in embedding if name.lower() == wanted), None)
     names = [
-        field.name
-        for field in embedding
-        if (pa.types.is_struct(field.type) or _NAMED_AUDIO.fullmatch(field.name))
-        and _feature(schema, field.name) in (None, "Audio", "Value")
+        name
+        for name, kind in embedding.items()
+        if (pa.types.is_struct(kind) or _NAMED_AUDIO.fullmatch(name))
+        and _feature(schema, name) in (None, "Audio", "Value")
     ]
+    decoded = [n for n in columns if re.sub(r"\.array$", ".sampling_rate", n) in columns.keys() - {n}]
+    if decoded and not names:
+        raise UsageError(
+            f"{source} holds decoded samples in {decoded[0]}, and no audio files; cast that column "
+            "to datasets.Audio() and save it, or name a column of paths with --columns audio=NAME"
+        )
     if len(names) > 1:
         raise UsageError(
             f"{source} has audio in the columns {', '.join(names):.200}; "
@@ -39,9 +45,17 @@ def audio_column(schema: pa.Schema, chosen: str | int | None, source: str) -> st
     return names[0] if names else None
 
 
+def _columns(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
+    """Dotted names and types. A struct with `bytes` is one file, and is not taken apart."""
+    for field in fields:
+        if pa.types.is_struct(field.type) and "bytes" not in field.type.names:
+            yield from _columns(field.type, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field.type
+
+
 def _bytes_type(kind: pa.DataType) -> pa.DataType:
-    is_file = pa.types.is_struct(kind) and "bytes" in kind.names
-    return kind.field("bytes").type if is_file else kind
+    return kind.field("bytes").type if pa.types.is_struct(kind) else kind
 
 
 def _feature(schema: pa.Schema, name: str) -> str | None:
@@ -51,8 +65,18 @@ def _feature(schema: pa.Schema, name: str) -> str | None:
     return None
 
 
-def audio_bytes(column: Column) -> Column:
-    return pc.struct_field(column, "bytes") if pa.types.is_struct(column.type) else column
+def leaf(table: pa.Table, name: str) -> pa.ChunkedArray | None:
+    """The column with this dotted name, if there is one."""
+    while any(map(pa.types.is_struct, table.schema.types)):
+        table = table.flatten()
+    return table[name] if name in table.column_names else None
+
+
+def audio_bytes(table: pa.Table, audio: str) -> pa.ChunkedArray:
+    cells = leaf(table, f"{audio}.bytes")
+    cells = leaf(table, audio) if cells is None else cells
+    assert cells is not None
+    return cells
 
 
 def small_leaves(fields: pa.Schema | pa.StructType, prefix: str = "") -> list[str]:
@@ -80,6 +104,8 @@ def small_columns(table: pa.Table, names: list[str]) -> pa.Table:
 
 def _small_part(column: pa.ChunkedArray) -> Column | None:
     if not pa.types.is_struct(column.type):
+        if column.type == pa.string_view():  # which few of Arrow's functions take
+            return column.cast(pa.string())
         return column if _is_small(column.type) else None
     parts = zip(column.type.names, map(_small_part, column.flatten()), strict=True)
     kept = {name: part for name, part in parts if part is not None}

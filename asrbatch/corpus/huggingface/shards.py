@@ -26,7 +26,7 @@ _ARROW_STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def list_shard(chosen: str | int | None, location: str) -> pa.Table:
+def list_shard(chosen: str | None, location: str) -> pa.Table:
     """The shard's small columns, OFFSET and SIZE.
 
     The table's metadata names the `audio` column and the `format`, or else tells the `damage`.
@@ -49,7 +49,7 @@ def _with_places(table: pa.Table, offsets: Any, sizes: Any = None) -> pa.Table:
     return table.append_column(SIZE, sizes.cast(pa.int64()))
 
 
-def _list_parquet(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
+def _list_parquet(location: str, chosen: str | None) -> tuple[pa.Table, str | None]:
     with closing(ParquetShard(location)) as shard:
         parquet, schema = shard.parquet, shard.parquet.schema_arrow
         if not (audio := audio_column(schema, chosen, location)):
@@ -79,7 +79,7 @@ def _lacks_bytes(shard: ParquetShard, first: int, statistics: Any, rows: int) ->
     return np.concatenate([cells.is_null().to_numpy(False) for cells in shard.batches(first)])
 
 
-def _list_arrow(location: str, chosen: str | int | None) -> tuple[pa.Table, str | None]:
+def _list_arrow(location: str, chosen: str | None) -> tuple[pa.Table, str | None]:
     """Arrow keeps each file's bytes as they are, so they are listed as ranges of the shard."""
     with _open_arrow(location) as file:
         if file.read(len(_ARROW_FILE_START)) != _ARROW_FILE_START:
@@ -96,7 +96,7 @@ def _list_arrow(location: str, chosen: str | int | None) -> tuple[pa.Table, str 
                 for message in messages:
                     end, body = file.tell(), message.body
                     batch = pa.table(pa.ipc.read_record_batch(message, schema))
-                    batch.validate()
+                    batch.validate(full=True)
                     shift = end - body.size - body.address
                     tables.append(_list_batch(batch, audio, shift, end))
             if file.tell() != end + len(_ARROW_STREAM_END):
@@ -117,10 +117,11 @@ def _list_batch(batch: pa.Table, audio: str | None, shift: int, end: int = 0) ->
     """`shift` leads from an address in memory to a place in the file."""
     # A copy, so that the batch's audio is let go.
     table = small_columns(batch, batch.column_names).take(np.arange(len(batch)))
-    table.validate(full=True)
     if not audio or not len(batch):
         return _with_places(table, pa.nulls(len(table)))
-    cells = audio_bytes(batch[audio]).chunk(0)
+    cells = audio_bytes(batch, audio).chunk(0)
+    if cells.type == pa.binary_view():
+        raise DamagedShard("its audio is stored as views, which `datasets` does not write")
     offsets, sizes = pc.add(addresses(cells), shift), pc.binary_length(cells)
     inside = pc.and_(pc.greater(offsets, 0), pc.less_equal(pc.add(offsets, sizes), end))
     if pc.any(pc.and_not(pc.not_equal(sizes, 0), inside)).as_py():
