@@ -31,7 +31,7 @@ def list_shard(chosen: str | None, location: str) -> pa.Table:
 
     The table's metadata names the `audio` column and the `format`, or else tells the `damage`.
     """
-    is_arrow = file_name(location).lower().endswith(".arrow")
+    is_arrow = _is_arrow(location)
     try:
         with finding_damage(location):
             table, audio = (_list_arrow if is_arrow else _list_parquet)(location, chosen)
@@ -41,6 +41,18 @@ def list_shard(chosen: str | None, location: str) -> pa.Table:
         return pa.table({}, metadata={"damage": cause})
     facts = {"audio": audio or "", "format": "arrow" if is_arrow else "parquet"}
     return table.replace_schema_metadata(facts)
+
+
+def _is_arrow(location: str) -> bool:
+    return file_name(location).lower().endswith(".arrow")
+
+
+def _is_quick(location: str) -> bool:
+    """Whether listing it reads little, whatever its size."""
+    return not (_is_arrow(location) and files.is_url(location))
+
+
+list_shard.is_quick = _is_quick  # type: ignore[attr-defined]
 
 
 def _with_places(table: pa.Table, offsets: Any, sizes: Any = None) -> pa.Table:
@@ -95,10 +107,10 @@ def _list_arrow(location: str, chosen: str | None) -> tuple[pa.Table, str | None
             with finding_damage(location):
                 for message in messages:
                     end, body = file.tell(), message.body
-                    batch = pa.table(pa.ipc.read_record_batch(message, schema))
-                    batch.validate(full=True)
+                    batch = pa.ipc.read_record_batch(message, schema)
+                    batch.validate(full=True)  # first, since a damaged one crashes other calls
                     shift = end - body.size - body.address
-                    tables.append(_list_batch(batch, audio, shift, end))
+                    tables.append(_list_batch(pa.Table.from_batches([batch]), audio, shift, end))
             if file.tell() != end + len(_ARROW_STREAM_END):
                 raise DamagedShard("it has no end mark")
         except DamagedShard as error:
