@@ -92,6 +92,20 @@ def repeated(column: Column) -> np.ndarray:
     return np.bincount(codes)[codes] > 1
 
 
+def stacked(parts: list[Column | None], sizes: list[int]) -> pa.ChunkedArray:
+    """One column of them all, with nulls for None. Mixed numbers become floats, and other
+    mixed types text."""
+    kinds = {part.type for part in parts if part is not None} - {pa.null()}
+    if len(kinds) > 1:
+        is_number = all(pa.types.is_integer(one) or pa.types.is_floating(one) for one in kinds)
+        kinds = {pa.float64() if is_number else pa.string()}
+    kind, chunks = kinds.pop() if kinds else pa.null(), []
+    for part, size in zip(parts, sizes, strict=True):
+        part = pa.nulls(size, kind) if part is None else part.cast(kind, safe=False)
+        chunks += part.chunks if isinstance(part, pa.ChunkedArray) else [part]
+    return pa.chunked_array(chunks, kind)
+
+
 def is_ascending(column: Column) -> bool:
     """Whether the values are sorted, with none twice."""
     return len(column) < 2 or bool(pc.all(pc.less(column[:-1], column[1:])).as_py())

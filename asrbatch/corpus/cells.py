@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches
+from asrbatch.corpus.fields import role_of
 from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError
 
@@ -47,6 +48,16 @@ def to_numbers(column: Column, name: str, place: Place) -> Column:
     return pc.if_else(pc.is_nan(numbers), None, numbers)
 
 
+def to_channels(column: Column, name: str, place: Place) -> Column:
+    """Numbers from 0, or the sides of a telephone call."""
+    if not pa.types.is_primitive(column.type):
+        column = to_names(column, name, place)
+        side = pc.index_in(pc.ascii_lower(column), pa.array(["a", "b", "left", "right"]))
+        if side.null_count < len(side):
+            column = pc.coalesce(pc.bit_wise_and(side, 1).cast(pa.string()), column)
+    return to_numbers(column, name, place)
+
+
 def _settle_commas(column: Column, name: str, place: Place) -> Column:
     commas = pc.match_substring(column, ",")
     if (row := first_true(commas)) is None:
@@ -74,5 +85,5 @@ def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
     except ValueError:
         raise AsrbatchError(
             f"{place(row)}: {name} must be a number, not {cell!r:.60}; "
-            "fix it, or rename the field if it means something else"
+            f"fix it, or if the column means something else, add --columns {role_of(name) or 'ROLE'}=none"
         ) from None

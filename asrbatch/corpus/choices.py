@@ -17,6 +17,7 @@ _EXAMPLE = "such as audio=1,text=3,speaker=meta.speaker,start=onset:ms"
 class Choice(NamedTuple):
     column: str  # a name, a dotted path, a number from 1, or NO_COLUMN
     unit: str | None = None
+    is_typed: bool = False  # the user named it
 
     def __str__(self) -> str:
         return f"{self.column}:{self.unit}" if self.unit else self.column

@@ -4,11 +4,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, concat, cut, map_batches, matches, repeated, whole
+from asrbatch.corpus.arrays import concat, map_batches, matches, repeated, whole
+from asrbatch.corpus.links import skip_linked
 from asrbatch.corpus.paths import ids_from_paths, stems
-from asrbatch.corpus.suffixes import AUDIO_NAME, VIDEO_NAME
+from asrbatch.corpus.speakers import from_known_layouts
+from asrbatch.corpus.suffixes import VIDEO_NAME
 from asrbatch.corpus.table import Listing
-from asrbatch.corpus.text import nfc
 from asrbatch.corpus.transcripts import Names, add_transcripts
 from asrbatch.corpus.tree import Tree, to_arrow
 
@@ -16,8 +17,9 @@ _MISNAMED = "the file's name is not UTF-8; rename it"
 _UNREAD_AUDIO = r"(?i)\.(raw|shn|wv[12]|ape|gsm|vox|ul|al|dss|ds2|silk)$"
 
 
-def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
-    is_audio = matches(tree.paths, AUDIO_NAME)
+def read_folder(root: str, tree: Tree, encoding: str, raw: bool = False) -> Listing:
+    """With `raw`, .raw files are audio too."""
+    is_audio = pc.or_(tree.is_audio, matches(tree.paths, r"(?i)\.raw$")) if raw else tree.is_audio
     paths, others = whole(tree.paths.filter(is_audio)), tree.paths.filter(pc.invert(is_audio))
     root, notes = root.rstrip("/"), []
     if (is_video := matches(paths, VIDEO_NAME)).true_count:
@@ -29,7 +31,7 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
     if len(unread := others.filter(matches(others, _UNREAD_AUDIO))):
         notes.append(
             f"Files left out for their format, such as {root}{unread[0]}: {len(unread):,}. "
-            "If they are audio, convert them to WAV."
+            "If they are audio, convert them to WAV, or for .raw files give --pcm-rate."
         )
     audio = Names.of(paths)
     ids = audio.stem
@@ -43,10 +45,11 @@ def read_folder(root: str, tree: Tree, encoding: str) -> Listing:
         misnamed = pa.array(tree.misnamed)
         listing.skip(pc.is_in(paths, misnamed), _MISNAMED)
         others = others.filter(pc.invert(pc.is_in(others, misnamed)))
-    del paths, is_audio
     if len(listing):
         add_transcripts(listing, root, audio, others, encoding)
-        listing.columns["speaker"] = _speakers(root, audio)
+        listing.columns["speaker"] = from_known_layouts(root, audio.folder, audio.stem)
+    if tree.links:
+        skip_linked(listing, pc.is_in(paths, pa.array(tree.links)))
     return listing
 
 
@@ -61,6 +64,7 @@ def read_audio_files(locations: list[str], encoding: str) -> Listing:
     )
     listing.skip(pc.is_in(audio, pa.array(misnamed, pa.string())), _MISNAMED)
     look_beside(listing, encoding)
+    skip_linked(listing, audio.is_valid())
     return listing
 
 
@@ -75,20 +79,5 @@ def look_beside(listing: Listing, encoding: str) -> None:
         if name.lower().endswith((".txt", ".lab")) and name[0] != "."
     ]
     add_transcripts(listing, "", names, to_arrow(beside, []), encoding)
-    listing.columns["speaker"] = _speakers("", names)
+    listing.columns["speaker"] = from_known_layouts("", names.folder, names.stem)
     listing.transcripts_without_audio = 0  # the other files were left out on purpose
-
-
-def _speakers(root: str, audio: Names) -> Column:
-    """The speaker, where a file's name repeats its two folders as LibriSpeech or Zeroth do."""
-    folders = pc.dictionary_encode(whole(audio.folder))
-    pairs = [f"/{root}{name}".split("/")[-2:] for name in folders.dictionary.to_pylist()]
-    outer, inner = (whole(nfc(pa.array(names))) for names in zip(*pairs, strict=True))
-    speakers = pa.nulls(len(audio.stem), pa.string())
-    for speaker, other, dash in ((outer, inner, "-"), (inner, outer, "_")):
-        shaped = matches(audio.stem, rf"^[^{dash}]+{dash}[^{dash}]+{dash}\d+$")
-        if pc.any(shaped).as_py():
-            prefix = cut(pc.if_else(shaped, audio.stem, None), dash, last=True)[0]
-            fits = pc.equal(prefix, concat(speaker, dash, other).take(folders.indices))
-            speakers = pc.coalesce(speakers, pc.if_else(fits, speaker.take(folders.indices), None))
-    return speakers

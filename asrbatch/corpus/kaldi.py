@@ -7,29 +7,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.corpus import slices
 from asrbatch.corpus.arrays import (
     Column,
-    batches,
     blank_to_null,
     first_true,
-    holds,
-    matches,
     positions,
     take,
     unpaired,
 )
-from asrbatch.corpus.cells import to_numbers
+from asrbatch.corpus.cells import to_channels, to_numbers
 from asrbatch.corpus.keyed import Keyed, read_keyed
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
-from asrbatch.corpus.paths import bases, file_name, locate, match_names, parent
+from asrbatch.corpus.paths import file_name, match_names, parent
+from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.files.text import open_decompressed
+from asrbatch.kaldi_io import read_key
 from asrbatch.kaldi_io.archive import list_archive
 
+_AUDIO_ARK = re.compile(rb"\s*\S+ (RIFF|AUDIO)")
 _ARK_OFFSET = re.compile(rb"\S:\d+(\[.*\])?\s*(\n|$)")
+
+
+def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
+    return [read_table(one, not re.search(r"(?i)\.scp(\.gz)?$", one), options) for one in locations]
 
 
 def read_table(location: str, is_ark: bool, options: CorpusOptions) -> Listing:
@@ -38,9 +43,31 @@ def read_table(location: str, is_ark: bool, options: CorpusOptions) -> Listing:
         raise UsageError(f"{location} is a folder; give it without scp: or ark:")
     name = file_name(location).lower().removesuffix(".gz")
     with open_decompressed(location) as file:
-        offsets = name != "wav.scp" and _ARK_OFFSET.search(file.read(4096))
+        start = file.read(4096)
+    if is_ark and _AUDIO_ARK.match(start):
+        return _annotate(_read_audio_ark(location), location, options)
+    offsets = not name.endswith("wav.scp") and _ARK_OFFSET.search(start)
     read = _read_features if is_ark or offsets or name == "feats.scp" else _read_wav_scp
     return read(location, options)
+
+
+def _read_audio_ark(location: str) -> Listing:
+    ids, offsets, sizes = [], [], []
+    with files.open_seekable(location) as ark:
+        while (key := read_key(ark)) is not None:
+            position = ark.tell()
+            start, size = slices.extent(ark.read(slices.HEADER_BYTES))
+            if not size:
+                raise AsrbatchError(f"{location} holds no audio for {key!r:.80}; give its wav.scp")
+            ids.append(key)
+            offsets.append(position + start)
+            sizes.append(size)
+            ark.seek(position + start + size)
+    keys = pa.array(ids, pa.string())
+    columns = {"id": keys, "member": pa.array(map(str, offsets))}
+    columns |= {"member_offset": pa.array(offsets), "member_size": pa.array(sizes)}
+    columns |= {"audio": pa.repeat(location, len(ids)), "source": pa.repeat("range", len(ids))}
+    return Listing(columns, lambda row: f"{location} entry {row + 1}")
 
 
 def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
@@ -49,18 +76,18 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
         raise AsrbatchError(f"{location} lists no utterances")
     entries = blank_to_null(pc.utf8_rtrim_whitespace(scp.values))
     command = pc.ends_with(entries, "|")
-    listing = Listing({"id": scp.keys, "command": command}, scp.origin)
-    folders = bases(location, options.working_directory, working_first=True)
-    if pc.any(command).as_py():
-        paths = locate(pc.if_else(command, None, entries), folders, location, listing.notes)
+    listing = Listing({"id": scp.keys}, scp.origin)
+    has_commands = pc.any(command).as_py()
+    paths, parts = slices.split(pc.if_else(command, None, entries) if has_commands else entries)
+    listing.columns["audio"] = locate(paths, Homes.of(location, options, working_first=True))
+    if has_commands:
         commands = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(entries, 0, -1))
-        listing.columns["audio"] = pc.if_else(command, commands, paths)
-    else:
-        listing.columns["audio"] = locate(entries, folders, location, listing.notes)
+        listing.columns["audio"] = pc.if_else(command, commands, listing.columns["audio"])
+        listing.columns["source"] = pc.if_else(command.fill_null(False), "command", "file")
     listing.skip(pc.is_null(entries), "no audio file is named")
-    if any(map(holds(b":"), batches(entries))):
-        listing.skip(matches(entries, r"\.ark:\d+$"), "audio inside an ark cannot be read")
-    del scp, entries
+    if parts:
+        slices.address(listing, parts, options)
+    del scp, entries, paths
     if segments := _beside(location, "segments"):
         listing = _cut(listing, read_keyed(segments, options.encoding), location)
         if not len(listing):
@@ -70,19 +97,27 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
 
 def _read_features(location: str, options: CorpusOptions) -> Listing:
     """A feats.scp or an ark."""
-    entries = list_archive(location, options.encoding, options.working_directory)
-    parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "features": [], "problem": []}
+    entries = list_archive(
+        location, options.encoding, options.audio_root or options.working_directory
+    )
+    parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "member": [], "problem": []}
     while some := list(islice(entries, 1 << 15)):
         for chunks, values in zip(parts.values(), zip(*some, strict=True), strict=True):
             chunks.append(pa.array(values, pa.string()))
     columns = {name: pa.chunked_array(chunks, pa.string()) for name, chunks in parts.items()}
     columns["id"] = nfc(columns["id"])
+    columns["source"] = pa.repeat("matrix", len(columns["id"]))
     listing = Listing(columns, lambda row: f"{location} entry {row + 1}")
     return _annotate(listing, location, options)
 
 
 def _beside(location: str, name: str) -> str | None:
-    for path in (files.join(parent(location), name + suffix) for suffix in ("", ".gz", ".txt")):
+    """FunASR gives a set's files one prefix: train_wav.scp and train_text.txt."""
+    prefix = file_name(location).rpartition("wav.scp")[0]
+    names = [
+        start + name + end for start in dict.fromkeys([prefix, ""]) for end in ("", ".gz", ".txt")
+    ]
+    for path in (files.join(parent(location), one) for one in names):
         if files.exists(path) and not files.is_folder(path):
             return path
     return None
@@ -94,15 +129,16 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
     found = positions(nfc(recording), recordings.columns["id"])
     columns = {name: take(column, found) for name, column in recordings.columns.items()}
     columns["id"] = segments.keys
-    for name, column in (("start", start), ("end", end), ("channel", channel)):
+    for name, column in (("start", start), ("end", end)):
         columns[name] = to_numbers(column, name, segments.origin)
+    columns["channel"] = to_channels(channel, "channel", segments.origin)
     listing = Listing(columns, segments.origin, notes=recordings.notes)
     listing.skip(
         pc.is_null(found),
         lambda row: f"no such recording: {recording[row]} is not in {file_name(scp)}",
     )
     listing.skip(pc.is_null(pc.add(columns["start"], columns["end"])), "a time is missing")
-    if (row := first_true(recordings.columns["command"])) is not None:
+    if (row := recordings.first_command_row()) is not None:
         listing.first_command = recordings.place(row)
     if unused := unpaired(found, len(recordings)).true_count:
         listing.notes.append(f"{scp} has recordings that no segment uses: {unused:,}.")

@@ -9,7 +9,8 @@ from asrbatch.corpus.arrays import first_true
 from asrbatch.corpus.keyed import Keyed
 from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.paths import bases, forward_slashes, ids_from_paths, locate
+from asrbatch.corpus.paths import forward_slashes, ids_from_paths
+from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError
 
@@ -25,15 +26,17 @@ def read_trn_lines(locations: Sequence[str], encoding: str) -> Keyed:
     return Keyed(paths, pc.utf8_ltrim_whitespace(texts), origin)
 
 
-def read_trn(location: str, options: CorpusOptions) -> Listing:
+def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
+    return [_read(location, options) for location in locations]
+
+
+def _read(location: str, options: CorpusOptions) -> Listing:
     keyed = read_trn_lines([location], options.encoding)
-    folders, paths = bases(location, options.working_directory), keyed.keys
+    homes, paths = Homes.of(location, options, ".."), keyed.keys
     if pc.any(pc.starts_with(paths, _EVALUATION)).as_py():
-        near = folders[:2] if files.is_url(location) else folders
+        near = homes.likely + ([] if files.is_url(location) else homes.others)
         if not any(files.is_folder(files.join(folder, _EVALUATION)) for folder in near):
             paths = pc.replace_substring_regex(paths, "^" + _EVALUATION, "")
-    listing = Listing({"raw_text": keyed.values}, keyed.origin, marked_up=True)
-    listing.columns["audio"] = locate(paths, folders, location, listing.notes)
-    listing.ids_from_paths = True
-    listing.columns["id"] = ids_from_paths(listing.columns["audio"])
-    return listing
+    audio = locate(paths, homes)
+    columns = {"id": ids_from_paths(audio), "audio": audio, "raw_text": keyed.values}
+    return Listing(columns, keyed.origin, marked_up=True, ids_from_paths=True)

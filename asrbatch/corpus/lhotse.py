@@ -1,6 +1,5 @@
 """Lhotse manifests: recordings with or without supervisions, and cuts."""
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch import files
 from asrbatch.corpus.arrays import (
     Column,
     concat,
@@ -22,8 +20,8 @@ from asrbatch.corpus.arrays import (
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, Place, refuse_repeats
-from asrbatch.corpus.paths import bases, file_name, locate, parent
 from asrbatch.corpus.records import Shape, read_records
+from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError
 
@@ -37,27 +35,6 @@ _READABLE_SOURCES = ["file", "url", "command"]
 _CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
 
 _Checks = list[tuple[pa.Array, Callable[[], Column | str]]]  # rows, and the cause to skip them
-
-
-def kind_of(record: dict[str, Any]) -> str | None:
-    """Which Lhotse manifest starts with this record, if any does."""
-    if "storage_type" in record:
-        return "features"
-    if "supervisions" in record or "tracks" in record or str(record.get("type")).endswith("Cut"):
-        return "cuts"
-    if "sources" in record and "id" in record:
-        return "recordings"
-    return "supervisions" if {"recording_id", "start", "duration"} <= record.keys() else None
-
-
-def counterpart(location: str) -> str | None:
-    """The supervisions that stand beside recordings under the same name, or the reverse."""
-    other = {"recordings": "supervisions", "supervisions": "recordings"}
-    name = re.sub("|".join(other), lambda word: other[word[0]], file_name(location))
-    plain = re.sub(r"\.jsonl?(\.gz)?$", "", name)
-    names = [name, *(plain + suffix for suffix in (".jsonl.gz", ".jsonl", ".json.gz", ".json"))]
-    paths = (files.join(parent(location), name) for name in names)
-    return next(filter(files.exists, paths), None) if name != file_name(location) else None
 
 
 def read_cuts(location: str, options: CorpusOptions) -> Listing:
@@ -117,16 +94,14 @@ def _read(
 
 def _listing(table: pa.Table, origin: Origin, manifest: str, options: CorpusOptions) -> Listing:
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    problems, listing = columns.pop("problem"), Listing(columns, origin)
+    problems, listing = columns.pop("problem"), Listing(columns, origin, corpus=manifest)
     listing.skip(pc.is_valid(problems), lambda row: problems[row].as_py())
-    audio, command = columns["audio"], columns["command"]
-    paths = pc.if_else(command, None, audio) if pc.any(command).as_py() else audio
-    located = locate(
-        paths,
-        bases(manifest, options.working_directory, working_first=True),
-        manifest,
-        listing.notes,
-    )
+    audio, command = columns["audio"], columns.pop("command")
+    paths = audio
+    if pc.any(command).as_py():
+        paths = pc.if_else(command, None, audio)
+        columns["source"] = pc.if_else(command.fill_null(False), "command", "file")
+    located = locate(paths, Homes.of(manifest, options, working_first=True))
     columns["audio"] = located if paths is audio else pc.coalesce(located, audio)
     return listing
 

@@ -36,17 +36,21 @@ def split_lines(block: bytes) -> pa.Array:
     return pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(block))
 
 
-def _for_each_file(read: Callable[[str], Any], locations: Sequence[str]) -> Iterator[Any]:
-    """`read` of each location, in order; remote ones are fetched side by side."""
+def for_each_file(
+    read: Callable[..., Any], locations: Sequence[str], *more: Sequence[Any]
+) -> Iterator[Any]:
+    """As `map`, but remote files are fetched side by side."""
     if locations and files.is_url(locations[0]):
-        return in_threads(read, locations, _REMOTE_READERS)
-    return map(read, locations)
+        items = zip(locations, *more, strict=True)
+        return in_threads(lambda item: read(*item), items, _REMOTE_READERS)
+    return map(read, locations, *more)
 
 
-def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
-    """The content of each small file; null where it is missing."""
+def read_texts(locations: Column, *encodings: str) -> tuple[pa.Array, dict[int, text.NotText]]:
+    """The content of each small file, null where it is missing; and which fit no encoding."""
+    faults = {}
 
-    def read(location: str) -> str | None:
+    def read(location: str, row: int) -> str | None:
         try:
             data = files.read(location, 0, text.SMALL_FILE_BYTES)
             if len(data) == text.SMALL_FILE_BYTES:
@@ -55,10 +59,19 @@ def read_texts(locations: pa.Array, encoding: str) -> pa.Array:
             return None
         if len(data) > text.MAX_LINE_BYTES:
             raise text.too_long(location)
-        return text.TextDecoder(location, encoding).decode(data, 1, final=True).strip("\n")
+        for encoding in encodings:
+            try:
+                return text.TextDecoder(location, encoding).decode(data, 1, final=True).strip("\n")
+            except text.NotText as error:
+                fault = error
+        faults[row] = fault
+        return None
 
-    texts = (list(_for_each_file(read, batch.to_pylist())) for batch in batches(locations))
-    return whole(pa.chunked_array(texts, pa.string()))
+    texts, done = [], 0
+    for batch in batches(locations):
+        rows = range(done, done := done + len(batch))
+        texts.append(pa.array(for_each_file(read, batch.to_pylist(), rows), pa.string()))
+    return whole(pa.chunked_array(texts, pa.string())), faults
 
 
 def read_lines(locations: Sequence[str], encoding: str) -> Lines:
@@ -78,7 +91,7 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
         blocks = text.whole_lines(text.read_chunks(location, encoding), location)
         return list(blocks) if len(locations) > 1 else blocks
 
-    for blocks in _for_each_file(read, locations):
+    for blocks in for_each_file(read, locations):
         counts.append(0)
         for _, block in blocks:
             waiting.append(block)

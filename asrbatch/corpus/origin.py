@@ -32,15 +32,16 @@ class Origin:
 
 
 def refuse_repeats(
-    keys: Column, place: Place, ids: Column | None = None, audio: Column | None = None
+    keys: Column,
+    place: Place,
+    ids: Column | None = None,
+    remedy: Callable[[int, int], str | None] = lambda *_: None,
 ) -> None:
     """Stop at the first key that stands twice. `ids` are what the message calls the keys."""
     if len(rows := np.flatnonzero(repeated(keys))):
         first, second = np.flatnonzero(flags(pc.equal(keys, keys[rows[0]])))[:2]
         name = (keys if ids is None else ids)[first].as_py()
-        remedy = "remove or rename one"
-        if audio is not None and audio[first] == audio[second]:  # removing it would lose it
-            remedy = "both name the same audio, so list it once, and give no corpora that overlap"
         raise AsrbatchError(
-            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; {remedy}"
+            f"the id {name!r:.200} stands twice, in {place(first)} and in {place(second)}; "
+            + (remedy(first, second) or "remove or rename one")
         )

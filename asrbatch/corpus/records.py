@@ -5,6 +5,7 @@ dictionary for an object, and a list of one shape for an array.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -15,7 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
+from asrbatch.corpus import fields
+from asrbatch.corpus.arrays import flags, in_threads, raw_bytes, stacked
 from asrbatch.corpus.lines import split_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
@@ -23,7 +25,11 @@ from asrbatch.files.text import BLOCK_BYTES, MAX_LINE_BYTES, read_chunks, too_lo
 
 Shape = Any
 
-_TYPES = {bool: pa.bool_(), int: pa.float64(), float: pa.float64()}
+_NULL_OFFSET = re.compile(rb'("offset"\s*:\s*)null')
+# An object or a list in one of these is refused. In another field, it means something else.
+_PLAIN_FIELDS = ("audio_filepath", "id", "text", "offset", "start", "end", "duration", "channel")
+_MOST_DEPTH = 20
+_MOST_FIELDS = 500
 _READ = pyarrow.json.ReadOptions(use_threads=False, block_size=BLOCK_BYTES + MAX_LINE_BYTES)
 
 
@@ -40,7 +46,7 @@ def read_records(
     def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
         block, origin = item[0], Origin([location], item[1])
         first = _load(block[: block.index(b"\n")], origin(0))
-        table = _parse(block, pa.schema(_arrow_type(shape, first)), first)
+        table = _parse(block, pa.schema(_arrow_type(shape, first)))
         # Older Arrows take the line `null` for a record.
         if table is None or len(table) != len(origin.numbers) or b"\nnull" in block:
             table = _parse_irregular(block, shape, origin)
@@ -49,24 +55,140 @@ def read_records(
     return in_threads(parse, _blocks(location, encoding))
 
 
-def _parse(block: bytes, schema: pa.Schema, first: dict[str, Any]) -> pa.Table | None:
+def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested objects' fields get dotted names, and so do the halves of a pair of numbers."""
+    flat = {}
+    for name, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < _MOST_DEPTH:
+            flat |= flatten(value, f"{prefix}{name}.")
+        elif (
+            isinstance(value, list)
+            and [type(v) in (int, float) for v in value[:3]] == [True] * 2
+            and name not in _PLAIN_FIELDS
+        ):
+            flat |= {f"{prefix}{name}.1": value[0], f"{prefix}{name}.2": value[1]}
+        else:
+            flat[prefix + name] = value
+    return flat
+
+
+def to_table(rows: list[dict[str, Any]], origin: Origin) -> pa.Table:
+    """Of flat records. A field of mixed types becomes text, and lists are left out."""
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    columns = {}
+    for name in names[:_MOST_FIELDS] + [n for n in names[_MOST_FIELDS:] if fields.role_of(n)]:
+        cells = [row.get(name) for row in rows]
+        kinds = set(map(type, cells)) - {type(None)}
+        if kinds & {list, dict}:
+            if name not in _PLAIN_FIELDS:
+                continue
+            row = next(row for row, cell in enumerate(cells) if isinstance(cell, list | dict))
+            kind = "number" if fields.role_of(name) in fields.NUMERIC else "string"
+            raise AsrbatchError(f"{origin(row)}: {name} must be one {kind}")
+        if not name.isprintable():
+            continue
+        with suppress(pa.ArrowException, OverflowError, UnicodeError):
+            if len(kinds) < 2 or (kinds == {int, float} and not _is_name(name)):
+                columns[name] = pa.array(cells)
+                continue
+        if _is_name(name):  # NaN is pandas' empty cell
+            cells = [None if cell != cell else cell for cell in cells]
+        texts = [None if cell is None else str(cell) for cell in cells]
+        try:
+            columns[name] = pa.array(texts, pa.string())
+        except UnicodeError as error:
+            place = origin(texts.index(error.object))  # type: ignore[attr-defined]
+            raise AsrbatchError(f"{place}: {name} holds half of a Unicode surrogate pair") from None
+    return pa.table(columns or {"": pa.nulls(len(rows))})
+
+
+def _is_name(name: str) -> bool:
+    return fields.role_of(name.rpartition(".")[2]) not in (None, *fields.NUMERIC)
+
+
+def read_flat(location: str, encoding: str, typed: dict[str, str]) -> tuple[pa.Table, Origin]:
+    """Records that are one row each, with all their fields but lists.
+
+    `typed` gives the role of each field that --columns names.
+    """
+
+    def parse(item: tuple[bytes, np.ndarray]) -> tuple[pa.Table, np.ndarray]:
+        block, origin = item[0], Origin([location], item[1])
+        if has_null := b"null" in block:  # unlike a missing offset, which means 0
+            block = _NULL_OFFSET.sub(rb"\1NaN", block)
+        first = _load(block[: block.index(b"\n")], origin(0))
+        table = _parse_flat(block, first, typed)
+        # Older Arrows take the line `null` for a record.
+        if table is None or len(table) != len(item[1]) or (has_null and b"\nnull" in block):
+            lines = enumerate(block.split(b"\n")[:-1])
+            table = to_table([flatten(_load(line, origin(row))) for row, line in lines], origin)
+        return table, item[1]
+
+    tables, numbers = zip(*in_threads(parse, _blocks(location, encoding)), strict=True)
+    names = dict.fromkeys(name for table in tables for name in table.column_names)
+    sizes = list(map(len, tables))
+    columns = {
+        name: stacked(
+            [table[name] if name in table.column_names else None for table in tables], sizes
+        )
+        for name in names
+    }
+    return pa.table(columns), Origin([location], np.concatenate(numbers))
+
+
+def _parse_flat(block: bytes, first: dict[str, Any], typed: dict[str, str]) -> pa.Table | None:
+    flat = flatten(first)
+    if not all(map(str.isprintable, flat)):
+        return None
+    if any(isinstance(value, list) for value in flat.values()):
+        # Arrow passes over lists, which may be long, only if it is told every field to read.
+        later = dict.fromkeys([*fields.KNOWN, *(name for name in typed if "." not in name)])
+        table = _parse(block, pa.schema(_plain_type(later | first, typed, every=True)))
+    else:
+        table = _parse(block, pa.schema(_plain_type(first, typed, every=False)), "infer")
+    if table is None:
+        return None
+    while any(map(pa.types.is_struct, table.schema.types)):
+        if any(pa.types.is_struct(f.type) and f.name in _PLAIN_FIELDS for f in table.schema):
+            return None
+        table = table.flatten()
+    names = table.column_names
+    for column in table.schema:
+        is_name = _is_name(column.name) or typed.get(column.name, "start") not in fields.NUMERIC
+        if is_name and column.type not in (pa.string(), pa.int64(), pa.null()):
+            return None
+        if pa.types.is_nested(column.type) and column.name in _PLAIN_FIELDS:
+            return None
+    plain = [not pa.types.is_nested(kind) for kind in table.schema.types]
+    kept = [
+        n for n, column in enumerate(table.columns) if plain[n] and column.null_count < len(table)
+    ]
+    return table.select(kept) if kept and len(set(names)) == len(names) else None
+
+
+def _plain_type(record: dict[str, Any], typed: dict[str, str], every: bool) -> pa.DataType:
+    """The types of a record's strings, lest Arrow take one for a date; or of all but its lists."""
+    types = {}
+    for name, value in record.items():
+        is_number = (typed.get(name) or fields.role_of(name)) in fields.NUMERIC
+        if isinstance(value, dict):
+            types[name] = _plain_type(value, typed, every)
+        elif isinstance(value, str):
+            types[name] = pa.string()
+        elif every and (name in _PLAIN_FIELDS or not isinstance(value, list)):
+            by_value = {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}.get(type(value))
+            types[name] = pa.float64() if is_number else by_value or pa.string()
+    return pa.struct(types)
+
+
+def _parse(block: bytes, schema: pa.Schema, others: str = "ignore") -> pa.Table | None:
     """Parse with Arrow. Return None unless each field keeps the type it has in the first record."""
-    attempts = [(schema, "ignore")]
-    flat = not any(isinstance(value, dict | list) for value in first.values())
-    if flat and len(schema) >= 2 * len(first) and all(map(str.isprintable, first)):
-        # Arrow spends time on every absent field, so try the first record's fields alone.
-        types = {name: _TYPES.get(type(value), pa.string()) for name, value in first.items()}
-        types |= {field.name: field.type for field in schema if field.name in first}
-        attempts.insert(0, (pa.schema(types), "error"))
-    for fields, others in attempts:
-        options = pyarrow.json.ParseOptions(fields, unexpected_field_behavior=others)
-        with suppress(pa.ArrowInvalid):
-            table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
-            if b"\\" in block:
-                table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
-            found = dict(zip(table.column_names, table.columns, strict=True))
-            columns = [found.get(f.name) or pa.nulls(len(table), f.type) for f in schema]
-            return pa.table(columns, schema=schema)
+    options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior=others)
+    with suppress(pa.ArrowInvalid):
+        table = pyarrow.json.read_json(pa.BufferReader(block), _READ, options)
+        if b"\\" in block:
+            table.validate(full=True)  # half a surrogate pair gives bytes that are not UTF-8
+        return table
     return None
 
 

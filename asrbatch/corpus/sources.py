@@ -29,7 +29,7 @@ def flatten(sources: Any, working: str) -> Iterator[Any]:
         yield from _locations(os.fsdecode(sources), working)
     elif isinstance(sources, pa.Array | pa.ChunkedArray):
         yield from flatten(sources.to_pylist(), working)
-    elif isinstance(sources, Mapping) or hasattr(sources, "columns"):
+    elif isinstance(sources, Mapping) or hasattr(sources, "columns") or _is_dataset(sources):
         yield sources
     elif isinstance(sources, Iterable):
         items = list(sources)
@@ -45,6 +45,10 @@ def flatten(sources: Any, working: str) -> Iterator[Any]:
                 yield from flatten(item, working)
     else:
         raise UsageError(f"a corpus is a path, a URL, a table or a list, not {sources!r:.60}")
+
+
+def _is_dataset(source: Any) -> bool:
+    return type(source).__module__.startswith("datasets.")
 
 
 def _locations(typed: str, working: str) -> Iterable[str | KaldiTable]:

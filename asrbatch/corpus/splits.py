@@ -1,8 +1,14 @@
 """Picks one of a corpus's splits, by --split."""
 
+import re
 from collections.abc import Sequence
 
+import pyarrow.compute as pc
+
+from asrbatch import files
+from asrbatch.corpus.arrays import replace
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.tree import Tree
 from asrbatch.errors import UsageError
 
 _SYNONYMS = (
@@ -27,3 +33,28 @@ def pick_split(root: str, names: Sequence[str], options: CorpusOptions, remark: 
         if len(found := [name for name in names if name.lower() in spellings]) == 1:
             return found[0]
     raise UsageError(f"{root} has no split named {options.split!r:.80}; --split takes {listed}")
+
+
+def of_split(root: str, names: list[str], options: CorpusOptions) -> list[str]:
+    """Those of these files or folders whose names hold the split; all, if none is asked for."""
+    if options.split is None:
+        return names
+    known = {word for group in _SYNONYMS for word in group}
+    words = {name: re.findall(r"[^\W_]+", name.lower()) for name in names}
+    wanted = re.findall(r"[^\W_]+", options.split.lower())
+    if found := [name for name in names if f" {' '.join(wanted)} " in f" {' '.join(words[name])} "]:
+        return found
+    offered = sorted({word for name in names for word in words[name] if word in known})
+    if not offered:
+        raise UsageError(f"{root} has no splits; leave out --split")
+    split = pick_split(root, offered, options)
+    return [name for name in names if split in words[name]]
+
+
+def narrow_to_split(root: str, tree: Tree, options: CorpusOptions) -> list[str]:
+    """The manifests at the top of a folder that are named after the split, else such folders."""
+    tops = pc.unique(replace(tree.paths, r"^/([^/]*/?).*$", r"\1")).to_pylist()
+    lists = r"(?i)\.(csv|tsv|jsonl?|list|trn)(\.gz)?$"
+    found = of_split(root, sorted(t for t in tops if t[-1] == "/" or re.search(lists, t)), options)
+    found = [name for name in found if name[-1] != "/"] or found
+    return [files.join(root, name.rstrip("/")) for name in found]

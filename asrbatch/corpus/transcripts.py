@@ -1,8 +1,10 @@
 """Finds the transcripts that lie among audio files: in lists, or in a small file for each."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -22,27 +24,33 @@ from asrbatch.corpus.arrays import (
     unpaired,
     whole,
 )
+from asrbatch.corpus.headers import WITHIN_ROWS, find_header
 from asrbatch.corpus.keyed import Keyed, to_keyed
 from asrbatch.corpus.kspon import read_trn_lines
-from asrbatch.corpus.lines import read_lines, read_texts
+from asrbatch.corpus.lines import Lines, read_lines, read_texts
 from asrbatch.corpus.origin import refuse_repeats
 from asrbatch.corpus.paths import forward_slashes, match_names, stems
+from asrbatch.corpus.sphinx import read_transcriptions
 from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.corpus.table import Listing
-from asrbatch.files.text import NotText
 
 _LISTS = r"(?i)(\.trans\.txt|/(trans|transcript(ion)?s?|text|aishell_transcript[^/]*)\.txt|/text)$"
+_SPHINX = r"(?i)\.transcription$"
 _TRN = r"(?i)\.trn$"
 _KSPON_AUDIO = r"(?i)\.pcm$|/KsponSpeech_[^/]*$"
 _TIMIT_STEM = r"(?i)^s[aix]\d+$"
 _SIDECARS = (r"(?i)\.lab$", r"(?i)\.normalized\.txt$", r"(?i)\.txt$")  # the first wins
-_DOCUMENTS = (
+DOCUMENTS = (
     r"(?i)/(read_?me|licen[cs]e|copying|notice|changelog|speakers?|chapters|books|notes?|info)"
     r"\b[^/]*$|\.original\.txt$"
 )
 # HTK's and Festival's labels: two or more lines, each of two numbers and a name.
 _ALIGNMENT = r"(?s)^((.*\n)?#\n)?(\s*[\d.]+[ \t]+[\d.]+[ \t]+[^\d\s][^\n]*(\n|$)){2,}\s*$"
 _SAMPLE_LINES = 200
+# In a sentence, a space follows a comma or a semicolon.
+_THIRD_CELL = re.compile(
+    r"[^\t]*\t+[^\t]+\t\s*\S|[^|\s]*\s?\|[^|]*\|\s*\S|[^\s,;]*([,;])[^\s,;]*\1\S"
+)
 
 
 @dataclass
@@ -70,7 +78,8 @@ def add_transcripts(
     listing: Listing, root: str, audio: Names, others: Column, encoding: str
 ) -> None:
     """Give `listing`, whose files are `audio`, the transcripts in the `others` below `root`."""
-    others = others.filter(matches(others, r"(?i)(\.txt|\.lab|\.trn|/text)$"))
+    is_text = matches(others, r"(?i)(\.txt|\.lab|\.trn|\.transcription|/text)$")
+    listing.unread, others = others.filter(pc.invert(is_text)), others.filter(is_text)
     if not len(others):
         return
     others = whole(others.take(pc.sort_indices(others)))
@@ -79,21 +88,48 @@ def add_transcripts(
     if matches(others, r"(?i)/(trans\w*|text)\.txt$").true_count:  # text.wav's is no list
         is_list = pc.and_not(is_list, pc.is_in(whole(Names.of(others).key), whole(audio.key)))
     if len(lists := others.filter(is_list)):
-        lines = read_lines(concat(root, lists).to_pylist(), encoding)
-        separator = _separator(lines.text[:_SAMPLE_LINES].to_pylist(), audio)
-        _add_listed(listing, audio, to_keyed(lines, separator), lists)
-    lists = others.filter(matches(others, _TRN))
-    # Other corpora's .trn files are in other formats.
-    if len(lists) and pc.any(matches(listing.columns["audio"], _KSPON_AUDIO)).as_py():
-        keyed = read_trn_lines(concat(root, lists).to_pylist(), encoding)
-        listing.marked_up |= len(keyed.keys) > 0
-        _add_listed(listing, audio, keyed, lists)
+        _add_lists(listing, root, audio, lists, encoding)
     others = others.filter(pc.invert(is_list))
+    # Other corpora's .trn files are in other formats.
+    is_kspon = matches(others, _TRN).true_count
+    is_kspon = is_kspon and pc.any(matches(listing.columns["audio"], _KSPON_AUDIO)).as_py()
+    for pattern, read in ((_SPHINX, read_transcriptions), (_TRN, is_kspon and read_trn_lines)):
+        if read and len(lists := others.filter(mask := matches(others, pattern))):
+            keyed = read(concat(root, lists).to_pylist(), encoding)
+            listing.marked_up |= pattern == _TRN and len(keyed.keys) > 0
+            _add_listed(listing, audio, keyed, lists)
+            others = others.filter(pc.invert(mask))
+    unread = [whole(listing.unread)]
     for pattern in _SIDECARS:
         mask = matches(others, pattern)
         sidecars, others = others.filter(mask), others.filter(pc.invert(mask))
         if len(sidecars):
-            _add_sidecars(listing, root, audio, sidecars, encoding)
+            unread.append(_add_sidecars(listing, root, audio, sidecars, encoding))
+    listing.unread = pa.chunked_array([*unread, others])
+
+
+def _add_lists(listing: Listing, root: str, audio: Names, lists: pa.Array, encoding: str) -> None:
+    """Lists of an id and its words. Any with a header or more columns are left as `tables`."""
+    lines = read_lines(concat(root, lists).to_pylist(), encoding)
+    assert lines.origin.file is not None
+    starts = np.searchsorted(lines.origin.file, np.arange(len(lists) + 1))
+    keep = np.ones(len(lines.text), bool)
+    for file in np.flatnonzero(~flags(pc.ends_with(lists, ".trans.txt"))).tolist():
+        rows = slice(starts[file], starts[file + 1])
+        if _is_table(lines.text[rows][:WITHIN_ROWS].to_pylist()):
+            listing.tables.append(lists[file].as_py())
+            keep[rows] = False
+    if listing.tables:
+        lines = Lines(lines.text.filter(pa.array(keep)), lines.origin[keep])
+    if len(lines.text):
+        separator = _separator(lines.text[:_SAMPLE_LINES].to_pylist(), audio)
+        _add_listed(listing, audio, to_keyed(lines, separator), lists)
+
+
+def _is_table(head: list[str]) -> bool:
+    head = [line for line in head if not line.startswith("# ")]
+    wide = sum(bool(_THIRD_CELL.match(line[:10_000])) for line in head)
+    return 2 * wide > len(head) or find_header(head[:3], {}) is not None
 
 
 def _separator(lines: list[str], audio: Names) -> str | None:
@@ -122,7 +158,7 @@ def _listed_names(keys: Column, folders: Column | str, audio: Names) -> Names:
 def _add_listed(listing: Listing, audio: Names, keyed: Keyed, lists: Column) -> None:
     names = _listed_names(keyed.keys, cut(lists, "/", last=True)[0].take(keyed.origin.file), audio)
     refuse_repeats(names.key, keyed.origin, keyed.keys)
-    found = _pair(audio, names, top_covers_all=True)
+    found = pair(audio, names, top_covers_all=True)
     text, more = listing.columns["raw_text"], take(keyed.values, found)
     listing.columns["raw_text"] = more if text.null_count == len(text) else pc.coalesce(text, more)
     listing.transcripts_without_audio += unpaired(found, len(keyed.keys)).true_count
@@ -130,28 +166,44 @@ def _add_listed(listing: Listing, audio: Names, keyed: Keyed, lists: Column) -> 
 
 def _add_sidecars(
     listing: Listing, root: str, audio: Names, sidecars: pa.Array, encoding: str
-) -> None:
+) -> pa.Array:
+    """Returns those that belong to no audio."""
     names = Names.of(sidecars)
     names.stem = replace(names.stem, r"(?i)\.normalized$|" + AUDIO_NAME, "")
-    found, text = _pair(audio, names), whole(listing.columns["raw_text"])
+    found, text = pair(audio, names), whole(listing.columns["raw_text"])
     wanted = pc.and_(pc.is_valid(found), pc.is_null(text))
     if wanted.true_count:
         kspon = pc.all(matches(listing.columns["audio"].filter(wanted), _KSPON_AUDIO)).as_py()
         listing.marked_up |= kspon
-        read = _read_kspon_texts if kspon and encoding == "utf-8" else read_texts
-        texts = read(concat(root, sidecars.take(found.filter(wanted))), encoding)
+        # KsponSpeech ships its .txt files in CP949, and many copies were converted since.
+        encodings = [encoding] + ["cp949"] * (kspon and encoding == "utf-8")
+        paths = concat(root, sidecars.take(pc.if_else(wanted, found, None)))
+        texts = read_transcripts(listing, paths, *encodings).filter(wanted)
         if pc.all(matches(texts, _ALIGNMENT)).as_py():
             listing.notes.append(
                 f"Files such as {root}{sidecars[found.filter(wanted)[0].as_py()]} hold time "
                 "marks, and were not taken for transcripts."
             )
-            return
+            return sidecars[:0]
         texts = _without_labels(texts, whole(audio.stem.filter(wanted)))
         listing.columns["raw_text"] = pc.replace_with_mask(text, wanted, texts)
+    lone = pc.and_not(unpaired(found, len(sidecars)), matches(sidecars, DOCUMENTS))
     # Where no .txt file fits any audio, they are all something else.
     if found.null_count < len(found) or sidecars[0].as_py().lower().endswith(".lab"):
-        lone = pc.and_not(unpaired(found, len(sidecars)), matches(sidecars, _DOCUMENTS))
         listing.transcripts_without_audio += lone.true_count
+    return sidecars.filter(lone)
+
+
+def read_transcripts(listing: Listing, paths: Column, *encodings: str) -> pa.Array:
+    """The text in each row's file, if it has one. A row whose file does not decode is skipped."""
+    named = whole(paths.is_valid())
+    texts, faults = read_texts(paths.filter(named), *encodings)
+    if faults and len(faults) == len(listing):
+        raise faults[0]
+    rows = np.flatnonzero(flags(named))
+    causes = {rows[number]: f"unreadable transcript: {fault}" for number, fault in faults.items()}
+    listing.skip(np.isin(np.arange(len(listing)), list(causes)), lambda row: causes[row])
+    return pc.replace_with_mask(pa.nulls(len(listing), pa.string()), named, texts)
 
 
 def _without_labels(texts: pa.Array, stem: pa.Array) -> pa.Array:
@@ -160,32 +212,38 @@ def _without_labels(texts: pa.Array, stem: pa.Array) -> pa.Array:
         return replace(texts, r"^0 \d+ ", "")
     if pc.all(matches(stem, r"\D\d")).as_py():  # an id such as `yes` or `7` may be a spoken word
         first, rest = cut(texts, None)
-        if not rest.null_count and pc.all(pc.equal(replace(first, AUDIO_NAME, ""), stem)).as_py():
+        if (
+            rest.null_count == texts.null_count
+            and pc.all(pc.equal(replace(first, AUDIO_NAME, ""), stem)).as_py()
+        ):
             return whole(rest)
     return texts
 
 
-def _pair(audio: Names, transcripts: Names, top_covers_all: bool = False) -> pa.Array:
+def pair(audio: Names, transcripts: Names, top_covers_all: bool = False) -> pa.Array:
     """Each audio file's transcript: one in its folder, or one from a folder without audio."""
     found = match_names(audio.key, transcripts.key)
     if not found.null_count:
         return found
     apart = ~flags(pc.is_in(transcripts.folder, pc.unique(audio.folder)))
-    if top_covers_all:
-        apart |= flags(pc.equal(transcripts.folder, ""))
-    for name in ("tail", "stem"):
+    is_top = flags(pc.equal(transcripts.folder, "")) & top_covers_all
+    apart |= is_top
+    mirrored = _mirrored(audio, transcripts.folder.filter(pa.array(apart)))
+    for name, allowed in (("tail", True), ("stem", ~mirrored), ("stem", True)):
         if found.null_count and apart.any():
             theirs = unambiguous(pc.if_else(pa.array(apart), getattr(transcripts, name), None))
             ours = getattr(audio, name)
-            hits = pc.if_else(pa.array(repeated(ours)), None, match_names(ours, theirs))
+            hits = pc.if_else(pa.array(~repeated(ours) & allowed), match_names(ours, theirs), None)
             found = pc.coalesce(found, hits)
-            apart &= flags(unpaired(found, len(apart)))
+            apart &= flags(unpaired(found, len(apart))) & (is_top | (name == "tail"))
     return found
 
 
-def _read_kspon_texts(locations: pa.Array, encoding: str) -> pa.Array:
-    """KsponSpeech ships its .txt files in CP949, and many copies were converted since."""
-    try:
-        return read_texts(locations, encoding)
-    except NotText:
-        return read_texts(locations, "cp949")
+def _mirrored(audio: Names, folders: Column) -> np.ndarray:
+    """Which files lie in a tree whose folders, such as speakers', the transcripts' tree repeats.
+
+    There a transcript in a folder of another name is another speaker's.
+    """
+    above, own = cut(audio.folder, "/", last=True)
+    theirs = whole(cut(pc.unique(folders), "/", last=True)[1]).drop_null()
+    return flags(pc.is_in(above, whole(above.filter(pc.is_in(own, theirs)))))

@@ -2,13 +2,15 @@
 
 import os
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus.arrays import Column, matches
+from asrbatch.corpus.suffixes import AUDIO_NAME
 
 _STORE = "features.zarr"  # marks an OUT
 _SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -19,6 +21,15 @@ _IGNORED = (*_SYSTEM_FOLDERS, _STORE)
 class Tree:
     paths: Column  # below the root, each starting with a slash
     misnamed: list[str]  # those that are not UTF-8, with their bad bytes escaped
+    links: list[str] = field(default_factory=list)  # those that are symbolic links
+
+    @cached_property
+    def is_audio(self) -> Column:
+        return matches(self.paths, AUDIO_NAME)
+
+    @cached_property
+    def others(self) -> Column:
+        return self.paths.filter(pc.invert(self.is_audio))
 
 
 def list_tree(root: str) -> Tree:
@@ -40,7 +51,7 @@ def _list_remote(root: str) -> Tree:
 
 
 def _list_local(root: str) -> Tree:
-    chunks, misnamed, paths = [], list[str](), list[str]()
+    chunks, misnamed, paths, file_links = [], list[str](), list[str](), list[str]()
     # Links wait until the end, so that a folder with two names is listed under its real one.
     folders, links, seen = [""], deque[str](), set()
     while folders or links:
@@ -51,16 +62,21 @@ def _list_local(root: str) -> Tree:
             continue
         seen.add(identity)
         folders += [f"{folder}/{name}" for name in sorted(inner)[::-1] if name not in _IGNORED]
-        links += [f"{folder}/{name}" for name in sorted(linked) if not _loops(location, name, root)]
+        for name in sorted(linked):
+            if not os.path.isdir(f"{location}/{name}"):
+                names.append(name)
+                file_links.append(printable(f"{folder}/{name}"))
+            elif not _loops(location, name, root):
+                links.append(f"{folder}/{name}")
         paths += map(f"{folder}/".__add__, sorted(names))
         if len(paths) > 1 << 16 or not (folders or links):
             chunks.append(to_arrow(paths, misnamed))
             paths = []
-    return Tree(pa.chunked_array([*chunks, to_arrow(paths, misnamed)]), misnamed)
+    return Tree(pa.chunked_array([*chunks, to_arrow(paths, misnamed)]), misnamed, file_links)
 
 
 def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]]:
-    """A folder's identity, and the names of its files, its folders and its links to folders."""
+    """A folder's identity, and the names of its files, its folders and its links."""
     names, inner, linked = list[str](), list[str](), list[str]()
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -70,7 +86,7 @@ def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]
             if entry.is_file(follow_symlinks=False):
                 names.append(name)
             elif entry.is_symlink():
-                (linked if os.path.isdir(entry.path) else names).append(name)
+                linked.append(name)
             elif entry.is_dir():
                 inner.append(name)
     status = os.stat(folder)

@@ -42,7 +42,7 @@ def read(sources, **options):
     corpus = read_corpus(sources, CorpusOptions(**options))
     corpus.table.validate(full=True)
     ids = corpus.table["id"].to_pylist()
-    assert corpus.table.schema == SCHEMA
+    assert corpus.table.select(SCHEMA.names).schema == SCHEMA
     assert ids == sorted(set(ids), key=str.encode)
     for name in ("id", "audio", "source", "start", "end", "channel"):
         assert not corpus.table[name].null_count

@@ -1,0 +1,217 @@
+"""Which part of its recording each row of a table means, in seconds."""
+
+import re
+from contextlib import closing
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asrbatch.corpus import fields, rule
+from asrbatch.corpus.arrays import Column, concat, flags, repeated, whole
+from asrbatch.corpus.cells import to_numbers
+from asrbatch.corpus.choices import NO_COLUMN, TIMES, Choice
+from asrbatch.corpus.lines import for_each_file
+from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.rule import Manifest, Roles
+from asrbatch.corpus.table import Listing
+from asrbatch.errors import AsrbatchError, BadAudio, UsageError
+
+_TIME_LIKE = r"^(?!\d{4}-\d\d-)[\[({]?[\d\s.,:>-]*\d[\d\s.,:>-]*(m?s)?[\])}]?$"
+_TIME_WORDS = {
+    "start": r"start|begin|onset|offset|\b(from|beg|st|t ?0|[tx] ?min)\b",
+    "end": r"\b(end|ends|to|until|finish|stop|t ?1|[tx] ?max)\b|endtime",
+    "duration": r"\b(len|length|dur|duration)\b",
+}
+_BOTH_TIMES = r"\b(timestamps?|span|interval|times)\b"
+_SUSPECT_SECONDS = 100  # few utterances are so long, and few are under 100 ms
+_FILES_PROBED = 7
+_UNKNOWN_RATE = 16000  # for a file that will be skipped when it is read
+
+
+def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: CorpusOptions) -> None:
+    """Give the listing its `start` and `end`, or for whole files its `declared_seconds`."""
+    _refuse_unread_times(listing, manifest, roles)
+    if not roles.get("start") and not roles.get("end"):
+        try:
+            duration = _seconds(listing, manifest, roles, options)["duration"]
+        except AsrbatchError:
+            if not roles["duration"][0].is_typed:  # it cuts nothing, so it may be in any form
+                return
+            raise
+        return _declare(listing, duration)
+    times = _seconds(listing, manifest, roles, options)
+    if _is_speechbrains(roles, times):
+        for role in ("start", "end"):
+            roles[role] = [roles[role][0]._replace(unit="samples")]
+        times = _seconds(listing, manifest, roles, options)
+    start, end, duration = (times[role] for role in TIMES)
+    if start.null_count and roles.get("start"):
+        start = _settle_missing_starts(listing, manifest, roles["start"][0], times)
+    elif not roles.get("start"):
+        start = pc.max_element_wise(pc.subtract(end, duration), 0.0, skip_nulls=False)
+    if end.null_count:
+        end = pc.coalesce(end, pc.if_else(pc.equal(duration, -1), -1.0, pc.add(start, duration)))
+        _declare(listing, pc.if_else(pc.is_null(end), duration, None))
+    if roles.get("end") and end.null_count:
+        unreadable = pc.and_(end.is_null(), manifest.table[roles["end"][0].column].is_valid())
+        listing.skip(pc.and_(start.is_valid(), unreadable), "it has a start but no end")
+    listing.columns |= {"start": start, "end": end}
+    _refuse_other_units(listing, manifest, roles, options)
+
+
+def _declare(listing: Listing, duration: Column) -> None:
+    if duration.null_count < len(duration):
+        listing.columns["declared_seconds"] = pc.if_else(pc.greater(duration, 0), duration, None)
+
+
+def _seconds(
+    listing: Listing, manifest: Manifest, roles: Roles, options: CorpusOptions
+) -> dict[str, Column]:
+    rates = cache(lambda: sample_rates(_own_files(listing), options))
+
+    def convert(column: Column, choice: Choice) -> Column:
+        numbers = to_numbers(column, choice.column, manifest.place)
+        if choice.unit in (None, "s"):
+            return numbers
+        seconds = pc.divide(numbers, 1000.0 if choice.unit == "ms" else rates())
+        return pc.if_else(pc.equal(numbers, -1), numbers, seconds)
+
+    times = {role: rule.take(manifest, roles, role, convert) for role in TIMES}
+    nothing = pa.nulls(len(manifest.table), pa.float64())
+    return {role: nothing if column is None else column for role, column in times.items()}
+
+
+def _is_speechbrains(roles: Roles, times: dict[str, Column]) -> bool:
+    """Its tables give `start` and `stop` in samples, beside a `duration` in seconds."""
+    if [roles.get(role) for role in TIMES] != [[Choice(n)] for n in ("start", "stop", "duration")]:
+        return False
+    ratios = pc.divide(pc.subtract(times["end"], times["start"]), times["duration"])
+    return (pc.approximate_median(ratios).as_py() or 0) > 1500
+
+
+def _settle_missing_starts(
+    listing: Listing, manifest: Manifest, choice: Choice, times: dict[str, Column]
+) -> Column:
+    """A row without a start is its whole file, unless other rows cut that file."""
+    start = times["start"]
+    missing = flags(pc.is_null(start))
+    listing.skip(missing & flags(pc.is_valid(times["end"])), "it has an end but no start")
+    if "member" in listing.columns or missing.all():
+        return start
+    audio = listing.columns["audio"]
+    lost = missing & flags(pc.is_in(audio, whole(audio.filter(pc.is_valid(start)))))
+    if manifest.is_json and choice.column == "offset":  # NeMo leaves out an offset of 0
+        zero = lost & flags(pc.is_null(manifest.table["offset"]))
+        start, lost = pc.if_else(pa.array(zero), 0.0, start), lost & ~zero
+    listing.skip(lost, "it has no start, though other rows cut its file")
+    return start
+
+
+def _refuse_unread_times(listing: Listing, manifest: Manifest, roles: Roles) -> None:
+    """Columns of numbers may be times if their names say so, or if rows would be the same audio."""
+    lacking = [role for role in ("start", "end") if role not in roles]
+    if roles.get("start") == [] or not lacking or (roles.get("start") and "duration" in roles):
+        return
+    if fields.is_index(manifest.first):
+        return
+    numeric = [name for name in rule.spare(manifest, roles) if manifest.mostly(name, _TIME_LIKE)]
+    words = {name: _words(name) for name in numeric}
+    named = {}
+    for role in lacking + ["duration"] * bool(roles.get("start")):
+        if found := [name for name in numeric if re.search(_TIME_WORDS[role], words[name])]:
+            named[role] = found[0]
+    if len(pair := [name for name in numeric if re.search(_BOTH_TIMES, words[name])]) == 2:
+        named = dict(zip(("start", "end"), pair, strict=True))
+    if named:
+        cause = f"has {' and '.join(map(repr, named.values()))}, which may say where to cut"
+    elif numeric and (varying := _varying_within_files(listing, manifest, numeric)):
+        cause = "names a file in several rows, and not where each is cut"
+        named = dict(zip(lacking, varying, strict=False))
+    else:
+        return
+    reading = {role: manifest.handle(name) for role, name in named.items()}
+    raise manifest.unclear(cause, reading, {lacking[0]: NO_COLUMN})
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()
+
+
+def _varying_within_files(listing: Listing, manifest: Manifest, names: list[str]) -> list[str]:
+    audio, *more = (listing.columns.get(name) for name in ("audio", "member_offset", "channel"))
+    for column in more:
+        if column is not None:
+            audio = concat(audio, "\0", column.cast(pa.string()).fill_null(""))
+    rows = np.flatnonzero(repeated(audio) & flags(pc.is_valid(audio)))
+    if not len(rows):
+        return []
+    same = manifest.table.filter(pc.equal(audio, audio[rows[0]]))
+    texts = listing.columns.get("raw_text")
+    if texts is not None and len(pc.unique(texts.filter(pc.equal(audio, audio[rows[0]])))) == 1:
+        return []
+    return [name for name in names if not manifest.is_plain(name) or len(same[name].unique()) > 1]
+
+
+def _refuse_other_units(
+    listing: Listing, manifest: Manifest, roles: Roles, options: CorpusOptions
+) -> None:
+    """Times without a unit are seconds, unless they then lie far past their files' ends."""
+    bare = {role: roles[role][0] for role in TIMES if roles.get(role) and not roles[role][0].unit}
+    if roles.get("end"):
+        bare.pop("duration", None)
+    if not bare or "source" in listing.columns:
+        return
+    start, end = (whole(listing.columns[name]).fill_null(0).to_numpy() for name in ("start", "end"))
+    last = np.maximum(start, end)
+    timed = np.flatnonzero(last > 0)
+    lengths = np.where(end > 0, end - start, start)[timed]
+    if not len(timed) or np.median(lengths) < _SUSPECT_SECONDS:
+        return
+    timed = timed[np.argsort(last[timed])]
+    rows = np.unique(timed[np.linspace(len(timed) // 2, len(timed) - 1, _FILES_PROBED).astype(int)])
+    probed = [(row, _length(listing.columns["audio"][row].as_py(), options)) for row in rows]
+    probed = [(row, seconds) for row, seconds in probed if seconds]
+    past = [(row, seconds) for row, seconds in probed if last[row] > 2 * seconds]
+    if 2 * len(past) > len(probed):
+        row, seconds = max(past, key=lambda item: last[item[0]] / item[1])
+        units = ("ms", "samples") if last[row] / 1000 < seconds + 1 else ("samples",)
+        cause = f"has times that are not seconds: {last[row]:.10g} in a file of {seconds:.1f} s"
+        readings = [
+            {role: f"{manifest.handle(choice.column)}:{unit}" for role, choice in bare.items()}
+            for unit in units
+        ]
+        raise manifest.unclear(cause, *readings)
+
+
+def _length(location: str | None, options: CorpusOptions) -> float | None:
+    from asrbatch.audio.formats import probe_seconds
+
+    try:
+        return probe_seconds(location, options.pcm_rate) if location else None
+    except BadAudio:
+        return None
+
+
+def _own_files(listing: Listing) -> Column:
+    if "source" in listing.columns:
+        raise UsageError("--columns takes times in samples only for audio in files of its own")
+    return listing.columns["audio"]
+
+
+def sample_rates(audio: Column, options: CorpusOptions) -> Column:
+    """Each row's sample rate, from its file's header."""
+    from asrbatch.audio.byte_reader import open_file
+    from asrbatch.audio.formats import open_audio
+
+    def rate(location: str) -> int:
+        try:
+            with closing(open_file(location)) as reader:
+                return open_audio(reader, location, options.pcm_rate).rate
+        except BadAudio:
+            return _UNKNOWN_RATE
+
+    distinct = pc.dictionary_encode(whole(audio))
+    rates = pa.array(for_each_file(rate, distinct.dictionary.to_pylist()), pa.float64())
+    return rates.take(distinct.indices)
