@@ -1,5 +1,7 @@
 """Turns a table of named columns into a listing. Every kind of manifest ends here."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,13 +12,15 @@ from asrbatch.corpus.cells import to_channels, to_names, to_numbers, to_strings
 from asrbatch.corpus.choices import TIMES, Choice
 from asrbatch.corpus.links import skip_linked
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.origin import Place
+from asrbatch.corpus.origin import Origin, Place
 from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.rule import Manifest, Roles
 from asrbatch.corpus.spans import add_spans
 from asrbatch.corpus.speeds import refuse_false_copies
 from asrbatch.corpus.table import INDEX_NAMES, Listing
 from asrbatch.corpus.transcripts import read_transcripts
+from asrbatch.errors import AsrbatchError
+from asrbatch.files.text import open_decompressed
 
 _NO_CONTENT = r"(?i)^\s*(totals?|sum|합계|`*)\s*$"
 _TEXT_FILE = r"(?i)^(\S+|.*/.*)\.(txt|lab)$"
@@ -38,6 +42,30 @@ def list_table(
     refer to a recording that the audio was cut from, and cut nothing unless --columns names them.
     """
     return list_manifest(Manifest(flattened(table), place, manifest), options, located, already_cut)
+
+
+def read_parquet(location: str, options: CorpusOptions) -> Listing:
+    from pyarrow.parquet import ParquetFile
+
+    with open_decompressed(location) as file:
+        try:
+            parquet = ParquetFile(file)
+            table = parquet.read(list(_plain_paths(parquet.schema_arrow)))
+        except pa.ArrowException as error:
+            raise AsrbatchError(f"{location} cannot be read as Parquet: {error}") from None
+    origin = Origin([location], np.arange(1, len(table) + 1), unit="row")
+    return list_table(table, origin, options, manifest=location)
+
+
+def _plain_paths(columns: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
+    """Lists and bytes may be huge, and are no part of a listing."""
+    for column in columns:
+        if pa.types.is_struct(column.type):
+            yield from _plain_paths(column.type, f"{prefix}{column.name}.")
+        elif not pa.types.is_nested(column.type) and (
+            "binary" not in str(column.type) or (not prefix and fields.role_of(column.name))
+        ):
+            yield prefix + column.name
 
 
 def flattened(table: pa.Table) -> pa.Table:

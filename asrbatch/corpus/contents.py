@@ -64,9 +64,9 @@ def read_contents(
     if not wants_text:
         listing.columns.pop("raw_text", None)
     lacks_text = wants_text and not _has(listing, "raw_text")
-    if (lacks_text or "text" in chosen) and len(jsons):
-        if labelled := labels.read_labels(listing, root, jsons, options):
-            listings, unread = labelled, unread.filter(pc.invert(pc.is_in(unread, whole(jsons))))
+    has_labels = (lacks_text or (wants_text and "text" in chosen)) and len(jsons)
+    if has_labels and (labelled := labels.read_labels(listing, root, jsons, options)):
+        listings, unread = labelled, unread.filter(pc.invert(pc.is_in(unread, whole(jsons))))
     tables = listing.tables if wants_text else []
     if listings[0] is listing and lacks_text:
         manifests = [name for name in manifests_in(tree) if name not in tables]
@@ -80,6 +80,11 @@ def read_contents(
         from asrbatch.corpus.subtitles import cut_recordings
 
         cut_recordings(listings[-1], concat(root, subtitles).to_pylist(), options)
+    if len(packed := _matching(tree.others, r"(?i)\.(tar|tgz|tar\.gz|zip)$")):
+        listings[0].notes.append(
+            f"Archives left out, such as {root}{packed[0]}: {len(packed):,}. "
+            "Give them as the corpus to read them."
+        )
     if wants_text:
         _note_unread(listings[0], root, unread)
     if "speaker" not in chosen and not any(_has(one, "speaker") for one in listings):

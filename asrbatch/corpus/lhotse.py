@@ -31,15 +31,16 @@ _SPAN = {"id": str, "start": float, "duration": float, "channel": [float]}
 _SUPERVISION = {**_SPAN, "recording_id": str, "text": str, "speaker": str}
 _CUT = {**_SPAN, "type": str, "recording": _RECORDING, "supervisions": [_SUPERVISION]}
 _PLAIN_CUTS = ["MonoCut", "MultiCut", "Cut"]
-_READABLE_SOURCES = ["file", "url", "command"]
+_READABLE_SOURCES = ["file", "url", "command", "shar"]
 _CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
 
 _Checks = list[tuple[pa.Array, Callable[[], Column | str]]]  # rows, and the cause to skip them
 
 
-def read_cuts(location: str, options: CorpusOptions) -> Listing:
+def read_cuts(location: str, options: CorpusOptions, shar: bool = False) -> Listing:
+    """With `shar`, audio in a Shar set is given as shar://CUT_ID, for the caller to find."""
     table, origin = _read([location], options, _CUT, _flatten_cuts)
-    return _listing(table, origin, location, options)
+    return _listing(table, origin, location, options, shar)
 
 
 def read_recordings(
@@ -92,10 +93,15 @@ def _read(
     return pa.concat_tables(tables), origin
 
 
-def _listing(table: pa.Table, origin: Origin, manifest: str, options: CorpusOptions) -> Listing:
+def _listing(
+    table: pa.Table, origin: Origin, manifest: str, options: CorpusOptions, shar: bool = False
+) -> Listing:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     problems, listing = columns.pop("problem"), Listing(columns, origin, corpus=manifest)
     listing.skip(pc.is_valid(problems), lambda row: problems[row].as_py())
+    if pc.any(in_shar := columns.pop("shar")).as_py() and not shar:
+        listing.skip(in_shar, "a Lhotse source of type shar cannot be read without its tar")
+        columns["audio"] = pc.if_else(in_shar, None, columns["audio"])
     audio, command = columns["audio"], columns.pop("command")
     paths = audio
     if pc.any(command).as_py():
@@ -192,7 +198,10 @@ def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) ->
             lambda: concat("Lhotse's transforms are not applied: ", transforms),
         ),
         (pc.is_null(track), lambda: "its recording has no source for that channel"),
-        (pc.is_null(source), lambda: concat("a Lhotse source of type ", kind, " cannot be read")),
+        (
+            pc.and_not(pc.is_null(source), pc.equal(kind, "shar")),
+            lambda: concat("a Lhotse source of type ", kind, " cannot be read"),
+        ),
         (
             pa.array(~single & (sizes != widths)),
             lambda: "its channels are neither one nor all of one file",
@@ -201,6 +210,7 @@ def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) ->
     return {
         "audio": source,
         "command": pc.equal(kind, "command"),
+        "shar": pc.equal(kind, "shar"),
         "channel": pc.if_else(pa.array(single), _field(chosen, "position"), None),
         "problem": _first_problem(checks),
     }
@@ -255,6 +265,8 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
         pc.greater(columns["end"], pc.add(outer["end"], _CUT_TOLERANCE_S)),
     ).fill_null(False)
     columns["id"] = outer["id"]
+    # In a Shar set, the source is empty, and the audio is the member named after the cut.
+    columns["audio"] = pc.if_else(columns["shar"], concat("shar://", outer["id"]), columns["audio"])
     if (counts > 1).any():
         shared = pc.if_else(outside, concat(outer["id"], "-", inner["id"]), inner["id"])
         columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])

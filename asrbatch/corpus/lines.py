@@ -46,8 +46,8 @@ def for_each_file(
     return map(read, locations, *more)
 
 
-def read_texts(locations: Column, *encodings: str) -> tuple[pa.Array, dict[int, text.NotText]]:
-    """The content of each small file, null where it is missing; and which fit no encoding."""
+def read_texts(locations: Column, encoding: str) -> tuple[pa.Array, dict[int, text.NotText]]:
+    """The content of each small file, null where it is missing; and which do not decode."""
     faults = {}
 
     def read(location: str, row: int) -> str | None:
@@ -59,13 +59,11 @@ def read_texts(locations: Column, *encodings: str) -> tuple[pa.Array, dict[int, 
             return None
         if len(data) > text.MAX_LINE_BYTES:
             raise text.too_long(location)
-        for encoding in encodings:
-            try:
-                return text.TextDecoder(location, encoding).decode(data, 1, final=True).strip("\n")
-            except text.NotText as error:
-                fault = error
-        faults[row] = fault
-        return None
+        try:
+            return text.TextDecoder(location, encoding).decode(data, 1, final=True).strip("\n")
+        except text.NotText as error:
+            faults[row] = error
+            return None
 
     texts, done = [], 0
     for batch in batches(locations):

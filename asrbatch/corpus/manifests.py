@@ -1,4 +1,4 @@
-"""Reads a manifest of any form, CSV, JSON, Parquet or in memory, as one flat table."""
+"""Reads a manifest of any form, CSV, JSON or in memory, as one flat table."""
 
 import os
 import re
@@ -15,7 +15,6 @@ from asrbatch.corpus.columns import distinct_names, is_decoration, list_manifest
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.folder import look_beside
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.paths import file_name, stems
 from asrbatch.corpus.records import first_record, flatten, read_flat
 from asrbatch.corpus.roots import Homes, locate
@@ -23,7 +22,6 @@ from asrbatch.corpus.rule import Manifest, find_column
 from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.files.text import open_decompressed
 
 
 def read_csv(location: str, options: CorpusOptions) -> Listing:
@@ -79,30 +77,6 @@ def _is_one_utterance(record: dict[str, Any], options: CorpusOptions) -> bool:
     return (
         bool(find_column(chosen["audio"].column, flat)) if "audio" in chosen else _names_audio(flat)
     )
-
-
-def read_parquet(location: str, options: CorpusOptions) -> Listing:
-    from pyarrow.parquet import ParquetFile
-
-    with open_decompressed(location) as file:
-        try:
-            parquet = ParquetFile(file)
-            table = parquet.read(list(_plain_paths(parquet.schema_arrow)))
-        except pa.ArrowException as error:
-            raise AsrbatchError(f"{location} cannot be read as Parquet: {error}") from None
-    origin = Origin([location], np.arange(1, len(table) + 1), unit="row")
-    return list_table(table, origin, options, manifest=location)
-
-
-def _plain_paths(columns: Iterable[pa.Field], prefix: str = "") -> Iterator[str]:
-    """Lists and bytes may be huge, and are no part of a listing."""
-    for column in columns:
-        if pa.types.is_struct(column.type):
-            yield from _plain_paths(column.type, f"{prefix}{column.name}.")
-        elif not pa.types.is_nested(column.type) and (
-            "binary" not in str(column.type) or (not prefix and fields.role_of(column.name))
-        ):
-            yield prefix + column.name
 
 
 def read_frame(frame: Any, options: CorpusOptions) -> Listing:

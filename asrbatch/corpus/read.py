@@ -66,6 +66,7 @@ _KALDI_PARTS = ("text", "segments", "utt2spk", "spk2utt")
 
 def read_corpus(sources: Any, options: CorpusOptions) -> Corpus:
     """Read a path or URL, a table, or a list of any of these, audio files included."""
+    files.forget_listings()
     try:
         return combine(_list_all(sources, options), options)
     except (pa.ArrowCapacityError, pa.ArrowInvalid) as error:
@@ -104,7 +105,7 @@ def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
         listing = folder.read_audio_files(audio, options.encoding)
         _reader("subtitles").cut_beside(listing, subtitles, options)
         listings += _from([listing], _shared_folder(audio))
-    listings += _read_locations(others, options)
+    listings += read_locations(others, options)
     if not sum(map(len, listings)):
         raise AsrbatchError(f"{others[0] if others else 'the corpus'} lists no utterances")
     return [listing for listing in listings if len(listing)]
@@ -131,7 +132,7 @@ def _need_nameable(location: str) -> None:
         raise AsrbatchError(f"the path {printable(location)} is not UTF-8; rename it")
 
 
-def _read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
+def read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
     listings, grouped = [], dict[str, list[str]]()
     for location in locations:
         _need_nameable(location)
@@ -191,29 +192,29 @@ def _read_table(location: str, options: CorpusOptions) -> Listing:
 def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
     for name in ("wav.scp", "feats.scp"):
         if files.exists(files.join(root, name)):
-            return _read_locations([files.join(root, name)], options)
+            return read_locations([files.join(root, name)], options)
     tree = list_tree(root)
     if listings := _read_laid_out(root, tree, options):
         return listings
     if options.split and (part := narrow_to_split(root, tree, options)):
-        return _read_locations(part, replace(options, split=None, within=root.rstrip("/")))
+        return read_locations(part, replace(options, split=None, within=root.rstrip("/")))
     listings = contents.read_contents(root, tree, options, _read_among_audio)
     if sum(map(len, listings)):
         return listings
     names = [path[1:] for path in contents.manifests_in(tree)]
     subtitles = tree.paths.filter(matches(tree.paths, contents.SUBTITLES)).to_pylist()
     if len(names) == 1:
-        listings = _read_locations([files.join(root, names[0])], options)
+        listings = read_locations([files.join(root, names[0])], options)
         listings[0].notes.append(f"{root} was read through {names[0]}.")
         return listings
     if subtitles:
-        return _read_locations([root.rstrip("/") + path for path in sorted(subtitles)], options)
+        return read_locations([root.rstrip("/") + path for path in sorted(subtitles)], options)
     hint = f"give one of its manifests, such as {names[0]}" if names else "check the path"
     raise AsrbatchError(". ".join([f"{root} holds no audio files; {hint}", *listings[0].notes]))
 
 
 def _read_among_audio(location: str, options: CorpusOptions) -> list[Listing]:
-    return _read_locations([location], options)
+    return read_locations([location], options)
 
 
 def _read_laid_out(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] | None:

@@ -155,11 +155,13 @@ def _stored_root(paths: Column, homes: Homes) -> str | None:
 def _likely_root(sample: list[str], homes: Homes) -> str | None:
     """The one likely folder that holds the files."""
     best, held = None, dict[str, str]()
-    for folder in homes.likely:
+    for folder in homes.likely + homes.others:
+        if folder not in homes.likely and (best in (None, homes.likely[0]) or files.is_url(folder)):
+            break
         found = _found_in(folder, sample)
         if best is None and found:
             best, held = folder, found
-            if files.is_url(folder) or (homes.is_defined and len(found) == len(sample)):
+            if files.is_url(folder) or (homes.is_defined and folder == homes.likely[0]):
                 break
         elif best and not (best == homes.likely[0] and found.keys() < held.keys()):
             for path, file in found.items():

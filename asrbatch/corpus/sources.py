@@ -1,19 +1,18 @@
 """What users give as a corpus, as a flat series of locations and tables."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from asrbatch import files
 from asrbatch.errors import UsageError
+from asrbatch.files.patterns import expand
 from asrbatch.files.specifiers import split_specifier
 
-_FINAL_PATH = re.compile(r"(?:/[^/.*?[][^/*?[]*)+")
+_FINAL_PATH = re.compile(r"(?:/[^/.*?[][^/*?[{]*)+")
 
 
 class KaldiTable(NamedTuple):
@@ -39,7 +38,7 @@ def flatten(sources: Any, working: str) -> Iterator[Any]:
             return
         for item in items:
             # A million paths are mostly final already.
-            if isinstance(item, str) and _FINAL_PATH.fullmatch(item):
+            if isinstance(item, str) and _FINAL_PATH.fullmatch(item) and "_OP_" not in item:
                 yield item
             else:
                 yield from flatten(item, working)
@@ -64,15 +63,5 @@ def _locations(typed: str, working: str) -> Iterable[str | KaldiTable]:
     if {"ark", "scp"} <= set(flags):
         raise UsageError(f"{typed!r:.200} names files to write; give scp:FILE or ark:FILE")
     absolute = name.startswith(("/", "~")) or files.is_url(name)
-    found = _expand(files.resolve(name if absolute else f"{working}/{name}"))
+    found = expand(files.resolve(name if absolute else f"{working}/{name}"))
     return [KaldiTable(location, "ark" in flags) for location in found] if flags else found
-
-
-def _expand(location: str) -> list[str]:
-    """What a local pattern such as `data/*/*.wav` stands for, unless a file has that very name."""
-    if files.is_url(location) or not re.search(r"[*?[]", location) or os.path.lexists(location):
-        return [location]
-    # The folders that exist are taken as they are, brackets and all.
-    root = next(folder for folder in Path(location).parents if os.path.isdir(folder))
-    found = glob.glob(os.path.relpath(location, root), root_dir=root, recursive=True)
-    return [str(root / name) for name in sorted(found)] or [location]

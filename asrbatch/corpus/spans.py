@@ -190,7 +190,7 @@ def _length(location: str | None, options: CorpusOptions) -> float | None:
 
     try:
         return probe_seconds(location, options.pcm_rate) if location else None
-    except BadAudio:
+    except (BadAudio, AsrbatchError):
         return None
 
 

@@ -197,7 +197,10 @@ def _add_sidecars(
 def read_transcripts(listing: Listing, paths: Column, *encodings: str) -> pa.Array:
     """The text in each row's file, if it has one. A row whose file does not decode is skipped."""
     named = whole(paths.is_valid())
-    texts, faults = read_texts(paths.filter(named), *encodings)
+    texts, faults = read_texts(paths.filter(named), encodings[0])
+    if faults and encodings[1:]:  # the other encoding is for all the files, or for none
+        second = read_texts(paths.filter(named), encodings[1])
+        texts, faults = min((texts, faults), second, key=lambda read: len(read[1]))
     if faults and len(faults) == len(listing):
         raise faults[0]
     rows = np.flatnonzero(flags(named))

@@ -75,7 +75,7 @@ def _list_local(root: str) -> Tree:
     return Tree(pa.chunked_array([*chunks, to_arrow(paths, misnamed)]), misnamed, file_links)
 
 
-def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]]:
+def _scan(folder: str) -> tuple[str, list[str], list[str], list[str]]:
     """A folder's identity, and the names of its files, its folders and its links."""
     names, inner, linked = list[str](), list[str](), list[str]()
     with os.scandir(folder) as entries:
@@ -89,8 +89,8 @@ def _scan(folder: str) -> tuple[tuple[int, int], list[str], list[str], list[str]
                 linked.append(name)
             elif entry.is_dir():
                 inner.append(name)
-    status = os.stat(folder)
-    return (status.st_dev, status.st_ino), names, inner, linked
+    # Not its inode number, which some mounts repeat.
+    return os.path.realpath(folder), names, inner, linked
 
 
 def _loops(folder: str, link: str, root: str) -> bool:

@@ -12,11 +12,23 @@ def listing(path, *paths):
 
 
 @pytest.mark.parametrize("home", ["corpus/lists/deep", "corpus/lists", "corpus", "work"])
-def test_relative_paths_start_at_the_manifest_above_it_or_here(tmp_path, monkeypatch, home):
+def test_relative_paths_start_at_the_manifest_or_here_unless_told(tmp_path, monkeypatch, home):
     make(tmp_path / home, "wav/a.wav", "wav/b.wav")
     monkeypatch.chdir(make(tmp_path / "work", "keep"))
     path = listing(tmp_path / "corpus/lists/deep/m.json", "./wav/a.wav", "wav\\b.wav", "wav/c.wav")
-    assert rows(path, "audio") == {name: f"{tmp_path}/{home}/wav/{name}.wav" for name in "abc"}
+    expected = {name: f"{tmp_path}/{home}/wav/{name}.wav" for name in "abc"}
+    if home.endswith(("deep", "work")):
+        assert rows(path, "audio") == expected
+    else:
+        assert refusal(path).endswith(f"--audio-root {tmp_path}/{home}")
+    assert rows(path, "audio", audio_root=f"../{home}") == expected
+
+
+def test_an_existing_out_keeps_its_path_root(tmp_path):
+    make(tmp_path, "wav/a.wav", "lists/wav/a.wav")
+    path, stored = listing(tmp_path / "lists/m.json", "wav/a.wav"), f"{tmp_path}/wav/a.wav"
+    assert rows(path, "audio") == {"a": f"{tmp_path}/lists/wav/a.wav"}
+    assert rows(path, "audio", stored_audio=(stored, "/else/b.wav")) == {"a": stored}
 
 
 def test_a_backslash_in_the_name_of_an_existing_file_stays(tmp_path):
@@ -29,12 +41,13 @@ def test_a_backslash_in_the_name_of_an_existing_file_stays(tmp_path):
     assert rows(tmp_path / "f", "text") == {"ac\\dc": "one", "b": "two"}
 
 
-def test_the_formats_own_rule_wins_over_a_namesake(tmp_path, monkeypatch):
-    data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav", "b.wav")
+def test_namesakes_in_the_working_directory_are_refused_but_for_kaldi(tmp_path, monkeypatch):
+    data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav")
     monkeypatch.chdir(work)
     path = listing(data / "m.json", "a.wav", "b.wav")
+    assert f"from {data} or from {work}" in refusal(path)
+    write(data / "b.wav")  # only one folder now holds them all
     assert rows(path, "audio") == {"a": f"{data}/a.wav", "b": f"{data}/b.wav"}
-    assert f"not from {work}" in read(path).notes[0]
     assert rows(make(data, wav_scp="a a.wav"), "audio") == {"a": f"{work}/a.wav"}
 
 
@@ -42,10 +55,10 @@ def test_two_guesses_that_both_fit_are_refused(tmp_path, monkeypatch):
     data, work = make(tmp_path / "data", "a.wav"), make(tmp_path / "work", "a.wav")
     monkeypatch.chdir(work)
     path = listing(data / "lists/m.json", "a.wav")
-    assert f"{data}/a.wav or {work}/a.wav" in refusal(path)
+    assert f"from {work} or from {data}" in refusal(path)
     (work / "a.wav").unlink()
     (work / "a.wav").symlink_to(data / "a.wav")
-    assert rows(path, "audio") == {"a": f"{data}/a.wav"}
+    assert rows(path, "audio") == {"a": f"{work}/a.wav"}
 
 
 def test_other_spellings(tmp_path, monkeypatch):
@@ -62,7 +75,7 @@ def test_every_layout_reads_from_a_url(tmp_path):
     make(tmp_path, "f/out/features.zarr/zarr.json", "f/out/e.wav")
     write(tmp_path / "f/1/2/1-2.trans.txt", "1-2-0 listed")
     write(tmp_path / "f/b.txt", "beside")
-    make(tmp_path / "k", wav_scp="u f/b.wav", text="u kaldi")
+    make(tmp_path / "k", "b.wav", wav_scp="u b.wav", text="u kaldi")
     write(tmp_path / "cv/validated.tsv", "client_id\tpath\tsentence\ns\ta.mp3\tvoice\n")
     listing(tmp_path / "m.jsonl.gz", "f/b.wav")
     memory, url = fsspec.filesystem("memory"), f"memory://{uuid.uuid4().hex}"

@@ -73,9 +73,9 @@ def test_short_rows_and_empty_cells(tmp_path):
         ("path,text\n\na.wav,one, two\n", "line 3 has 3 cells for 2 columns"),
         ('path,start,end\na.wav,0,"1,500"\n', "line 2: the comma in end '1,500'"),
         ("path,start\na.wav,soon\n", "line 2: start must be a number"),
-        ("clip_ref,text\na.wav,x\n", "no header with a column of audio files"),
-        ("path,text,text\na.wav,x,y\n", "two columns named 'text'"),
-        ("a.wav,1.5\nb.wav,2\n", "no header"),
+        ("clip_ref,text\n17,x\n", "names no audio files"),
+        ("path,text,text\na.wav,x,y\n", "could each be the text"),
+        ("a.wav,1.5\nb.wav,2\n", "--columns audio=1,text=none"),
         ("path,text\n", "lists no utterances"),
         ("", "lists no utterances"),
         ("path,text\na.wav,x\n\na.wav,y\n", "line 2 and in"),
@@ -116,10 +116,14 @@ def test_common_voice(tmp_path):
         "b": (f"{tmp_path}/clips/b.mp3", "s2", '"Open'),
     }
     write(tmp_path / "invalidated.tsv", header + "s3\tbad.mp3\tf2\tWrong\t0\t\n")
-    for name in ("train.tsv", "validated.tsv"):
-        for source in (write(tmp_path / name, header + body), tmp_path):
-            assert rows(source, "audio", "speaker", "text") == expected
-        assert name in read(tmp_path).notes[0]
+    for source in (write(tmp_path / "validated.tsv", header + body), tmp_path):
+        assert rows(source, "audio", "speaker", "text") == expected
+    assert "validated.tsv" in read(tmp_path).notes[0]
+    write(tmp_path / "dev.tsv", header + body.partition("\n")[2])
+    assert "several splits: dev, validated" in refusal(tmp_path)
+    assert "--split takes dev, validated" in refusal(tmp_path, split="test")
+    assert list(rows(tmp_path, "text", split="validation")) == ["b"]
+    assert list(rows(tmp_path, "text", split="invalidated")) == ["bad"]
 
 
 TEXTS = st.text(st.sampled_from('a한 ,;|\t"\n\\'), max_size=12)
@@ -149,7 +153,7 @@ def test_whatever_the_csv_module_writes(
 def test_parquet_and_arrow(tmp_path):
     table = pa.table(
         {
-            "audio": [{"bytes": b"RIFF", "path": "/a.wav"}, {"bytes": None, "path": "/b.wav"}],
+            "audio": [{"path": "/a.wav"}, {"path": "/b.wav"}],
             "ID": pa.array(["007", "x y"], pa.large_string()),
             "start": pa.array([0.5, 2], pa.float32()),
             "end": pa.array([1250, 3000], pa.duration("ms")),
@@ -158,8 +162,6 @@ def test_parquet_and_arrow(tmp_path):
             "words": [["not", "text"], []],
         }
     )
-    pq.write_table(table, tmp_path / "embedded.parquet")
-    assert "embeds its audio" in refusal(tmp_path / "embedded.parquet")
     pq.write_table(table.set_column(0, "file", [["/a.wav", "/b.wav"]]), tmp_path / "t.parquet")
     for source in (
         table,
@@ -169,7 +171,7 @@ def test_parquet_and_arrow(tmp_path):
     ):
         assert rows(source, *COLUMNS) == EXPECTED
     assert "cannot be read as Parquet" in refusal(write(tmp_path / "t.parquet", "PAR1 no"))
-    assert "its fields are x" in refusal(pa.table({"x": [1]}))
+    assert "names no audio files" in refusal(pa.table({"x": [1]}))
     assert "no utterances" in refusal(table[:0])
     assert "not 3" in refusal(3)
 
