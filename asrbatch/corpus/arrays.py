@@ -99,7 +99,7 @@ def stacked(parts: list[Column | None], sizes: list[int]) -> pa.ChunkedArray:
     if len(kinds) > 1:
         is_number = all(pa.types.is_integer(one) or pa.types.is_floating(one) for one in kinds)
         kinds = {pa.float64() if is_number else pa.string()}
-    kind, chunks = kinds.pop() if kinds else pa.null(), []
+    kind, chunks = kinds.pop() if kinds else pa.null(), list[pa.Array]()
     for part, size in zip(parts, sizes, strict=True):
         part = pa.nulls(size, kind) if part is None else part.cast(kind, safe=False)
         chunks += part.chunks if isinstance(part, pa.ChunkedArray) else [part]

@@ -85,5 +85,6 @@ def _parse(cell: object, name: str, place: Place, row: int) -> float | None:
     except ValueError:
         raise AsrbatchError(
             f"{place(row)}: {name} must be a number, not {cell!r:.60}; "
-            f"fix it, or if the column means something else, add --columns {role_of(name) or 'ROLE'}=none"
+            "fix it, or if the column means something else, add "
+            f"--columns {role_of(name) or 'ROLE'}=none"
         ) from None

@@ -115,7 +115,7 @@ def _note_unread(listing: Listing, root: str, unread: Column) -> None:
 def _borrow(
     listing: Listing, root: str, names: list[str], options: CorpusOptions, read: ReadManifest
 ) -> list[Listing]:
-    """Give the audio what the manifests say of it. With --columns for times, the rows replace it."""
+    """Give the audio what the manifests say of it. Returns segments that --columns asks for."""
     used, segments = [], []
     for name in names:
         try:

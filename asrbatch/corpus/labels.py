@@ -80,7 +80,7 @@ def _read(labels: pa.Array, options: CorpusOptions) -> tuple[Manifest, np.ndarra
         raise AsrbatchError(problems[0])
     firsts = [some[0] for some in list(records.values())[:_RECORDS_SEARCHED] if some]
     lists = documents.nested_lists(firsts, options.chosen)
-    rows, owners, numbers = [], [], []
+    rows, owners, numbers = [], [], list[int]()
     for file in list(records):
         some = [row for record in records.pop(file) for row in documents.unnest(record, lists)]
         rows += some

@@ -57,7 +57,7 @@ def read_records(
 
 def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested objects' fields get dotted names, and so do the halves of a pair of numbers."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         if isinstance(value, dict) and prefix.count(".") < _MOST_DEPTH:
             flat |= flatten(value, f"{prefix}{name}.")

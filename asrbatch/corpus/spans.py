@@ -140,10 +140,9 @@ def _words(name: str) -> str:
 
 
 def _varying_within_files(listing: Listing, manifest: Manifest, names: list[str]) -> list[str]:
-    audio, *more = (listing.columns.get(name) for name in ("audio", "member_offset", "channel"))
-    for column in more:
-        if column is not None:
-            audio = concat(audio, "\0", column.cast(pa.string()).fill_null(""))
+    audio = listing.columns["audio"]
+    for name in listing.columns.keys() & {"member_offset", "channel"}:
+        audio = concat(audio, "\0", listing.columns[name].cast(pa.string()).fill_null(""))
     rows = np.flatnonzero(repeated(audio) & flags(pc.is_valid(audio)))
     if not len(rows):
         return []
@@ -185,13 +184,14 @@ def _refuse_other_units(
         raise manifest.unclear(cause, *readings)
 
 
-def _length(location: str | None, options: CorpusOptions) -> float | None:
+def _length(location: str | None, options: CorpusOptions) -> float:
+    """Or 0, if the file cannot be read."""
     from asrbatch.audio.formats import probe_seconds
 
     try:
-        return probe_seconds(location, options.pcm_rate) if location else None
+        return probe_seconds(location, options.pcm_rate) if location else 0
     except (BadAudio, AsrbatchError):
-        return None
+        return 0
 
 
 def _own_files(listing: Listing) -> Column:

@@ -4,7 +4,7 @@ import uuid
 import fsspec
 import pytest
 
-from tests.corpus.helpers import jsonl, make, nfd, read, refusal, rows, write
+from tests.corpus.helpers import jsonl, make, nfd, refusal, rows, write
 
 
 def listing(path, *paths):

@@ -170,7 +170,7 @@ def test_parquet_and_arrow(tmp_path):
         table.drop_columns("end").append_column("end", [[1.25, 3]]).to_pylist(),
     ):
         assert rows(source, *COLUMNS) == EXPECTED
-    assert "cannot be read as Parquet" in refusal(write(tmp_path / "t.parquet", "PAR1 no"))
+    assert "truncated or damaged" in refusal(write(tmp_path / "t.parquet", "PAR1 no"))
     assert "names no audio files" in refusal(pa.table({"x": [1]}))
     assert "no utterances" in refusal(table[:0])
     assert "not 3" in refusal(3)
