@@ -50,6 +50,7 @@ def export(
     refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
 
     data = out if isinstance(out, dataset.Dataset) else dataset.open(out, check_like=how.check_like)
+    data.generation  # noqa: B018  (refuses a dataset of several OUTs before DEST is made)
     if not len(data):
         raise UsageError("there are no utterances to export; choose a larger subset")
     writer = import_module(f"asrbatch.exports.{target}")

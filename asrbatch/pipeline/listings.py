@@ -4,7 +4,7 @@ A listing is stored under a digest of its shard's location and stamp, so an unch
 never opened again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -19,6 +19,7 @@ from asrbatch.store import layout
 ListOne = Callable[[str], pa.Table]
 
 _SMALL_SHARDS_BYTES = 64 << 20
+_FEW_SHARDS = 8
 _SHARDS_CHECKED = 3
 
 
@@ -39,9 +40,13 @@ class ShardListings:
         loaded = files.at_once(lambda location: self._load(names[location]), known)
         tables = {location: t for location, t in zip(known, loaded, strict=True) if t is not None}
         if new := [location for location in stamps if location not in tables]:
-            small = sum(stamp.size for stamp in map(stamps.get, new) if stamp) < _SMALL_SHARDS_BYTES
-            workers = self._get_workers(small, new[:_SHARDS_CHECKED])
-            for location, data in workers.map(partial(_list, function), new, name="list-shards"):
+            listed: Iterable[tuple[str, bytes]]
+            if _is_little(function, {location: stamps[location] for location in new}):
+                listed = zip(new, files.at_once(partial(_list, function), new), strict=True)
+            else:
+                workers = self._get_workers(False, new[:_SHARDS_CHECKED])
+                listed = workers.map(partial(_list, function), new, name="list-shards")
+            for location, data in listed:
                 tables[location] = _decode(data)
                 if name := names[location]:
                     self._unsaved[name] = data
@@ -59,6 +64,16 @@ class ShardListings:
             if data[:4] == _checksum(memoryview(data)[4:]):  # else the shard is listed again
                 return _decode(data)
         return None
+
+
+def _is_little(function: ListOne, stamps: dict[str, files.Stamp | None]) -> bool:
+    """Whether these shards are listed here sooner than a worker could start on them.
+
+    A function's `is_quick(location)` says that it reads little of that shard, whatever its size.
+    """
+    is_quick = getattr(getattr(function, "func", function), "is_quick", lambda _: False)
+    sizes = (stamp.size for name, stamp in stamps.items() if stamp and not is_quick(name))
+    return len(stamps) <= _FEW_SHARDS and sum(sizes) < _SMALL_SHARDS_BYTES
 
 
 def _name(function: ListOne, location: str, stamp: files.Stamp | None) -> str:
