@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from asrbatch.audio import probe_seconds
+from asrbatch.corpus.preview import first_rows
 from asrbatch.errors import BadAudio, redact
 from asrbatch.execution import WorkerOptions, start_workers, usable_cores
 from asrbatch.phrases import counted, duration, size, table
@@ -40,6 +41,7 @@ class Estimate:
     core_seconds: float
     workers: int
     changes: Changes | None  # to a finished OUT
+    first_rows: list[str]  # as they were understood
 
     @property
     def seconds(self) -> float:
@@ -56,6 +58,7 @@ class Estimate:
         return table(
             [
                 ("utterances", f"{self.listed:,} listed, {self.to_compute:,} to compute{unusable}"),
+                *(("" if n else "first rows", row) for n, row in enumerate(self.first_rows)),
                 *update,
                 ("audio", f"about {duration(self.hours * 3600)}"),
                 ("output size", f"about {size(self.bytes)}"),
@@ -86,9 +89,10 @@ def estimate(job: Job, client: Any = None) -> Estimate:
     if changes and previous and previous.has_tokenizer and not tokenizer.kept:
         changes = replace(changes, loses_tokenizer=True)
     utterances, rows = plan.utterances, plan.remaining()
+    preview = list(map(redact, first_rows(corpus)))
     counts = len(utterances.table), len(rows), len(plan.causes)
     if not len(rows):
-        return Estimate(*counts, 0, 0, 0, workers, changes)
+        return Estimate(*counts, 0, 0, 0, workers, changes, preview)
     seconds = guess_seconds(utterances, rows)
     sample = np.random.default_rng(0).permutation(len(rows))[:_FILES_PROBED]
     trial = sample[: max(1, np.searchsorted(np.cumsum(seconds[sample]), _TRIAL_S))]
@@ -105,7 +109,9 @@ def estimate(job: Job, client: Any = None) -> Estimate:
         known, guessed = _probed(utterances, rows[sample]), seconds[sample].sum()
     total = seconds.sum() * known / max(guessed, 1e-9)
     scale = total / computed if computed else 0
-    return Estimate(*counts, total / 3600, stored * scale, elapsed * scale, workers, changes)
+    return Estimate(
+        *counts, total / 3600, stored * scale, elapsed * scale, workers, changes, preview
+    )
 
 
 def _time(seconds: float) -> str:
