@@ -116,7 +116,8 @@ def _pair(
             try:
                 shares = list(read_stm(_text(location, options)).items())
             except (BadSubtitles, NotText) as error:
-                if recordings.find(location) is None:  # no recording can be skipped for it
+                # Without a recording to skip, the fault would pass unnoticed.
+                if not beside and recordings.find(location) is None:
                     raise AsrbatchError(_describe(location, error)) from None
         for name, cues in shares:
             row = recordings.find(location, name, anywhere or bool(name))

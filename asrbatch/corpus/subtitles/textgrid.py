@@ -29,6 +29,8 @@ def read_textgrid(
     text: str, location: str, chosen: dict[str, str], has_transcript: bool, joins: bool
 ) -> list[Cue]:
     """`chosen` is what --columns names for each role, and `joins` whether cues will be joined."""
+    if has_transcript and not joins and "text" not in chosen:
+        return []  # it annotates an utterance, perhaps with vowels or tones
     tiers = _parse(text)
     kinds = {name: _kind(name) for name in tiers}
     if "text" in chosen:
@@ -40,9 +42,9 @@ def read_textgrid(
             names = [name for name in names if name != chosen.get("speaker")]
             _need_speakers({name: tiers[name] for name in names}, location)
         # A forced alignment marks the words of an utterance, not utterances.
-        if names and kinds[names[0]] == "words" and (has_transcript or "phones" in kinds.values()):
+        if names and kinds[names[0]] == "words" and "phones" in kinds.values():
             words = [cue for name in names for cue in tiers[name] if cue.text not in _PAUSES]
-            return words if joins else [] if has_transcript else join(in_order(words), math.inf)
+            return words if joins else join(in_order(words), math.inf)
     cues = [cue for name in names for cue in tiers[name]]
     turns = [name for name in tiers if kinds[name] == "speakers" and name not in names]
     if chosen.get("speaker") in tiers:
@@ -121,7 +123,7 @@ def _share_boundaries(tier: list[Cue], other: list[Cue]) -> bool:
 def _how_to_choose(tiers: Tiers) -> str:
     return (
         f"name the one with the transcript, of {', '.join(map(repr, tiers)):.300}, with "
-        "--columns text=TIER, or several speakers' with text=TIER+TIER"
+        "--columns text=TIER, or several speakers' with text=TIER+TIER; text=none ignores the file"
     )
 
 
