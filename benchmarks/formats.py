@@ -2,11 +2,14 @@
 
 Kaldi reads the same files through the pipes that its recipes use, and Lhotse with `load_audio`
 and its own resampler. The faster of the two is the peer, and the note gives both.
+The last row is a whole command on two cores, start-up included.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,13 +20,15 @@ import soundfile
 
 from asrbatch.audio import Span, decode_spans
 from asrbatch.audio.byte_reader import open_file
-from benchmarks.harness import Bench, Row, best_of, time_command
+from benchmarks.harness import ROOT, Bench, Row, best_of, time_command
 from benchmarks.inputs import RATE, speech
+from benchmarks.runs import run_command
 
 SOX = "sox -V1 {} -t wav -r 16000 -c 1 -b 16 -e signed - |"
 FLAC = "flac -c -d -s {} |"
 FFMPEG = "ffmpeg -v error -nostdin -i {} -ar 16000 -ac 1 -f wav - |"
 SAMPLE_S = 300  # of audio for each case
+OPUS_JOB_HOURS = 3
 
 
 class Case(NamedTuple):
@@ -36,6 +41,7 @@ class Case(NamedTuple):
     speed: float = 1.0
 
 
+OPUS = Case("Opus, 48 kHz", "opus", FFMPEG, 48000, "-b:a 32k")
 CASES = [
     Case("WAV", "wav", "{}"),
     Case("WAV, 1 s clips", "wav", "{}", seconds=1),
@@ -55,7 +61,7 @@ CASES = [
     Case("MP3, 48 kHz", "mp3", SOX, 48000, "-b:a 64k"),
     Case("Ogg Vorbis", "ogg", SOX),
     Case("Opus", "opus", FFMPEG, encoding="-b:a 32k"),
-    Case("Opus, 48 kHz", "opus", FFMPEG, 48000, "-b:a 32k"),
+    OPUS,
     Case("M4A, 44.1 kHz", "m4a", FFMPEG, 44100, "-c:a aac"),
 ]
 
@@ -72,6 +78,28 @@ def measure(bench: Bench) -> Iterator[Row]:
         fastest = min(peers, key=peers.__getitem__)
         note = ", ".join(f"{name} {cost:.3g}" for name, cost in peers.items())
         yield Row(case.name, ours, peers[fastest], fastest, "s per hour", note)
+    yield _opus_job(bench)
+
+
+def _opus_job(bench: Bench) -> Row:
+    clips = _make_clips(OPUS, bench)
+    corpus = bench.scratch("opus")
+    corpus.mkdir()
+    for number in range(max(2, round(OPUS_JOB_HOURS * bench.scale * 3600 / OPUS.seconds))):
+        shutil.copy(clips[number % len(clips)], corpus / f"{number}.opus")
+    ours = run_command(bench, corpus, "--preset=lhotse", repeats=2).seconds
+    lhotse = [
+        sys.executable,
+        "-m",
+        "benchmarks.lhotse_job",
+        corpus,
+        bench.scratch("lhotse"),
+        "opus",
+    ]
+    peer = time_command(lhotse, ROOT, OMP_NUM_THREADS="1").seconds
+    return Row(
+        f"{OPUS_JOB_HOURS} h of 48 kHz Opus to fbank-80 and statistics", ours, peer, "Lhotse"
+    )
 
 
 @contextmanager
