@@ -1,4 +1,4 @@
-"""Describe an OUT (also while it runs), a tokenizer's folder, or an nnet1 file."""
+"""Describe an OUT (also while it runs), a tokenizer, or an nnet1 file."""
 
 from argparse import Namespace
 
@@ -21,17 +21,14 @@ def execute(arguments: Namespace) -> int:
 
 
 def _describe(path: str) -> str:
-    folder, _, name = path.rpartition("/")
-    if name in ("tokenizer.json", "tokenizer.model", "tokens.txt", "merges.txt", "info.json"):
-        path = folder
-    if files.exists(files.join(path, "tokenizer.json")):
-        from asrbatch.pipeline.tokens.folder import open_tokenizer
+    from asrbatch.pipeline.tokens.sources import names_tokenizer, open_tokenizer
 
+    if names_tokenizer(path):
         return open_tokenizer(path).describe()
     if files.exists(path) and not files.is_folder(path):
         from asrbatch.cli.nnet import load
 
-        if name.endswith(_NO_TRANSFORMS):
+        if path.endswith(_NO_TRANSFORMS):
             raise UsageError(f"{path} is not an nnet1 file; give an OUT or a tokenizer's folder")
         return load(path).info()
     from asrbatch.store.summary import describe_out

@@ -40,7 +40,9 @@ def add_arguments(parser: Parser) -> None:
         ("decode", "turn each line of tokens on standard input back into text"),
     ):
         action = actions.add_parser(name, help=summary, description=summary)
-        action.add_argument("folder", metavar="DIR", help="a tokenizer's folder, or an OUT")
+        action.add_argument(
+            "folder", metavar="DIR", help="an OUT, or a tokenizer as --tokenizer takes it"
+        )
         action.add_argument("--ids", action="store_true", help="tokens as numbers")
 
 
@@ -56,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
         )
         print(tokenizer.describe(), file=sys.stderr)
         return 0
-    from asrbatch.pipeline.tokens.folder import open_tokenizer
+    from asrbatch.pipeline.tokens.sources import open_tokenizer
 
     tokenizer = open_tokenizer(arguments.folder)
     size = len(tokenizer)

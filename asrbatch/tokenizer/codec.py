@@ -1,5 +1,6 @@
-"""Encodes and decodes with a trained tokenizer, through the tokenizers library."""
+"""Encodes and decodes with a tokenizer, whether asrbatch or another program made it."""
 
+import heapq
 import json
 import operator
 import reprlib
@@ -9,11 +10,18 @@ from functools import cached_property
 from typing import Any
 
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.tokenizer.libraries import HuggingFace, Library, SentencePiece
 from asrbatch.tokenizer.options import TokenizerOptions
 
 Files = dict[str, bytes]  # of a tokenizer's folder, by name
-INFO = "info.json"
-FILE_NAMES = (INFO, "merges.txt", "tokenizer.json", "tokenizer.model", "tokens.txt")
+INFO, CONFIG = "info.json", "tokenizer_config.json"
+TRAINED_NAMES = (INFO, CONFIG, "merges.txt", "tokenizer.json", "tokenizer.model", "tokens.txt")
+HUGGING_FACE_NAMES = (
+    *("tokenizer.json", CONFIG, "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.json", "merges.txt", "normalizer.json"),
+)
+FILE_NAMES = tuple(dict.fromkeys([*TRAINED_NAMES, *HUGGING_FACE_NAMES]))
+_COMMONEST = 50
 
 
 class Tokenizer:
@@ -36,30 +44,39 @@ class Tokenizer:
         """The options, the size, and what was measured on the text."""
         return json.loads(self.files[INFO])
 
+    @property
+    def is_external(self) -> bool:
+        """Whether another program made it."""
+        return "library" in self.info
+
     @cached_property
     def options(self) -> TokenizerOptions:
+        """What it was trained with. Of an external one, only the algorithm is known."""
         return TokenizerOptions(**self.info["options"])
 
     @cached_property
     def tokens(self) -> list[str]:
         """Every token, by id."""
+        if "tokens.txt" not in self.files:
+            return self.library.tokens
         lines = self.files["tokens.txt"].decode().splitlines()
         return [line.rpartition(" ")[0] for line in lines]
 
     @cached_property
-    def _library(self) -> Any:
-        import tokenizers
-
+    def library(self) -> Library:
+        kind = library_for(self.files)
         try:
-            loaded = tokenizers.Tokenizer.from_str(self.files["tokenizer.json"].decode())
-            return loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.x, or 0.23
+            return kind(self.files[kind.file])
+        except AsrbatchError:
+            raise
         except Exception as error:
-            raise AsrbatchError(f"tokenizer.json is damaged ({error}); train it again") from None
+            raise AsrbatchError(f"{kind.file} is damaged ({error}); train it again") from None
 
     def encode(self, text: str) -> list[int]:
+        """With the special tokens that the tokenizer puts around a text, as Whisper's does."""
         if not isinstance(text, str):  # The library would join a list of two into one text.
             raise UsageError("encode takes one string; for a list of them, call encode_batch")
-        return self._library.encode(self._split([text])[0]).ids
+        return self.library.encode(self._split([text])[0])
 
     def encode_batch(self, texts: Iterable[str]) -> list[list[int]]:
         if isinstance(texts, str):
@@ -68,11 +85,7 @@ class Tokenizer:
         for number, text in enumerate(texts):
             if not isinstance(text, str):
                 raise UsageError(f"text {number} is {reprlib.repr(text)}; give only strings")
-        return self.encode_split(self._split(texts))
-
-    def encode_split(self, texts: list[str]) -> list[list[int]]:
-        """For texts whose morpheme boundaries, if this tokenizer uses any, are marked already."""
-        return [encoding.ids for encoding in self._library.encode_batch(texts)]
+        return self.library.encode_batch(self._split(texts))
 
     def pieces(self, text: str) -> list[str]:
         return [self.tokens[number] for number in self.encode(text)]
@@ -89,7 +102,7 @@ class Tokenizer:
             raise UsageError(f"there is no token {wrong}; ids run from 0 to {len(self) - 1}{hint}")
         if self._silent:
             numbers = [number for number in numbers if number not in self._silent]
-        text = self._library.decode(numbers)
+        text = self.library.decode(numbers)
         # The library has no decoder that joins jamo into syllables.
         return unicodedata.normalize("NFC", text) if self.options.algorithm == "jamo" else text
 
@@ -107,16 +120,41 @@ class Tokenizer:
     def describe(self) -> str:
         info, options = self.info, self.options
         kind = options.algorithm + (" within morphemes" if options.pre_split == "morpheme" else "")
-        rows = {
-            "tokenizer": kind,
-            "size": f"{len(self):,} tokens",
-            "symbols": ", ".join(f"{name}={self.tokens.index(name)}" for name in options.symbols),
-            "measured on": f"{info['words']:,} words",
-            "tokens per word": f"{info['tokens_per_word']:.3f}",
-            "unknown rate": f"{info['unknown_rate']:.4%} of tokens",
-            "commonest": " ".join(_show(token) for token, _ in info["commonest"][:10]),
-        }
+        rows = {"tokenizer": kind, "size": f"{len(self):,} tokens"}
+        if self.is_external:
+            rows["made with"] = info["library"]
+            rows["around a text"] = " ".join(self.pieces("")) or "nothing"
+        else:
+            rows["symbols"] = ", ".join(f"{s}={self.tokens.index(s)}" for s in options.symbols)
+        if "words" in info:
+            rows |= {
+                "measured on": f"{info['words']:,} words",
+                "tokens per word": f"{info['tokens_per_word']:.3f}",
+                "unknown rate": f"{info['unknown_rate']:.4%} of tokens",
+                "commonest": " ".join(_show(token) for token, _ in info["commonest"][:10]),
+            }
         return "\n".join([*(f"{name:<17}{value}" for name, value in rows.items()), *info["notes"]])
+
+
+def library_for(files: Mapping[str, bytes]) -> type[Library]:
+    return HuggingFace if HuggingFace.file in files else SentencePiece
+
+
+def rates(uses: Mapping[str, int], words: int, unknown: str | None) -> dict[str, Any]:
+    """For info.json, from how often each token occurs in a text of so many words."""
+    total = sum(uses.values())
+    commonest = heapq.nsmallest(_COMMONEST, [(-n, token) for token, n in uses.items() if n])
+    return {
+        "words": words,
+        "tokens": total,
+        "tokens_per_word": total / max(words, 1),
+        "unknown_rate": (uses.get(unknown, 0) if unknown else 0) / max(total, 1),
+        "commonest": [(token, -n) for n, token in commonest],
+    }
+
+
+def encode_info(info: Mapping[str, Any]) -> bytes:
+    return json.dumps(info, ensure_ascii=False, indent=1).encode() + b"\n"
 
 
 def _show(token: str) -> str:

@@ -1,4 +1,4 @@
-"""Writes tokenizer.json, which tokenizers 0.23 and 1.x both load.
+"""Writes tokenizer.json, which tokenizers 0.22 to 1.x load, and its config for transformers.
 
 Symbols and markers are ordinary entries, cut out by the pre-tokenizer. As `added_tokens` they
 would restart the word after them, and the ids would differ from SentencePiece's.
@@ -33,6 +33,33 @@ _METASPACE = {
     "prepend_scheme": "always",
     "split": True,
 }
+# The usual spellings of the symbols that transformers has a name for, the likeliest first.
+_ROLES = {
+    "pad_token": ("<pad>", "[pad]", "<blank>", "<blk>"),  # its CTC models take this as the blank
+    "bos_token": ("<s>", "<bos>", "<sos>", "[bos]", "<sos/eos>"),
+    "eos_token": ("</s>", "<eos>", "[eos]", "<sos/eos>"),
+    "mask_token": ("<mask>", "[mask]"),
+    "cls_token": ("<cls>", "[cls]"),
+    "sep_token": ("<sep>", "[sep]"),
+}
+
+
+def to_config(options: TokenizerOptions) -> bytes:
+    """tokenizer_config.json, with which AutoTokenizer loads the folder."""
+    reserved, named = {symbol.lower(): symbol for symbol in options.controls}, {}
+    for role, spellings in _ROLES.items():
+        if found := [reserved[spelling] for spelling in spellings if spelling in reserved]:
+            named[role] = found[0]
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "unk_token": UNKNOWN,
+        **named,
+        "additional_special_tokens": [s for s in options.controls if s not in named.values()],
+        "split_special_tokens": True,  # or a symbol spelled in the text would get other ids
+        "clean_up_tokenization_spaces": False,
+        "model_input_names": ["input_ids", "attention_mask"],
+    }
+    return json.dumps(config, ensure_ascii=False, indent=1).encode() + b"\n"
 
 
 def to_json(tokens: list[str], learned: Learned, options: TokenizerOptions) -> bytes:

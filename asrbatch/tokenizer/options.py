@@ -11,7 +11,7 @@ from asrbatch.errors import UsageError
 from asrbatch.options import convert_fields, option
 from asrbatch.tokenizer.text import CONTINUATION, UNKNOWN, WORD_START
 
-Algorithm = Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+Algorithm = Literal["bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"]
 SUBWORD_ALGORITHMS = ("bpe", "unigram", "wordpiece")
 DEFAULT_VOCAB_SIZE = 8000
 MAX_VOCAB_SIZE = 10_000_000
@@ -50,6 +50,8 @@ class TokenizerOptions:
             entries = [f"{symbol}={id}" for symbol, id in self.reserved.items()]
             object.__setattr__(self, "reserved", entries)
         convert_fields(self)
+        if self.algorithm == "char":
+            object.__setattr__(self, "algorithm", "syllable")
         for name in ("reserved", "markers"):
             entries = [unicodedata.normalize("NFC", entry) for entry in getattr(self, name)]
             object.__setattr__(self, name, tuple(entries))

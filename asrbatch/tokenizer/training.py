@@ -1,8 +1,6 @@
 """From the reduced counts to a tokenizer's files."""
 
 import dataclasses
-import heapq
-import json
 import zlib
 from collections import Counter
 from collections.abc import Mapping
@@ -10,16 +8,15 @@ from typing import Any
 
 from asrbatch.errors import UsageError
 from asrbatch.tokenizer.alphabet import Alphabet, choose_alphabet
-from asrbatch.tokenizer.codec import INFO, Files, Tokenizer
+from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info, rates
 from asrbatch.tokenizer.counts import Counts
-from asrbatch.tokenizer.huggingface import to_json
+from asrbatch.tokenizer.huggingface import to_config, to_json
 from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.sentencepiece_model import to_model
 from asrbatch.tokenizer.text import UNKNOWN
 from asrbatch.tokenizer.vocabulary import Learned, assign_ids, symbols_of
 from asrbatch.tokenizer.words import Words
 
-_COMMONEST = 50
 _WORDS_PER_BATCH = 20_000
 
 
@@ -75,6 +72,7 @@ def write_files(
     tokens = assign_ids(learned.tokens, options)
     files = {
         "tokenizer.json": to_json(tokens, learned, options),
+        CONFIG: to_config(options),
         "tokens.txt": "".join([f"{token} {n}\n" for n, token in enumerate(tokens)]).encode(),
     }
     if options.algorithm in ("bpe", "unigram"):
@@ -110,23 +108,14 @@ def _count_tokens(tokenizer: Tokenizer, words: Words) -> dict[str, int]:
     uses = [0] * len(tokenizer.tokens)
     for count, group in groups.items():
         for start in range(0, len(group), _WORDS_PER_BATCH):
-            (ids,) = tokenizer.encode_split([" ".join(group[start : start + _WORDS_PER_BATCH])])
+            ids = tokenizer.library.encode(" ".join(group[start : start + _WORDS_PER_BATCH]))
             for number, times in Counter(ids).items():
                 uses[number] += times * count
     return dict(zip(tokenizer.tokens, uses, strict=True))
 
 
 def _with_rates(info: dict[str, Any], uses: Mapping[str, int], words: Words) -> Files:
-    word_total, token_total = int(words.counts.sum()), sum(uses.values())
-    commonest = heapq.nsmallest(_COMMONEST, [(-n, token) for token, n in uses.items() if n])
-    info = info | {
-        "words": word_total,
-        "tokens": token_total,
-        "tokens_per_word": token_total / max(word_total, 1),
-        "unknown_rate": uses[UNKNOWN] / max(token_total, 1),
-        "commonest": [(token, -n) for n, token in commonest],
-    }
-    return {INFO: json.dumps(info, ensure_ascii=False, indent=1).encode() + b"\n"}
+    return {INFO: encode_info(info | rates(uses, int(words.counts.sum()), UNKNOWN))}
 
 
 def _notes(size: int, learned: Learned, words: Words, options: TokenizerOptions) -> list[str]:

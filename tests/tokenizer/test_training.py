@@ -147,7 +147,7 @@ def test_a_tokenizer_inside_the_text_folder_is_not_read_as_text(text_path, tmp_p
 
 
 def test_a_file_on_s3_is_read_in_ranges(s3_server, monkeypatch):
-    monkeypatch.setattr(training, "_SHARE_BYTES", (1000, 10_000))
+    monkeypatch.setattr(training, "_PARTITION_BYTES", (1000, 10_000))
     root = s3_server.folder()
     files.write(f"{root}/text.txt", TEXT.encode())
     asrbatch.train_tokenizer(f"{root}/text.txt", f"{root}/t", algorithm="unigram")
@@ -158,7 +158,7 @@ def test_a_file_on_s3_is_read_in_ranges(s3_server, monkeypatch):
 
 
 @given(st.lists(st.text("ab가 \n", max_size=40), min_size=1, max_size=3), st.integers(1, 9))
-def test_shares_hold_each_word_once(tmp_path_factory, texts, count):
+def test_partitions_hold_each_word_once(tmp_path_factory, texts, count):
     folder = tmp_path_factory.mktemp("shares")
     for number, text in enumerate(texts):
         (folder / f"{number}.txt").write_bytes(text.encode())

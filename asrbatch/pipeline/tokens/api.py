@@ -11,10 +11,10 @@ from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.options import declared, refuse_unknown, take
 from asrbatch.pipeline.tokens import folder as tokenizer_folder
 from asrbatch.pipeline.tokens.text_partitions import find_texts, is_pipe, partition_texts
-from asrbatch.pipeline.tokens.training import count_shares, train_on_shares
+from asrbatch.pipeline.tokens.training import count_partitions, train_on_partitions
 from asrbatch.store.owned import owning_out
 from asrbatch.tokenizer import training
-from asrbatch.tokenizer.codec import FILE_NAMES, Tokenizer
+from asrbatch.tokenizer.codec import TRAINED_NAMES, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
 _SMALL_MORPHEME_BYTES = 500_000
@@ -46,7 +46,7 @@ def train_tokenizer(
             "OUT's 'asrbatch run' with --tokenizer FOLDER"
         )
     tokenizer_folder.replaceable(folder)
-    outputs = {files.join(folder, name) for name in FILE_NAMES}  # DIR may be in a TEXT folder
+    outputs = {files.join(folder, name) for name in TRAINED_NAMES}  # DIR may be in a TEXT folder
     texts = find_texts(paths, encoding, outputs)
     size, piped = sum(text.cost for text in texts), any(map(is_pipe, texts))
     if piped and (client is not None or where != WorkerOptions()):
@@ -55,7 +55,7 @@ def train_tokenizer(
     small = piped or not options.uses_morphemes or size < _SMALL_MORPHEME_BYTES
     with start_workers(where, client, small, preload=[training.__name__]) as workers:
         workers.check(None, [text.location for text in texts[:3]])
-        partitions = partition_texts(texts, count_shares(size, workers, options))
-        contents = train_on_shares(workers, partitions, options)
+        partitions = partition_texts(texts, count_partitions(size, workers, options))
+        contents = train_on_partitions(workers, partitions, options)
     tokenizer_folder.save(folder, contents)
     return Tokenizer(contents)

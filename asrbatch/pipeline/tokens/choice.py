@@ -13,7 +13,7 @@ from asrbatch.errors import AsrbatchError, DamagedStore, StorageError, UsageErro
 from asrbatch.execution import Workers
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options
-from asrbatch.pipeline.tokens.folder import open_tokenizer
+from asrbatch.pipeline.tokens.folder import read_folder
 from asrbatch.pipeline.tokens.training import measure_texts, train_on_texts
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
@@ -89,8 +89,8 @@ def _stored(job: Job, previous: Generation | None) -> Files:
                 "with a folder that holds it, or --retrain-tokenizer, which changes token ids"
             ) from None
     with suppress(AsrbatchError):  # an OUT whose pointer or manifest is damaged still has its copy
-        copy = open_tokenizer(files.join(job.out, layout.TOKENIZER))
-        if copy.options == job.recipe.tokenizer:
+        copy = read_folder(files.join(job.out, layout.TOKENIZER))
+        if copy and not copy.is_external and copy.options == job.recipe.tokenizer:
             return copy.files
     return {}
 

@@ -8,22 +8,17 @@ from typing import Any
 from asrbatch import files
 from asrbatch.calls import public_call
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.tokenizer.codec import FILE_NAMES, INFO, Tokenizer
+from asrbatch.tokenizer.codec import FILE_NAMES, INFO, TRAINED_NAMES, Tokenizer
 
 
-@public_call
-def open_tokenizer(path: files.PathLike, *, storage_options: Any = None) -> Tokenizer:
-    """Load a folder that `train_tokenizer` wrote, or the tokenizer of an OUT."""
-    given = files.resolve(path)
-    parent, _, name = given.rpartition("/")
-    for folder in [parent] if name in FILE_NAMES else [given, files.join(given, "tokenizer")]:
-        if info := _read_info(folder):
-            names = set(files.names(folder))
-            if "replacing" in info or not names.issuperset(info["checksums"]):
-                raise AsrbatchError(f"the tokenizer in {folder} is incomplete; train it again")
-            wanted = [INFO, *(name for name in FILE_NAMES if name in info["checksums"])]
-            return Tokenizer({name: files.read(files.join(folder, name)) for name in wanted})
-    raise UsageError(f"{given} holds no asrbatch tokenizer; make one with asrbatch tokenizer train")
+def read_folder(folder: str) -> Tokenizer | None:
+    """The tokenizer there, if asrbatch wrote the folder."""
+    if not (info := _read_info(folder)):
+        return None
+    if "replacing" in info or not set(files.names(folder)).issuperset(info["checksums"]):
+        raise AsrbatchError(f"the tokenizer in {folder} is incomplete; train it again")
+    wanted = [INFO, *(name for name in FILE_NAMES if name in info["checksums"])]
+    return Tokenizer({name: files.read(files.join(folder, name)) for name in wanted})
 
 
 def _read_info(folder: str) -> dict[str, Any] | None:
@@ -39,7 +34,8 @@ def replaceable(folder: str) -> dict[str, int]:
     if not files.is_url(folder) and files.exists(folder) and not files.is_folder(folder):
         raise UsageError(f"{folder} is a file; name a folder for the tokenizer last")
     info, checksums = _read_info(folder), {}
-    for name in sorted(set(files.names(folder)).intersection(FILE_NAMES)):
+    listed = info["checksums"] if info else ()
+    for name in sorted(set(files.names(folder)).intersection([*TRAINED_NAMES, *listed])):
         location = files.join(folder, name)
         if info and name == INFO:
             continue
@@ -53,7 +49,7 @@ def replaceable(folder: str) -> dict[str, int]:
 def save(folder: str, contents: Mapping[str, bytes]) -> None:
     """info.json lists every file present at all times, so a killed run can be repeated."""
     old = replaceable(folder)
-    files.remove_partial(folder, FILE_NAMES)  # also of files that this algorithm lacks
+    files.remove_partial(folder, TRAINED_NAMES)  # also of files that this algorithm lacks
     info = contents[INFO]
     interim = json.dumps(json.loads(info) | {"replacing": old}).encode() if old else info
     files.write(files.join(folder, INFO), interim, tidy=True)
@@ -62,3 +58,11 @@ def save(folder: str, contents: Mapping[str, bytes]) -> None:
     if old:
         files.remove([files.join(folder, name) for name in old if name not in contents])
         files.write(files.join(folder, INFO), info, tidy=True)
+
+
+@public_call
+def open_tokenizer(path: files.PathLike, *, storage_options: Any = None) -> Tokenizer:
+    """Load a folder that `train_tokenizer` wrote, or the tokenizer of an OUT."""
+    from asrbatch.pipeline.tokens import sources
+
+    return sources.open_tokenizer(path)

@@ -1,4 +1,4 @@
-"""Trains a tokenizer on the workers: count each share of the text, reduce, learn.
+"""Trains a tokenizer on the workers: count each partition of the text, reduce, learn.
 
 The tasks import the compiled code themselves, so a client that only sends them stays light.
 """
@@ -13,6 +13,7 @@ from asrbatch.execution import Workers
 from asrbatch.execution.reduce import tree_reduce
 from asrbatch.pipeline.tokens import text_files
 from asrbatch.pipeline.tokens.text_files import ByteRange
+from asrbatch.tokenizer import external
 from asrbatch.tokenizer.codec import Files, Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
@@ -21,18 +22,18 @@ if TYPE_CHECKING:
 
     from asrbatch.tokenizer.counts import Counts
 
-Share = bytes | list[ByteRange]  # lines of transcripts, or parts of files
+Partition = bytes | list[ByteRange]  # lines of transcripts, or parts of files
 
-# Each share lists its own distinct words, so there is one per worker unless they grow too big.
-_SHARE_BYTES = (1 << 18, 1 << 30)
-_MORPHEME_SHARE_BYTES = (1 << 16, 1 << 24)
+# Each partition lists its own distinct words, so there is one per worker unless they grow too big.
+_PARTITION_BYTES = (1 << 18, 1 << 30)
+_MORPHEME_PARTITION_BYTES = (1 << 16, 1 << 24)
 _SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
 _NAMES = ("count-words", "merge-counts")
 
 
 def train_on_texts(workers: Workers, texts: "pa.ChunkedArray", options: TokenizerOptions) -> Files:
     """The files of a tokenizer trained on transcripts, by name."""
-    return train_on_shares(workers, _share_texts(texts, workers, options), options)
+    return train_on_partitions(workers, _partition_texts(texts, workers, options), options)
 
 
 def measure_texts(
@@ -40,14 +41,19 @@ def measure_texts(
 ) -> Files:
     """The same files, with the rates in info.json measured on `texts`."""
     tokenizer = Tokenizer(tokenizer_files)
-    shares = _share_texts(texts, workers, tokenizer.options)
+    partitions = _partition_texts(texts, workers, tokenizer.options)
+    if tokenizer.is_external:
+        count, total = partial(_count_uses, tokenizer), partial(external.measured, tokenizer)
+        return tree_reduce(workers, count, partitions, external.merge_uses, total, names=_NAMES)
     leaf, finish = partial(_count, tokenizer.options), partial(_measure, tokenizer.files)
-    return tree_reduce(workers, leaf, shares, _merge, finish, names=_NAMES)
+    return tree_reduce(workers, leaf, partitions, _merge, finish, names=_NAMES)
 
 
-def train_on_shares(workers: Workers, shares: Sequence[Share], options: TokenizerOptions) -> Files:
+def train_on_partitions(
+    workers: Workers, partitions: Sequence[Partition], options: TokenizerOptions
+) -> Files:
     reduce_counts = partial(
-        tree_reduce, workers, partial(_count, options), shares, _merge, names=_NAMES
+        tree_reduce, workers, partial(_count, options), partitions, _merge, names=_NAMES
     )
     if options.algorithm == "unigram":
         from asrbatch.pipeline.tokens.rounds import train_unigram
@@ -56,25 +62,27 @@ def train_on_shares(workers: Workers, shares: Sequence[Share], options: Tokenize
     return reduce_counts(partial(_learn, options))
 
 
-def count_shares(size: int, workers: Workers, options: TokenizerOptions) -> int:
-    least, most = _MORPHEME_SHARE_BYTES if options.uses_morphemes else _SHARE_BYTES
+def count_partitions(size: int, workers: Workers, options: TokenizerOptions) -> int:
+    least, most = _MORPHEME_PARTITION_BYTES if options.uses_morphemes else _PARTITION_BYTES
     return max(min(workers.count, size // least), size // most + 1)
 
 
-def _share_texts(
+def _partition_texts(
     texts: "pa.ChunkedArray", workers: Workers, options: TokenizerOptions
 ) -> list[bytes]:
-    count = max(count_shares(texts.nbytes, workers, options), texts.nbytes // _SENT_BYTES + 1)
+    count = max(count_partitions(texts.nbytes, workers, options), texts.nbytes // _SENT_BYTES + 1)
     rows = len(texts) // count + 1
     parts = (texts.slice(start, rows) for start in range(0, len(texts) or 1, rows))
     return ["\n".join(part.to_pylist()).encode() for part in parts]
 
 
-def _count(options: TokenizerOptions, share: Share) -> "Counts":
+def _count(options: TokenizerOptions, partition: Partition) -> "Counts":
     breaks = text_files.BETWEEN_LINES if options.uses_morphemes else text_files.BETWEEN_WORDS
-    if isinstance(share, bytes):
-        return _count_blocks(text_files.cut_at(breaks, text_files.in_chunks(share)), options)
-    blocks = chain.from_iterable(text_files.read_blocks(byte_range, breaks) for byte_range in share)
+    if isinstance(partition, bytes):
+        return _count_blocks(text_files.cut_at(breaks, text_files.in_chunks(partition)), options)
+    blocks = chain.from_iterable(
+        text_files.read_blocks(byte_range, breaks) for byte_range in partition
+    )
     try:
         counts = _count_blocks(blocks, options)
         if b"\0" not in counts.words.text:
@@ -82,10 +90,14 @@ def _count(options: TokenizerOptions, share: Share) -> "Counts":
     except UnicodeDecodeError:
         pass
     # Only the distinct words were checked. Read again, slowly, to name the line.
-    for byte_range in share:
+    for byte_range in partition:
         if byte_range.end is not None:
             text_files.check(byte_range)
     raise UsageError("the text changed while it was read; train again")
+
+
+def _count_uses(tokenizer: Tokenizer, lines: bytes) -> external.Uses:
+    return external.count_uses(tokenizer, text_files.cut_at(b"\n", text_files.in_chunks(lines)))
 
 
 def _count_blocks(blocks: Iterable[bytes], options: TokenizerOptions) -> "Counts":

@@ -1,0 +1,67 @@
+"""A tokenizer that another program made: its own files, and an info.json that describes them."""
+
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.tokenizer import whisper
+from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info, library_for, rates
+from asrbatch.tokenizer.libraries import HuggingFace
+
+Uses = tuple[int, Counter[int]]  # of a text: its words, and how often each id occurs
+
+
+def adopt(files: Files, settings: Mapping[str, str], source: str) -> Tokenizer:
+    """`files` hold a tokenizer.json or a tokenizer.model. `settings` are Whisper's."""
+    kind = library_for(files)
+    try:
+        library = kind(files[kind.file])
+        size, config = len(library.tokens), json.loads(files.get(CONFIG, b"{}")) | dict(settings)
+    except AsrbatchError:
+        raise
+    except Exception as error:  # both libraries raise bare exceptions
+        raise UsageError(
+            f"{source} is no {kind.name} tokenizer, or is damaged ({error}); give a "
+            "tokenizer.json, a SentencePiece .model, or a folder that holds one"
+        ) from None
+    is_whisper = kind is HuggingFace and whisper.START in library.tokens
+    if settings and not is_whisper:
+        raise UsageError(f"{source} is not Whisper's tokenizer, so it takes no language or task")
+    if is_whisper and (settings or CONFIG in files):
+        files = files | {kind.file: whisper.with_prefix(files[kind.file], config)}
+    if settings and CONFIG in files:
+        files = files | {CONFIG: json.dumps(config, ensure_ascii=False, indent=2).encode()}
+    info = {
+        "asrbatch_tokenizer": 1,
+        "library": kind.name,
+        "options": {"algorithm": library.algorithm},
+        "size": size,
+        "notes": [],
+        "checksums": {name: zlib.crc32(content) for name, content in sorted(files.items())},
+    }
+    return Tokenizer(files | {INFO: encode_info(info)})
+
+
+def count_uses(tokenizer: Tokenizer, blocks: Iterable[bytes]) -> Uses:
+    """By whole lines, since its tokens may hold or cross a space."""
+    words, uses = 0, Counter[int]()
+    for block in blocks:
+        lines = block.decode().split("\n")
+        words += sum(len(line.split()) for line in lines)
+        for ids in tokenizer.library.encode_batch(lines, special=False):
+            uses.update(ids)
+    return words, uses
+
+
+def merge_uses(parts: list[Uses]) -> Uses:
+    return sum(words for words, _ in parts), sum((uses for _, uses in parts), Counter[int]())
+
+
+def measured(tokenizer: Tokenizer, total: Uses) -> Files:
+    """The same files, with these rates in info.json."""
+    words, uses = total
+    by_token = {tokenizer.tokens[id]: count for id, count in uses.items()}
+    info = tokenizer.info | rates(by_token, words, tokenizer.library.unknown)
+    return tokenizer.files | {INFO: encode_info(info)}
