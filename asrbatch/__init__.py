@@ -35,7 +35,7 @@ _HOMES = {
     "Plp": "features.plp",
     "Pitch": "features.pitch",
     "train_tokenizer": "pipeline.tokens.api",
-    "open_tokenizer": "pipeline.tokens.folder",
+    "open_tokenizer": "pipeline.tokens.sources",
     "Dataset": "reading.dataset",
     "View": "reading.views",
     "Examples": "reading.training",

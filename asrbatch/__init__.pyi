@@ -26,7 +26,7 @@ from asrbatch.nnet.network import Nnet as Nnet
 from asrbatch.pipeline.estimate import Estimate as Estimate
 from asrbatch.pipeline.handle import JobHandle as JobHandle
 from asrbatch.pipeline.submit import attach as attach
-from asrbatch.pipeline.tokens.folder import open_tokenizer as open_tokenizer
+from asrbatch.pipeline.tokens.sources import open_tokenizer as open_tokenizer
 from asrbatch.reading.augment import SpecAugment as SpecAugment
 from asrbatch.reading.buckets import BucketSampler as BucketSampler
 from asrbatch.reading.dataset import Dataset as Dataset
@@ -116,7 +116,7 @@ def run(
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
-    tokenizer: str | PathLike[str] | None = ...,
+    tokenizer: str | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
@@ -148,7 +148,9 @@ def run(
     tls_cert: str | PathLike[str] | None = ...,
     tls_key: str | PathLike[str] | None = ...,
     worker_timeout: float | None = ...,
-    algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+    algorithm: Literal[
+        "bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"
+    ]
     | None = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,
@@ -249,9 +251,10 @@ def run(
         pitch: append Kaldi's three pitch columns to the features
         pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
             conf/pitch.conf
-        tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
-            word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
-            is (default: bpe)
+        tokenizer (ALGORITHM|TOKENIZER): what to train on the transcripts (bpe, unigram,
+            wordpiece, word, syllable, char, jamo, morpheme or none), or a tokenizer to keep as
+            it is: a folder, a tokenizer.json, a SentencePiece .model, or a model such as
+            hf://openai/whisper-tiny#language=en,task=transcribe (default: bpe)
         exclude (IDS.txt): leave out these ids, one at the start of each line, and their speed
             copies
         splice (N|LEFT,RIGHT): frames of context on each side (default: (5,))
@@ -296,8 +299,8 @@ def run(
             start and 300 later; no limit while batch jobs are queued)
 
     Tokenizer:
-        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'jamo', 'morpheme'): how
-            text is cut into tokens (default: 'bpe')
+        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'char', 'jamo',
+            'morpheme'): how text is cut into tokens (default: 'bpe')
         vocab_size: tokens in all, reserved symbols included (default: 8000 or as many as the
             text yields; every syllable or jamo)
         merges: merges to learn, in place of vocab_size= (bpe, wordpiece)
@@ -412,7 +415,7 @@ def run(
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
-    tokenizer: str | PathLike[str] | None = ...,
+    tokenizer: str | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
@@ -444,7 +447,9 @@ def run(
     tls_cert: str | PathLike[str] | None = ...,
     tls_key: str | PathLike[str] | None = ...,
     worker_timeout: float | None = ...,
-    algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+    algorithm: Literal[
+        "bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"
+    ]
     | None = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,
@@ -542,7 +547,7 @@ def run(
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
-    tokenizer: str | PathLike[str] | None = ...,
+    tokenizer: str | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
@@ -574,7 +579,9 @@ def run(
     tls_cert: str | PathLike[str] | None = ...,
     tls_key: str | PathLike[str] | None = ...,
     worker_timeout: float | None = ...,
-    algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+    algorithm: Literal[
+        "bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"
+    ]
     | None = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,
@@ -671,7 +678,7 @@ def submit(
     config: str | PathLike[str] | None = ...,
     pitch: bool | None = ...,
     pitch_config: str | Iterable[str] | PathLike[str] | None = ...,
-    tokenizer: str | PathLike[str] | None = ...,
+    tokenizer: str | None = ...,
     exclude: Any = ...,
     splice: int | Iterable[int] | str | None = ...,
     subsample: int | None = ...,
@@ -703,7 +710,9 @@ def submit(
     tls_cert: str | PathLike[str] | None = ...,
     tls_key: str | PathLike[str] | None = ...,
     worker_timeout: float | None = ...,
-    algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"]
+    algorithm: Literal[
+        "bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"
+    ]
     | None = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,
@@ -799,9 +808,10 @@ def submit(
         pitch: append Kaldi's three pitch columns to the features
         pitch_config (FILE,...): do so with the options in Kaldi's conf files, such as
             conf/pitch.conf
-        tokenizer (ALGORITHM|FOLDER): what to train on the transcripts (bpe, unigram, wordpiece,
-            word, syllable, jamo, morpheme or none), or the folder of a tokenizer to keep as it
-            is (default: bpe)
+        tokenizer (ALGORITHM|TOKENIZER): what to train on the transcripts (bpe, unigram,
+            wordpiece, word, syllable, char, jamo, morpheme or none), or a tokenizer to keep as
+            it is: a folder, a tokenizer.json, a SentencePiece .model, or a model such as
+            hf://openai/whisper-tiny#language=en,task=transcribe (default: bpe)
         exclude (IDS.txt): leave out these ids, one at the start of each line, and their speed
             copies
         splice (N|LEFT,RIGHT): frames of context on each side (default: (5,))
@@ -846,8 +856,8 @@ def submit(
             start and 300 later; no limit while batch jobs are queued)
 
     Tokenizer:
-        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'jamo', 'morpheme'): how
-            text is cut into tokens (default: 'bpe')
+        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'char', 'jamo',
+            'morpheme'): how text is cut into tokens (default: 'bpe')
         vocab_size: tokens in all, reserved symbols included (default: 8000 or as many as the
             text yields; every syllable or jamo)
         merges: merges to learn, in place of vocab_size= (bpe, wordpiece)
@@ -1022,7 +1032,9 @@ def train_tokenizer(
     encoding: str = "utf-8",
     client: Any = None,
     storage_options: Any = None,
-    algorithm: Literal["bpe", "unigram", "wordpiece", "word", "syllable", "jamo", "morpheme"] = ...,
+    algorithm: Literal[
+        "bpe", "unigram", "wordpiece", "word", "syllable", "char", "jamo", "morpheme"
+    ] = ...,
     vocab_size: int | None = ...,
     merges: int | None = ...,
     pre_split: Literal["word", "morpheme"] = ...,
@@ -1043,8 +1055,8 @@ def train_tokenizer(
     WorkerOptions (workers, scheduler, cluster).
 
     Tokenizer:
-        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'jamo', 'morpheme'): how
-            text is cut into tokens (default: 'bpe')
+        algorithm ('bpe', 'unigram', 'wordpiece', 'word', 'syllable', 'char', 'jamo',
+            'morpheme'): how text is cut into tokens (default: 'bpe')
         vocab_size: tokens in all, reserved symbols included (default: 8000 or as many as the
             text yields; every syllable or jamo)
         merges: merges to learn, in place of vocab_size= (bpe, wordpiece)

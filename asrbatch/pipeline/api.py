@@ -107,10 +107,10 @@ def _update_rows(result: "Result") -> list[tuple[str, str]]:
     )
     if older and result.changes and result.changes.recomputed:
         facts.append("this asrbatch computes some audio differently from the one that made the OUT")
-    if layout.TOKENS in before:
-        if layout.TOKENS not in now:
+    if result.previous.has_tokenizer:
+        if not result.generation.has_tokenizer:
             facts.append("the tokenizer was removed")
-        elif before[layout.TOKENS] == now[layout.TOKENS]:
+        elif result.previous.tokens_checksum == result.generation.tokens_checksum:
             facts.append("the tokenizer was kept")
         else:
             facts.append("the tokenizer is new, so token ids changed")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
@@ -21,7 +20,7 @@ from asrbatch.files.specifiers import split_specifier
 from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.exclusion import Exclusion, read_exclusion
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
-from asrbatch.pipeline.tokens.folder import open_tokenizer
+from asrbatch.pipeline.tokens.sources import take_tokenizer
 from asrbatch.presets import PRESETS
 from asrbatch.recipe import Recipe
 from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
@@ -256,19 +255,7 @@ def _existing_tokenizer(
         return None
     if like:
         raise UsageError("--like takes the other run's tokenizer, so drop --tokenizer")
-    if not files.exists(files.resolve(folder)):
-        raise UsageError(
-            f"--tokenizer takes one of {', '.join(ALGORITHMS)}, none, or a tokenizer's folder; "
-            f"there is no {folder}. For a dev or test set, give the training OUT to --like"
-        )
-    tokenizer = open_tokenizer(folder)
-    for name, checksum in tokenizer.info["checksums"].items():
-        if zlib.crc32(tokenizer.files[name]) != checksum:
-            raise UsageError(
-                f"{name} in {folder} has changed since it was trained, so the tokenizer's files "
-                "disagree; restore it (a run restores its OUT's copy), or train another"
-            )
-    return tokenizer
+    return take_tokenizer(folder, ALGORITHMS)
 
 
 def _tokenizer(

@@ -36,9 +36,10 @@ class Choices:
     )
     tokenizer: str | None = option(
         None,
-        f"what to train on the transcripts ({', '.join(ALGORITHMS)} or none), or the folder of "
-        "a tokenizer to keep as it is (default: bpe)",
-        "ALGORITHM|FOLDER",
+        f"what to train on the transcripts ({', '.join(ALGORITHMS)} or none), or a tokenizer "
+        "to keep as it is: a folder, a tokenizer.json, a SentencePiece .model, or a model such as "
+        "hf://openai/whisper-tiny#language=en,task=transcribe (default: bpe)",
+        "ALGORITHM|TOKENIZER",
     )
 
     exclude: Any = option(

@@ -49,6 +49,13 @@ class Generation:
         return self.manifest.get("format_1_members", layout.is_format_1(self.name))
 
     @property
+    def tokens_checksum(self) -> int | None:
+        """Equal for two generations that give the same token ids; None without a tokenizer."""
+        return next(
+            (self.checksums[name] for name in layout.TOKENS if name in self.checksums), None
+        )
+
+    @property
     def has_tokenizer(self) -> bool:
         return layout.TOKENIZER + INFO in self.checksums
 

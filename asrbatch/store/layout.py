@@ -28,7 +28,8 @@ STATS = "cmvn.stats"
 TRANSFORM = "final.feature_transform"
 SKIPPED = "skipped.tsv"
 TOKENIZER = "tokenizer/"
-TOKENS = TOKENIZER + "tokenizer.json"  # it decides the token ids
+# The first of these that an OUT has decides its token ids.
+TOKENS = (TOKENIZER + "tokenizer.json", TOKENIZER + "tokenizer.model")
 # In each generation only.
 MANIFEST = "manifest.json"
 SKIPPED_CAUSES = "skipped.json"

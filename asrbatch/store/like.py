@@ -36,7 +36,7 @@ def check_like(generation: Generation) -> None:
     if generation.recipe.differences(training.recipe):
         command.append("--overwrite")
     advice = f"refresh it with: {shlex.join(command)}"
-    if layout.TOKENS in ours.keys() & theirs and ours[layout.TOKENS] != theirs[layout.TOKENS]:
+    if len({generation.tokens_checksum, training.tokens_checksum} - {None}) > 1:
         raise AsrbatchError(
             f"{training.out} has another tokenizer than when {generation.out} was made like it, "
             f"so their token ids differ. Give --check-like=false to use it "
