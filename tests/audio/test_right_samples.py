@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import asrbatch
 from asrbatch.audio import Span
 from tests.audio.helpers import (
     ID3V1,
@@ -194,3 +195,13 @@ def test_headerless_audio_takes_the_rate_it_is_given(save):
         path = save(speech(1).tobytes(), name)
         assert_same(read(path, rate=8000, pcm_rate=8000), speech(1))
     assert_cause(read(path), "not audio")
+
+
+def test_a_run_takes_the_rate_of_headerless_audio_and_counts_short_files(tmp_path, capfd):
+    corpus, out = tmp_path / "corpus", tmp_path / "out"
+    corpus.mkdir()
+    (corpus / "a.pcm").write_bytes(speech(1).tobytes())
+    (corpus / "b.wav").write_bytes(wav(speech(1))[:-100])
+    assert len(asrbatch.run(corpus, out)["a"]) == 98
+    assert "1 utterance from files that hold up to 0.2 s less" in capfd.readouterr().err
+    assert len(asrbatch.run(corpus, out, pcm_rate=8000)["a"]) == 198

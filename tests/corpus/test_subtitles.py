@@ -216,6 +216,13 @@ def test_subtitles_in_a_folder_of_their_own(tmp_path):
     assert list(found.values()) == [f"{tmp_path}/wav/ann/1.wav"]
 
 
+def test_a_cue_takes_its_recordings_speaker_but_not_its_duration(tmp_path):
+    make(beside(tmp_path, "talk.srt", SRT), "clip.wav")
+    write(tmp_path / "m.csv", "path,text,speaker,duration\ntalk.wav,all,ann,9\nclip.wav,hi,ben,1\n")
+    found = list(rows(tmp_path, "text", "speaker", "declared_seconds").values())
+    assert found == [("hi", "ben", 1), ("Hello there", "ann", None), ("42", "ann", None)]
+
+
 def test_two_readings_are_refused_until_one_is_named(tmp_path):
     beside(tmp_path, "talk.en.srt", SRT)
     assert said(beside(tmp_path, "talk.en.vtt", VTT)) == SAID

@@ -271,6 +271,9 @@ def _replace_rows(listing: Listing, cues: pa.Table, found: dict[int, list[_Subti
             columns[name] = pc.coalesce(table[name].cast(columns[name].type), columns[name])
         else:
             columns[name] = table[name]
+    if "declared_seconds" in columns:  # the length of a whole file, not of a cue
+        is_whole = table["ending"].is_null()
+        columns["declared_seconds"] = pc.if_else(is_whole, columns["declared_seconds"], None)
     listing.columns = columns
     listing.extras = {name: column.take(rows) for name, column in listing.extras.items()}
     places, count = {row: subtitles[0].location for row, subtitles in found.items()}, len(cues)
