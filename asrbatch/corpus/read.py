@@ -42,6 +42,11 @@ class Layout(NamedTuple):
 # The first that fits reads a source. Other files are tables, and other folders hold plain audio.
 LAYOUTS = [
     Layout("huggingface.read", r"\.(parquet|pq|arrow)$", r"\.(parquet|pq|arrow)$", b"PAR1|ARROW1"),
+    Layout(
+        "archives.layout",
+        r"\.(tar|tgz|tar\.gz|zip)(\.part\d+)?$|\.(list|lst|txt|jsonl?)(\.gz)?$",
+        r"\.(tar|tgz|tar\.gz|zip)(\.part0)?$",
+    ),
     Layout("subtitles", contents.SUBTITLES),
     Layout(
         "kaldi", r"\.(scp|ark)(\.gz)?$", start=rb"(?!\s*[{[])\s*\S+[ \t]\s*(\0B|RIFF|\[[\s\d.\]-])"
@@ -59,7 +64,7 @@ LAYOUTS = [
 ]
 
 _AUDIO_START = re.compile(rb"(?s)RIFF....WAVE|fLaC|OggS|NIST_1A|....ftyp")
-_PACKED = (".zip", ".tar", ".tgz", ".tar.gz", ".bz2", ".xz", ".7z", ".rar", ".zst")
+_PACKED = (".bz2", ".xz", ".7z", ".rar", ".zst")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _KALDI_PARTS = ("text", "segments", "utt2spk", "spk2utt")
 

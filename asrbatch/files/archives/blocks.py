@@ -25,7 +25,7 @@ class Pace(NamedTuple):
     gap: int  # that is cheaper to read than to jump over
 
 
-LOCAL = Pace(4 << 10, 1 << 20, 0)
+LOCAL = Pace(6 << 10, 1 << 20, 0)
 REMOTE = Pace(64 << 10, 8 << 20, 1 << 20)
 
 
@@ -43,8 +43,12 @@ class Blocks:
     """Blocks grow while reads follow each other, and the next remote one is fetched meanwhile."""
 
     def __init__(self, location: str) -> None:
-        self._parts = [_Part(part) for part in parts_of(location)]
-        self.size = sum(part.size for part in self._parts)
+        self._parts, self.size = list[_Part](), 0
+        for number, part in enumerate(parts_of(location)):
+            if number and int(part.rpartition(".part")[2]) not in (number, self.size):
+                raise BadAudio(f"truncated: the part from byte {self.size:,} is missing")
+            self._parts.append(_Part(part))
+            self.size += self._parts[-1].size
         self._pace = REMOTE if files.is_url(location) else LOCAL
         self._thread = ThreadPoolExecutor(1) if files.is_url(location) else None
         self._block, self._start, self._step = memoryview(b""), 0, 0

@@ -23,6 +23,10 @@ _POINT = struct.Struct("<3q")
 Pieces = Generator[bytes | memoryview, None, int]
 
 
+def most_expanded(packed_bytes: int) -> int:
+    return max(RATIO_FROM_BYTES, MAX_RATIO * packed_bytes)
+
+
 class SeekPoint(NamedTuple):
     packed: int = 0  # its position in the file
     expanded: int = 0
@@ -113,8 +117,8 @@ class FirstPass:
             for piece in self._short_stream() if is_bgzip else self._noting_points():
                 self._expanded += len(piece)
                 yield piece
-                if self._expanded - checked.expanded > RATIO_FROM_BYTES:
-                    if MAX_RATIO * (self.packed - checked.packed) < RATIO_FROM_BYTES:
+                if (expanded := self._expanded - checked.expanded) > RATIO_FROM_BYTES:
+                    if expanded > most_expanded(self.packed - checked.packed):
                         raise BadAudio(EXPANDS)
                     checked = SeekPoint(self.packed, self._expanded)
 

@@ -13,7 +13,7 @@ _RECORD = 20 * _BLOCK  # tar pads an archive to a multiple of this, unless told 
 _END_BYTES = 2 * _BLOCK
 _MOST_PADDING = _MOST_HEADER_BYTES = 4 << 20
 _ZEROS = bytes(_BLOCK)
-_ADLER_MODULUS = 65521
+_ADLER_MODULUS, _EIGHT_SPACES = 65521, 8 * ord(" ")
 _FILES, _HARD_LINK, _SOFT_LINK, _FOLDER, _SPARSE = b"0\x007", *b"125S"
 _PAX, _LONG_NAME, _LONG_LINK = b"xLK"
 _PAX_FIELD = re.compile(rb"(?m)^\d+ (path|linkpath|size|GNU\.sparse)[\w.]*=(.*)$")
@@ -29,24 +29,27 @@ class TarWalk:
 
     def __iter__(self) -> Iterator[tuple[bytes, int, int]]:
         read, position, extended = self._stream.read, 0, dict[bytes, bytes]()
+        known: dict[bytes, int] = {}
         while True:
             header = bytes(read(position, _BLOCK))
             if header == _ZEROS:
                 position, header = self._after_end(position)
                 if not header:
                     return
-            size = _checked_size(header, position)
+            # Python's writers put an equal header, for its exact time, before every member.
+            size = known.get(header) or _checked_size(header, position)
             kind, position = header[156], position + _BLOCK
             if kind in (_PAX, _LONG_NAME, _LONG_LINK):
                 data = bytes(read(position, min(size, _MOST_HEADER_BYTES)))
-                if kind == _PAX:
-                    extended.update(_PAX_FIELD.findall(data))
-                else:
+                known = {header: size}
+                if kind != _PAX:
                     extended[b"path" if kind == _LONG_NAME else b"linkpath"] = _text(data)
+                elif data.count(b"=") != data.count(b"time="):
+                    extended.update(_PAX_FIELD.findall(data))
             else:
                 name = extended.get(b"path") or _name(header)
-                if (stated := extended.get(b"size", b"")).isdigit():
-                    size = int(stated)
+                if extended and extended.get(b"size", b"").isdigit():
+                    size = int(extended[b"size"])
                 if kind == _SPARSE or b"GNU.sparse" in extended:
                     raise BadAudio("unsupported format: it was packed with tar --sparse")
                 if kind == _FOLDER or name.endswith(b"/"):
@@ -83,8 +86,9 @@ def _checked_size(header: bytes, position: int) -> int:
         raise BadAudio("truncated: it ends before a tar's closing mark")
     try:
         # Adler-32's lower half is the sum of the bytes. The checksum counts itself as spaces.
-        total = (adler32(header) & 0xFFFF) - (adler32(header[148:156]) & 0xFFFF) + 8 * ord(" ")
-        if (total - int(header[148:156].strip(b" \0"), 8)) % _ADLER_MODULUS == 0:
+        stated = header[148:156]
+        total = (adler32(header) & 0xFFFF) - (adler32(stated) & 0xFFFF) + _EIGHT_SPACES
+        if (total - int(stated.strip(b" \0"), 8)) % _ADLER_MODULUS == 0:
             if header[124] == 0x80:  # GNU's form for 8 GB or more
                 return int.from_bytes(header[125:136])
             return abs(int(header[124:136].strip(b" \0") or b"0", 8))
@@ -100,4 +104,4 @@ def _text(field: bytes) -> bytes:
 def _name(header: bytes) -> bytes:
     if header[345] and header[257:263] == b"ustar\0":
         return _text(header[345:500]) + b"/" + _text(header[:100])
-    return _text(header[:100])
+    return header[:100].partition(b"\0")[0]

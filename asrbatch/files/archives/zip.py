@@ -9,7 +9,7 @@ from zlib import crc32
 
 from asrbatch.errors import BadAudio
 from asrbatch.files.archives.blocks import Blocks
-from asrbatch.files.archives.inflate import EXPANDS, MAX_RATIO, RATIO_FROM_BYTES, Pieces, inflate
+from asrbatch.files.archives.inflate import EXPANDS, Pieces, inflate, most_expanded
 
 ZIP_MAGICS = (b"PK\3\4", b"PK\5\6")  # the second starts an empty one
 _HEADER = struct.Struct("<4s2xHH4x4s8xHH")
@@ -31,12 +31,12 @@ def zip_members(file: Blocks) -> list[tuple[bytes | str, int, int]]:
             raise BadAudio("unsupported format: it has a password, so unpack it")
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise BadAudio("unsupported format: it is not compressed with deflate, so unpack it")
-        if entry.file_size > max(RATIO_FROM_BYTES, MAX_RATIO * entry.compress_size):
+        if entry.file_size > most_expanded(entry.compress_size):
             raise BadAudio(f"{EXPANDS} in {name}")
         if not name.endswith(("/", "\\")):
             raw = name if entry.flag_bits & _UTF_8_NAME else name.encode("cp437")
             members.append((raw, entry.header_offset, entry.file_size))
-    if sum(size for _, _, size in members) > max(RATIO_FROM_BYTES, MAX_RATIO * file.size):
+    if sum(size for _, _, size in members) > most_expanded(file.size):
         raise BadAudio(EXPANDS)
     return members
 
