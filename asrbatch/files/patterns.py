@@ -27,7 +27,7 @@ def _expand_braces(location: str) -> list[str]:
     pattern = _NEMO_BRACES.sub(r"{\1}", location)
     if not _BRACES.search(pattern) or os.path.lexists(location):
         return [location]
-    from braceexpand import UnbalancedBracesError, braceexpand
+    from braceexpand import braceexpand
 
     ranges = re.findall(r"\{(\d+)\.\.(\d+)", pattern)
     try:
@@ -35,7 +35,7 @@ def _expand_braces(location: str) -> list[str]:
             found = list(islice(braceexpand(pattern, escape=False), MAX_EXPANSIONS + 1))
             if len(found) <= MAX_EXPANSIONS:
                 return found
-    except UnbalancedBracesError:
+    except ValueError:  # a brace without its partner
         return [location]
     raise UsageError(f"{location} stands for more than the limit of {MAX_EXPANSIONS:,} files")
 
@@ -59,6 +59,7 @@ def _match_remote(url: str) -> list[str]:
     if root.endswith(":/") or ("*" not in url and files.exists(url)):
         return []
     pattern = url[len(root) + 1 :].split("/")
+    paths: set[tuple[str, ...]]
     if len(pattern) == 1 and pattern != ["**"]:
         paths = {(name,) for name in files.names(root)}
     else:

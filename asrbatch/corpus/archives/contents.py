@@ -31,7 +31,7 @@ def list_archives(locations: list[str], options: CorpusOptions) -> list[Archive]
     """Refuses any that is not whole, since nothing else can tell how much of it is missing."""
     split = [name for name in locations if name.endswith(FIRST_PART)]
     later_parts = [part for name in split for part in parts_of(name)[1:]]
-    tables = {}
+    tables: dict[str, pa.Table] = {}
     for group, stamps in (
         (sorted(set(locations) - set(split)), ()),
         (split, tuple(files.stamps(later_parts))),

@@ -159,8 +159,8 @@ def _metadata(
             # --columns may name it with its member in front, as json.text or meta.text.
             spellings = [key, f"{field}.{key}", f"{field.removesuffix('.json')}.{key}"]
             repeats_txt = "txt" in columns and table[key].equals(columns["txt"])
-            if name := next((name for name in spellings if name in named), None):
-                columns[name] = table[key]
+            if typed := named.intersection(spellings):
+                columns[min(typed)] = table[key]
             elif not repeats_txt:
                 columns[spellings[key in columns]] = table[key]
     return columns, faults
