@@ -9,6 +9,7 @@ from asrbatch.files.retry import call_on_file, call_remote, retrying
 from asrbatch.files.urls import is_s3, is_url, is_web
 
 _REMOTE_BUFFER_BYTES = 1 << 20
+_SHORT_BYTES = 1 << 18
 
 
 def read(location: str, start: int = 0, end: int | None = None) -> bytes:
@@ -28,6 +29,9 @@ def read(location: str, start: int = 0, end: int | None = None) -> bytes:
 def open_read(location: str) -> IO[bytes]:
     """A file to read once from its start. It may be a pipe, or a web page of unknown length."""
     if is_url(location):
+        # A short file takes one request, where opening it would first ask for its size.
+        if is_s3(location) and len(head := read(location, 0, _SHORT_BYTES)) < _SHORT_BYTES:
+            return io.BufferedReader(io.BytesIO(head))
         return call_on_file(location, lambda fs, path: fs.open(path, "rb"))
     return open_seekable(location)
 
@@ -63,8 +67,12 @@ class RangeReader(io.RawIOBase):
     def _fetch(self, fs: Any, path: str, start: int, end: int | None) -> bytes:
         if self._whole is not None:
             return self._whole[start:end]
-        # Given no start, s3fs would first ask for the size.
-        if not start and end is None and not is_s3(self._url):
+        if is_s3(self._url):
+            from asrbatch.files import s3
+
+            if (data := s3.get(fs, path, start, end)) is not None:
+                return data
+        if not start and end is None:
             return fs.cat_file(path)
         try:
             data = fs.cat_file(path, start=start, end=end)

@@ -53,6 +53,11 @@ def write(location: str, *pieces: Any, exclusive: bool = False, tidy: bool = Fal
 
     def write_remote(fs: Any, path: str) -> None:
         data, mode = b"".join(pieces), "create" if exclusive else "overwrite"
+        if is_s3(location) and not exclusive:
+            from asrbatch.files import s3
+
+            if s3.put(fs, path, data):
+                return
         try:
             fs.pipe_file(path, data, mode=mode, **_time_limit(fs, len(data)))
         except Exception as error:

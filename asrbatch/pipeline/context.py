@@ -6,6 +6,7 @@ from typing import Any
 
 from asrbatch import files
 from asrbatch.execution import Workers, start_workers
+from asrbatch.files.urls import is_s3
 from asrbatch.pipeline.job import Job
 from asrbatch.store import layout
 from asrbatch.store.lease import Lease
@@ -34,7 +35,9 @@ class RunContext:
 
     def __enter__(self) -> "RunContext":
         job = self._job
-        fresh = job.options.overwrite or not files.exists(files.join(job.out, layout.POINTER))
+        # Asking a remote OUT would take as long as starting the worker.
+        unasked = job.options.overwrite or files.is_url(job.out)
+        fresh = unasked or not files.exists(files.join(job.out, layout.POINTER))
         if self._eager and fresh and job.placement.local:
             self.workers()
         return self
@@ -58,7 +61,8 @@ class RunContext:
         """A `small` job may run on threads. New workers must see the OUT and these `inputs`."""
         if not self._workers:
             small = small and not (self._eager and inputs)
-            starting = start_workers(self._job.placement, self._client, small, _PRELOAD)
+            preload = _PRELOAD + ("s3fs", "asrbatch.files.s3") * is_s3(self._job.out)
+            starting = start_workers(self._job.placement, self._client, small, preload)
             self._workers = self._stop_workers.enter_context(starting)
             self.lease.on_cancel = self._workers.stop
             self._workers.check(self._job.out, inputs)

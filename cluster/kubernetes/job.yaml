@@ -7,7 +7,7 @@ metadata:
 spec:
   job:
     spec:
-      restartPolicy: OnFailure  # the same command resumes
+      restartPolicy: Never  # so that a failed run ends, and the operator removes its cluster
       volumes: &volumes
         - name: tls
           secret: {secretName: asrbatch-tls}
