@@ -3,8 +3,10 @@
 import json
 import os
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -147,6 +149,43 @@ def s3_server(tmp_path_factory):
 
 
 _shared: list[S3Server] = []
+
+
+@contextmanager
+def delayed(endpoint, seconds):
+    """Gives an endpoint that passes each HTTP request on to `endpoint`, `seconds` later."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.answered = True
+            port = int(endpoint.rpartition(":")[2])
+            with socket.create_connection((LOOPBACK, port)) as server:
+                back = threading.Thread(target=self.copy, args=(server, self.request), daemon=True)
+                back.start()
+                self.copy(self.request, server)
+                back.join()
+
+        def copy(self, source, target):
+            asks, buffer = source is self.request, memoryview(bytearray(1 << 20))
+            with suppress(OSError):
+                target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                while count := source.recv_into(buffer):
+                    starts_request, self.answered = asks and self.answered, not asks
+                    if starts_request:
+                        time.sleep(seconds)
+                    target.sendall(buffer[:count])
+            with suppress(OSError):
+                target.shutdown(socket.SHUT_WR)
+
+    class Server(socketserver.ThreadingTCPServer):
+        daemon_threads, request_queue_size = True, 256
+
+    with Server((LOOPBACK, 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"http://{LOOPBACK}:{relay.server_address[1]}"
+        finally:
+            relay.shutdown()
 
 
 class DaskCluster(NamedTuple):

@@ -99,7 +99,7 @@ def _run_in(pool: ProcessPool, function: bytes, inputs: Sequence[bytes], retries
         del plugin.cancelled[key]
 
 
-def run_job(function: BytesIO) -> None:
+def run_job(function: BytesIO, on_failure: BytesIO) -> None:
     """In a child process, since Dask would pause a worker that held the job's plan itself."""
     worker = get_worker()
     if (address := worker.scheduler.address).startswith("inproc:"):  # no other process can join
@@ -109,12 +109,21 @@ def run_job(function: BytesIO) -> None:
     keys = worker.security.get_tls_config_for_role("worker")
     job = cloudpickle.dumps(partial(_drive, address, keys, function.getvalue()))
     with closing(ProcessPool()) as pool:
-        _run_in(pool, job, (), CRASH_RETRIES)
+        try:
+            _run_in(pool, job, (), CRASH_RETRIES)
+        except Reschedule:
+            raise
+        except Exception as error:
+            pickle.loads(on_failure.getvalue())(str(error) or repr(error))
+            raise
 
 
 def _drive(address: str, keys: dict[str, Any], function: bytes) -> None:
     security = Security(
-        tls_ca_file=keys["ca_file"], tls_client_cert=keys["cert"], tls_client_key=keys["key"]
+        require_encryption=address.startswith("tls:"),
+        tls_ca_file=keys["ca_file"],
+        tls_client_cert=keys["cert"],
+        tls_client_key=keys["key"],
     )
     with own_client(address, security, _CONNECT_S) as client:
         pickle.loads(function)(client)

@@ -20,6 +20,7 @@ from typing import Any
 import cloudpickle
 import dask
 import distributed
+from dask.base import normalize_token
 from distributed import Client, KilledWorker
 
 from asrbatch import __version__
@@ -39,7 +40,7 @@ _LEAST_TASKS = 64
 _MAX_SENT_BYTES = 256 << 20
 _LOST_WORKER_RETRIES = 20
 _CHECK_S = 20
-_GATHER_EVERY_S = 0.05
+_GATHER_EVERY_S = 0.1
 _submitting = threading.Lock()
 
 
@@ -49,6 +50,16 @@ def _task(entry: str, *arguments: Any) -> tuple:
     Functions travel as a pickle in a BytesIO, whose repr keeps secrets out of Dask's logs.
     """
     return (operator.call, (resolve_name, f"asrbatch.execution.plugin:{entry}"), *arguments)
+
+
+class _NamedGraph(dict):
+    """Dask names a graph by pickling each task three times. Our keys are unique already."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # for a scheduler without asrbatch
+
+
+normalize_token.register(_NamedGraph, lambda graph: next(iter(graph)))
 
 
 class RemoteWorkers(Workers):
@@ -182,7 +193,7 @@ class RemoteWorkers(Workers):
         no_warning = {"distributed.admin.large-graph-warning-threshold": 1 << 60}
         try:
             with _submitting, dask.config.set(no_warning):
-                return self._client.get(graph, keys, sync=False)
+                return self._client.get(_NamedGraph(graph), keys, sync=False)
         finally:
             self._connection.check()
 
@@ -211,8 +222,13 @@ class RemoteWorkers(Workers):
             raise outcome
         return outcome
 
-    def detach(self, function: Callable[[Client], None], out: str) -> None:
-        """Have a worker run `function(client)`, even if this process ends. Returns at once."""
+    def detach(
+        self, function: Callable[[Client], None], on_failure: Callable[[str], None], out: str
+    ) -> None:
+        """Have a worker run `function(client)`, even if this process ends. Returns at once.
+
+        If it cannot be run, or raises, that worker tells `on_failure` why.
+        """
 
         async def arrival(future: distributed.Future) -> None:
             variable = distributed.Variable(client=self._client)
@@ -221,8 +237,10 @@ class RemoteWorkers(Workers):
 
         self._check_present(out, [], None)
         key = f"asrbatch-job-{os.urandom(16).hex()}"
-        pickled = BytesIO(cloudpickle.dumps(carrying(shareable(), function)))
-        (job,) = self._submit({key: _task("run_job", pickled)}, [key])
+        pickled = [
+            BytesIO(cloudpickle.dumps(carrying(shareable(), f))) for f in (function, on_failure)
+        ]
+        (job,) = self._submit({key: _task("run_job", *pickled)}, [key])
         self._connection.wait(arrival(job))
         distributed.fire_and_forget(job)
         # Messages arrive in order, so once a later task is there, the scheduler keeps the job.

@@ -26,6 +26,7 @@ from asrbatch.files.retry import retrying as retrying
 from asrbatch.files.retry import retrying_until as retrying_until
 from asrbatch.files.storage_options import KeptOptions as KeptOptions
 from asrbatch.files.urls import PathLike as PathLike
+from asrbatch.files.urls import is_object_store as is_object_store
 from asrbatch.files.urls import is_url as is_url
 from asrbatch.files.urls import is_web as is_web
 from asrbatch.files.urls import join as join

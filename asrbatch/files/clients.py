@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from asrbatch.errors import UsageError
+from asrbatch.errors import StorageError, UsageError
+from asrbatch.files.faults import Fault, classify_remote
 from asrbatch.files.mounts import find_mounted
 from asrbatch.files.storage_options import hide_secrets, options_for
 from asrbatch.files.urls import ZIP, is_s3, is_url, member_of, without_secrets
@@ -25,6 +26,7 @@ _CONNECTIONS = 64
 
 # Kept for good: a forked child would collect them, and so close the sockets of its parent.
 _connections: dict[int, Any] = {}
+_containers: set[tuple[int, str]] = set()  # that exist
 
 
 def filesystem(url: str) -> tuple[Any, str]:
@@ -64,6 +66,23 @@ def filesystem(url: str) -> tuple[Any, str]:
         raise UsageError(f"cannot use {without_secrets(url)} ({cause}); {advice}") from None
     fs.invalidate_cache()
     return fs, path
+
+
+def require_container(url: str, fs: Any, path: str) -> None:
+    """The clients of GCS and Azure report a missing bucket as they do a missing file."""
+    word = {"gcs": "bucket", "azure": "container"}.get(_EXTRAS.get(url.partition("://")[0], ""))
+    name = path.partition("/")[0]
+    if word and (id(fs), name) not in _containers:
+        try:
+            fs.info(name)
+        except FileNotFoundError:
+            raise StorageError(
+                f"{without_secrets(url)}: the {word} does not exist; check its name, or create it"
+            ) from None
+        except Exception as error:
+            if classify_remote(error) is Fault.TRANSIENT:  # else these keys may not look
+                raise
+        _containers.add((id(fs), name))
 
 
 def _settings(kind: str, stall: float) -> dict[str, Any]:

@@ -24,6 +24,8 @@ _PERMANENT_ERRORS = {
 }
 _SECRETS_OF_URL = re.compile(r"://[^/:@]*:(?!:|\d+/)(.+)@|\?(.+)")
 _CHECK_CREDENTIALS = "check the credentials and their rights, or give --storage-options"
+# Of these, gcsfs keeps only words.
+_GCSFS_STATUSES = {"Forbidden": 403, "Bad Request": 400}
 _NO_CONTAINER = re.compile("(bucket|container) does not exist")
 
 
@@ -92,8 +94,8 @@ def http_status(error: BaseException) -> int:
         for name in ("status", "status_code", "code"):  # aiohttp, Azure, gcsfs
             if isinstance(status := getattr(each, name, None), int):
                 return status
-        if str(each).startswith("Forbidden: "):  # gcsfs makes a bare OSError of this one
-            return HTTPStatus.FORBIDDEN
+        if status := _GCSFS_STATUSES.get(str(each).partition(":")[0]):
+            return status
     return 0
 
 

@@ -9,12 +9,13 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from asrbatch.errors import AsrbatchError
-from asrbatch.files.clients import filesystem
+from asrbatch.files.clients import filesystem, require_container
 from asrbatch.files.faults import (
     ABOUT_ONE_FILE,
     Fault,
     classify_local,
     classify_remote,
+    http_status,
     storage_error,
 )
 from asrbatch.files.urls import is_s3, is_url, without_secrets
@@ -74,7 +75,17 @@ def _retrying(location: str, action: Callable[[], T]) -> T:
 
 def call_remote(url: str, action: Callable[[Any, str], T]) -> T:
     """Run `action(file system, path)` for a URL, with retries."""
-    return retrying(url, lambda: action(*filesystem(url)))
+
+    def act() -> T:
+        fs, path = filesystem(url)
+        try:
+            return action(fs, path)
+        except Exception as error:
+            if classify_remote(error) is Fault.ONE_FILE or http_status(error) == 404:
+                require_container(url, fs, path)
+            raise
+
+    return retrying(url, act)
 
 
 def call_on_file(url: str, action: Callable[[Any, str], T]) -> T:

@@ -70,7 +70,7 @@ class _Bucket:
             fs.client_kwargs.keys() <= _PLAIN_CLIENT
             and fs.config_kwargs.keys() <= _PLAIN_CONFIG
             and not (fs.s3_additional_kwargs or name.endswith("--x-s3") or name.startswith("arn:"))
-            and not (getproxies().keys() - {"no"} or os.environ.get("AWS_CA_BUNDLE"))
+            and not getproxies().keys() - {"no"}
         )
         self.methods = {"GET", "PUT"} if plain else set()
         self._proven: set[str] = set()
@@ -78,7 +78,9 @@ class _Bucket:
             self._root = fs.url(f"{name}/key").partition("?")[0].removesuffix("key")
             stall = fs.config_kwargs["read_timeout"]
             size = fs.config_kwargs["max_pool_connections"]
-            self._pool = urllib3.PoolManager(maxsize=size, timeout=stall, retries=False)
+            self._pool = urllib3.PoolManager(
+                maxsize=size, timeout=stall, retries=False, ca_certs=os.environ.get("AWS_CA_BUNDLE")
+            )
 
     def request(self, method: str, key: str, headers: dict[str, str], body: Any) -> Any:
         if self._fs.requester_pays:

@@ -79,11 +79,13 @@ class TextDecoder:
 
     def decode(self, data: bytes, line: int, final: bool = False) -> str:
         """The text of `data`, which starts on `line`."""
+        decoded = True
         try:
             text = self._decoder.decode(data, final)
         except UnicodeError as error:
             valid = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             text = valid.decode(self._encoding, "ignore") + "\0"
+            decoded = False
         if (bad := text.find("\0")) < 0:
             return text.replace("\ufeff", "")  # concatenated files have them inside too
         if line == 1 and _PACKED.match(data):
@@ -92,6 +94,11 @@ class TextDecoder:
                 f"or give compressed text its suffix ({', '.join(_COMPRESSIONS)})"
             )
         line += text.count("\n", 0, bad)
+        if decoded:
+            raise NotText(
+                f"{self._location} line {line} holds a NUL character, so it is not "
+                f"{self._encoding} text; remove it or, if the file is UTF-16, add --encoding utf-16"
+            )
         others = [name for name in ("utf-8", "cp949", "utf-16") if name != self._encoding]
         raise NotText(
             f"{self._location} line {line} is not {self._encoding} text; fix that line, or name "

@@ -29,6 +29,13 @@ def is_s3(location: str) -> bool:
     return location.startswith(("s3://", "s3a://"))
 
 
+def is_object_store(location: str) -> bool:
+    """Such a store lists a thousand files, with their checksums, in one request."""
+    return is_s3(location) or location.startswith(
+        ("gs://", "gcs://", "az://", "abfs://", "abfss://")
+    )
+
+
 def is_read_only(url: str) -> bool:
     return is_web(url) or url.startswith(("zip://", "tar://"))
 

@@ -51,7 +51,8 @@ def submit(
             lease.queue()
             there = dataclasses.replace(job, placement=WorkerOptions())
             try:
-                workers.detach(partial(_drive, there, lease.token, workers.address), job.out)
+                job_there = partial(_drive, there, lease.token, workers.address)
+                workers.detach(job_there, partial(_fail, job.out, lease.token), job.out)
             except Exception as error:
                 lease.abandon(redact(f"it could not be sent to the cluster: {error}"))
                 raise
@@ -76,6 +77,13 @@ def _drive(job: Job, token: str, scheduler: str | None, client: Any) -> None:
         context = RunContext(job, client, lambda progress: None, eager=True, lease=lease)
         with context:
             run_steps(job, context)
+
+
+def _fail(out: str, token: str, cause: str) -> None:
+    """End a job whose process could not start or kept dying, and so could not end it itself."""
+    if (latest_run(out) or {}).get("token") == token:
+        with suppress(AsrbatchError), Lease(out, token):
+            raise AsrbatchError(f"the cluster could not run it: {cause}")
 
 
 @public_call
