@@ -45,9 +45,5 @@ def write_parquet(path, rows, **settings):
     return path
 
 
-def without(rows, *names):
-    return [{name: cell for name, cell in row.items() if name not in names} for row in rows]
-
-
 def ids(rows):
     return sorted(row["id"] for row in rows)

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.corpus.helpers import read, refusal, rows, write
-from tests.huggingface.common import clips, dataset, ids, without, write_parquet
-from tests.support import need_module
+from tests.huggingface.common import clips, dataset, ids, write_parquet
+from tests.support import DEMO_CORPUS, need_module
 
+TIMES = {"begin_time": 300.5, "end_time": 310.0}  # as in MLS, GigaSpeech and AMI
 README = """---
 configs:
 - config_name: clean
@@ -85,16 +86,10 @@ def test_rows_without_a_name_of_their_own_go_by_their_place(tmp_path):
     assert list(found) == ["a", "s-000001", "s-000002", "s-000003"]
 
 
-@pytest.mark.parametrize("sign", ["original_path", "segment_id"])
-def test_times_of_mls_and_gigaspeech_cut_nothing(tmp_path, sign):
-    table = [row | {sign: row["id"], "begin_time": 300.5, "end_time": 310.0} for row in clips()[:2]]
-    table = without(table, "id") if sign == "segment_id" else table
-    found = rows(write_parquet(tmp_path / "a.parquet", table), "start", "end")
-    assert found == dict.fromkeys(ids(clips()[:2]), (0, -1))
-
-
 def test_other_times_need_the_users_word(tmp_path):
-    shard = write_parquet(tmp_path / "a.parquet", [clips()[0] | {"start": 0.5, "end": 1.0}])
+    shard = write_parquet(
+        tmp_path / "a.parquet", [clips()[0] | {"start": 0.5, "end": 1.0, "duration": 0.5}]
+    )
     message = refusal(shard)
     for columns, span in (("start=none,end=none", (0, -1)), ("start=start,end=end", (0.5, 1))):
         assert f"--columns {columns}" in message
@@ -130,3 +125,54 @@ def test_dataset_dictionaries_and_streams(tmp_path):
     assert "--split" in refusal(both)
     assert list(rows(both, "text", split="test")) == ids(clips()[:2])
     assert "hf://datasets/" in refusal(both["test"].to_iterable_dataset())
+
+
+@pytest.mark.parametrize(
+    "names, others",
+    [
+        ("id text speaker_id", {"file": "/gone/a.flac", "chapter_id": 7}),  # LibriSpeech
+        ("id text speaker_id", {"path": "/gone/a.flac", "chapter_id": 7}),  # Zeroth
+        ("id text", {"duration_ms": 900}),  # People's Speech
+        ("path sentence client_id", {"up_votes": 2, "locale": "en", "segment": ""}),  # Common Voice
+        ("id transcript speaker_id", {"original_path": "a.mp3", "audio_duration": 1.5} | TIMES),
+        ("segment_id text speaker", {"audio_id": "POD1", "title": "A", "source": 1} | TIMES),
+        ("audio_id text speaker_id", {"meeting_id": "EN2001a", "microphone_id": "H00"} | TIMES),
+        ("audio_id raw_text speaker_id", {"language": 0, "gender": "male"}),  # VoxPopuli
+    ],
+)
+def test_well_known_columns(tmp_path, names, others):
+    table = [
+        dict(zip(names.split(), [row["id"], row["text"], 19], strict=False))
+        | {"audio": row["audio"], **others}
+        for row in clips()[:2]
+    ]
+    found = rows(write_parquet(tmp_path / "a.parquet", table), "text", "speaker", "start", "end")
+    speaker = "19" if len(names.split()) == 3 else None
+    assert found == {row["id"]: (row["text"], speaker, 0, -1) for row in clips()[:2]}
+
+
+def test_a_dataset_of_paths_names_loose_files(tmp_path):
+    datasets = need_module("datasets")
+    paths = {path.stem: str(path) for path in sorted(DEMO_CORPUS.rglob("*.flac"))[:2]}
+    plain = datasets.Dataset.from_dict({"audio": list(paths.values()), "text": ["a", "b"]})
+    cast = plain.cast_column("audio", datasets.Audio())
+    cast.to_parquet(tmp_path / "a.parquet")
+    for corpus in (plain, cast, tmp_path / "a.parquet", tmp_path):
+        assert rows(corpus, "audio") == rows(corpus, "audio", columns="audio=audio") == paths
+
+
+@pytest.mark.parametrize(
+    "audio", [{"array": [0.1], "sampling_rate": 8000}, [{"bytes": b"1", "path": "a.wav"}]]
+)
+def test_no_path_is_read_in_place_of_other_embedded_audio(tmp_path, audio):
+    shard = write_parquet(tmp_path / "a.parquet", [{"audio": audio, "path": "a.wav"}])
+    write(tmp_path / "a.wav")
+    assert "one datasets.Audio() in each row" in refusal(shard)
+
+
+def test_columns_by_number_and_dotted_path(tmp_path):
+    row = clips()[0]
+    table = [{"audio": row["audio"], "tokens": [1], "line": "hello", "meta": {"who": "a"}}]
+    shard = write_parquet(tmp_path / "a.parquet", table)
+    found = rows(shard, "text", "speaker", columns="audio=1,text=3,speaker=meta.who")
+    assert found == {row["id"]: ("hello", "a")}

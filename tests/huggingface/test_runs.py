@@ -173,3 +173,13 @@ def test_each_listed_row_is_read_back(
     addresses = [Address(path, "", offset) for offset in offsets if offset is not None][::step]
     found = [bytes(opener().read(0, 1 << 20)) for opener in ParquetRows().open_all(addresses)]
     assert found == [cell for cell in cells if cell is not None][::step]
+
+
+def test_a_stored_id_stays_when_a_new_shard_has_a_file_of_that_name(loose, tmp_path):
+    first, second = ({"bytes": row["audio"]["bytes"], "path": "0.flac"} for row in clips()[:2])
+    write_parquet(tmp_path / "set/b.parquet", [{"audio": first}])
+    before = run(tmp_path / "set", tmp_path / "out")["0"]
+    write_parquet(tmp_path / "set/a.parquet", [{"audio": second}])
+    data = run(tmp_path / "set", tmp_path / "out")
+    assert list(data) == ["0", "a-000000"]
+    assert np.array_equal(data["0"], before)

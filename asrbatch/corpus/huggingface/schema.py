@@ -31,18 +31,28 @@ def audio_column(schema: pa.Schema, chosen: str | None, source: str) -> str | No
         if (pa.types.is_struct(kind) or _NAMED_AUDIO.fullmatch(name))
         and _feature(schema, name) in (None, "Audio", "Value")
     ]
-    decoded = [n for n in columns if re.sub(r"\.array$", ".sampling_rate", n) in columns.keys() - {n}]
-    if decoded and not names:
-        raise UsageError(
-            f"{source} holds decoded samples in {decoded[0]}, and no audio files; cast that column "
-            "to datasets.Audio() and save it, or name a column of paths with --columns audio=NAME"
-        )
+    if not names:
+        _refuse_other_audio(columns, source)
     if len(names) > 1:
         raise UsageError(
             f"{source} has audio in the columns {', '.join(names):.200}; "
             f"pick one, as in --columns audio={names[0]}"
         )
     return names[0] if names else None
+
+
+def _refuse_other_audio(columns: dict[str, pa.DataType], source: str) -> None:
+    """Else a path beside it would be read in its place."""
+    for name, kind in columns.items():
+        item = kind.value_type if pa.types.is_list(kind) or pa.types.is_large_list(kind) else kind
+        several = item != kind and _bytes_type(item) in _BINARY and _NAMED_AUDIO.match(name)
+        decoded = name.endswith(".array") and f"{name[:-6]}.sampling_rate" in columns
+        if several or decoded:
+            raise UsageError(
+                f"{source} holds {'lists of files' if several else 'decoded samples'} in {name}; "
+                "save it with one datasets.Audio() in each row, "
+                "or name a column of paths with --columns audio=NAME"
+            )
 
 
 def _columns(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:
@@ -55,7 +65,7 @@ def _columns(fields: Any, prefix: str = "") -> Iterator[tuple[str, pa.DataType]]
 
 
 def _bytes_type(kind: pa.DataType) -> pa.DataType:
-    return kind.field("bytes").type if pa.types.is_struct(kind) else kind
+    return kind.field("bytes").type if pa.types.is_struct(kind) and "bytes" in kind.names else kind
 
 
 def _feature(schema: pa.Schema, name: str) -> str | None:

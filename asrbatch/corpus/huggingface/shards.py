@@ -44,7 +44,7 @@ def list_shard(chosen: str | None, location: str) -> pa.Table:
 
 
 def _is_arrow(location: str) -> bool:
-    return file_name(location).lower().endswith(".arrow")
+    return file_name(location).lower().endswith((".arrow", ".feather", ".ipc"))
 
 
 def _is_quick(location: str) -> bool:
