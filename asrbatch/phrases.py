@@ -1,5 +1,11 @@
 """Counts, durations, sizes and labelled lines, as messages give them."""
 
+import csv
+import io
+from collections.abc import Iterable
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
@@ -19,3 +25,14 @@ def size(count: float) -> str:
 
 def table(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<12}{text}" for label, text in rows)
+
+
+def spreadsheet(rows: Iterable[Iterable[object]]) -> bytes:
+    """Tab-separated. A leading apostrophe stops a spreadsheet from running a cell as a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    for row in rows:
+        writer.writerow(
+            f"'{c}" if isinstance(c, str) and c.startswith(_FORMULA_STARTS) else c for c in row
+        )
+    return text.getvalue().encode()

@@ -19,6 +19,7 @@ AREAS = [
     "parquet",
     "tars",
     "loader",
+    "compress",
     "formats",
     "manifests",
     "tokenizers",

@@ -1,7 +1,5 @@
 """Turns a completed plan into a generation: index, statistics, transform, tokenizer and summary."""
 
-import csv
-import io
 import os
 import re
 from collections import Counter
@@ -16,6 +14,7 @@ from asrbatch import cmvn, files, nnet
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers
+from asrbatch.phrases import spreadsheet
 from asrbatch.pipeline.index import index_rows, other_columns
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
@@ -24,14 +23,13 @@ from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
 from asrbatch.pipeline.utterances import BATCH_ROWS
 from asrbatch.recipe import ARITHMETIC
-from asrbatch.store import index, layout
+from asrbatch.store import index, layout, overlap
 from asrbatch.store.arrays import SUMS, array_specs
 from asrbatch.store.like import describe_link
 from asrbatch.store.reader import ArrayReader
 from asrbatch.store.records import is_mostly_dead
 
 _CORPORA_NAMED = 20
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def skipped_causes(plan: RunPlan) -> dict[str, str]:
@@ -158,13 +156,15 @@ def feature_files(workers: Workers, job: Job, plan: RunPlan) -> dict[str, Any]:
         layout.TRANSFORM: nnet.feature_transform(
             recipe.dim, recipe.offsets, totals.spliced
         ).to_bytes(),
-        layout.SKIPPED: _skipped_tsv(causes),
+        layout.SKIPPED: spreadsheet([("id", "cause"), *causes.items()]),
         layout.SKIPPED_CAUSES: layout.to_json(causes),
         layout.ALIASES: encode_aliases(plan),
     }
     if job.like:
         for name in (layout.TRANSFORM, layout.TRAINING_FEATURE_STATS):
             contents[name] = job.like.read(name)
+        ours = index.decode_index(contents[layout.INDEX], overlap.COLUMNS)
+        contents[layout.OVERLAP] = layout.to_json(overlap.find_overlap(ours, job.like))
     return contents
 
 
@@ -189,12 +189,3 @@ def transcripts(plan: RunPlan, corpus: Corpus) -> pa.ChunkedArray:
     texts = corpus.table["text"]
     used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
     return texts if used.all() else texts.filter(used)
-
-
-def _skipped_tsv(causes: dict[str, str]) -> bytes:
-    """A leading apostrophe stops a spreadsheet from running a cell as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    for row in [("id", "cause"), *causes.items()]:
-        writer.writerow("'" * cell.startswith(_FORMULA_STARTS) + cell for cell in row)
-    return text.getvalue().encode()

@@ -34,7 +34,15 @@ _NUMBER = re.compile(r"-?[0-9]+\.?[0-9]*(e[-+]?[0-9]+)?")
 _PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*")
 _PATH_METAVAR = re.compile(r"FILE|FOLDER|DIR|OUT|PATH|ADDRESS|\.txt")
 _CONSTANTS = {"true": "True", "false": "False", "none": "None"}
-_PLAIN_PARAMETERS = ("page", "audio", "start", "end", "storage_options")  # in no options class
+_TAKE_ANY_WORD, _PROSE = ("columns", "split"), ("or", "and", "to", "takes", "picks", "is", "names")
+_PLAIN_PARAMETERS = (
+    "page",
+    "suspects",
+    "audio",
+    "start",
+    "end",
+    "storage_options",
+)  # in no options class
 
 
 def takes_path(option: "Option") -> bool:
@@ -81,6 +89,8 @@ def _respell(found: re.Match[str]) -> tuple[str, int] | None:
     if option.kind is bool and word not in _CONSTANTS:
         return name + ("=" if word == "takes" else "=True"), end
     is_value = "/" in word or _NUMBER.match(word) or _PLACEHOLDER.fullmatch(word)
+    if name in _TAKE_ANY_WORD and (name != "columns" or "=" in word) and word not in _PROSE:
+        is_value = bool(word)
     if is_value or choices.issuperset(re.split("[,|]", word)):
         return f"{name}={_literal(word)}", end + 1 + len(word)
     return f"{name}=", end

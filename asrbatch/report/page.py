@@ -4,13 +4,16 @@ import time
 from importlib import resources
 from typing import Any
 
+import pyarrow as pa
+
 from asrbatch import __version__, files
 from asrbatch.calls import public_call
 from asrbatch.errors import UsageError, redact
+from asrbatch.phrases import spreadsheet
 from asrbatch.report import sections
 from asrbatch.report.markup import Markup, quoted, tag
 from asrbatch.report.readable import ReadableDataset
-from asrbatch.report.suspects import find_signs, generation_of, read_index
+from asrbatch.report.suspects import Sign, find_signs, generation_of, list_suspects, read_index
 from asrbatch.store.generation import Generation
 
 REPORT = "report.html"
@@ -29,30 +32,39 @@ def write_report(
     out: files.PathLike | ReadableDataset,
     page: files.PathLike | None = None,
     *,
+    suspects: files.PathLike | None = None,
     storage_options: Any = None,
 ) -> str:
-    """Write OUT/report.html, or `page`, and return where it is. No audio or feature is read."""
+    """Write OUT/report.html, or `page`, and return where it is. No audio or feature is read.
+
+    `suspects` is a file for the whole list of suspects, which `run` takes as `exclude`.
+    """
     generation = generation_of(out)
     location = files.join(generation.out, REPORT) if page is None else files.resolve(page)
-    if files.exists(location) and not _is_ours(location):
-        raise UsageError(
-            f"{location} exists, and asrbatch did not write it; move it, or name another --page"
-        )
-    files.write(location, render(generation).encode(errors="replace"), tidy=True)
+    listing = None if suspects is None else files.resolve(suspects)
+    _refuse_foreign(location, _OPENING, "--page")
+    if listing:
+        _refuse_foreign(listing, "id\tsign\t", "--suspects")
+    index = read_index(generation)
+    signs = find_signs(index, generation)
+    files.write(location, render(generation, index, signs).encode(errors="replace"), tidy=True)
+    if listing:
+        table = list_suspects(index, signs)
+        rows = zip(*table.to_pydict().values(), strict=True)
+        files.write(listing, spreadsheet([table.column_names, *rows]), tidy=True)
     return location
 
 
-def _is_ours(location: str) -> bool:
-    if files.is_folder(location):
-        return False
-    opening = _OPENING.encode()
-    with files.open_read(location) as file:
-        return file.read(len(opening)) == opening
+def _refuse_foreign(location: str, opening: str, option: str) -> None:
+    if files.exists(location) and (
+        files.is_folder(location) or files.read(location, 0, len(opening)) != opening.encode()
+    ):
+        raise UsageError(
+            f"{location} exists, and asrbatch did not write it; move it, or name another {option}"
+        )
 
 
-def render(generation: Generation) -> str:
-    index = read_index(generation)
-    signs = find_signs(index, generation.recipe)
+def render(generation: Generation, index: pa.Table, signs: list[Sign]) -> str:
     out = redact(generation.out)
     name = out.rpartition("/")[2]
     finished = time.strftime("%Y-%m-%d %H:%M", time.strptime(generation.name[:13], "%Y%m%dT%H%M"))
@@ -65,6 +77,7 @@ def render(generation: Generation) -> str:
         sections.suspects(generation, index, signs),
         sections.skipped(generation),
         sections.statistics(generation),
+        sections.alphabet(index),
         sections.tokens(generation),
         sections.run(generation),
         tag("footer", f"Written by asrbatch {__version__}"),

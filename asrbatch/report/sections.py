@@ -1,6 +1,7 @@
 """What the report says, one function for each part of the page."""
 
 import shlex
+import unicodedata
 from collections import defaultdict
 from itertools import islice
 from typing import Any
@@ -13,13 +14,15 @@ from asrbatch import cmvn
 from asrbatch.errors import redact
 from asrbatch.phrases import counted
 from asrbatch.report import charts
+from asrbatch.report.alphabet import count_characters
 from asrbatch.report.markup import Markup, join, length, quoted, table, tag
-from asrbatch.report.suspects import Sign
+from asrbatch.report.suspects import Sign, audio_paths, describe_unchecked
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.summary import summary_rows
 
 # These bound the page, whatever the corpus.
+_MOST_CHARACTERS, _AROUND_CHARACTER = 500, 20
 _MOST_SUSPECTS, _UNFOLDED_SUSPECTS = 25, 5
 _MOST_SPEAKERS, _MOST_CAUSES, _MOST_EXAMPLES, _MOST_TOKENS, _MOST_FACTS = 10, 20, 5, 30, 40
 
@@ -61,6 +64,8 @@ def suspects(generation: Generation, index: pa.Table, signs: list[Sign]) -> Mark
         parts.append(
             _note("Each utterance's mean was subtracted, so none can be far from the mean.")
         )
+    if unchecked := describe_unchecked(index):
+        parts.append(_note(unchecked))
     if worst := [sign.rows[0] for sign in signs if len(sign.rows)]:
         id = index["id"][worst[0]].as_py()
         words = ["asrbatch", "plot", redact(generation.out), *["--"] * id.startswith("-"), id]
@@ -74,21 +79,56 @@ def _sign(index: pa.Table, sign: Sign) -> Markup:
     badge = tag("span", f"{count:,}" if count else "none", class_="alert" if count else "fine")
     parts = [tag("h3", sign.name.capitalize(), badge), _note("Listed when ", sign.rule)]
     rows = []
-    for number in sign.rows[:_MOST_SUSPECTS].tolist():
+    for place, number in enumerate(sign.rows[:_MOST_SUSPECTS].tolist()):
         (row,) = index.slice(number, 1).to_pylist()
+        audio = quoted(audio_paths(index.slice(number, 1))[0].as_py())
+        twin = [quoted(sign.twins[place].as_py())] if sign.twins else []
         value = f"{sign.values[number]:,.{0 if sign.values.dtype.kind == 'i' else 2}f}"
         id, speaker, text = (quoted(row[name]) for name in ("id", "speaker", "text"))
-        rows.append((id, speaker, f"{row['seconds']:,.2f}", value, text))
-    head = ("id", "speaker", "seconds", sign.measure, "transcript")
+        rows.append((id, speaker, f"{row['seconds']:,.2f}", value, text, audio, *twin))
+    head = (
+        "id",
+        "speaker",
+        "seconds",
+        sign.measure,
+        "transcript",
+        "audio",
+        *["same as"] * bool(sign.twins),
+    )
+    parts += _folded(head, rows)
+    if count > _MOST_SUSPECTS:
+        everything = tag("code", "asrbatch report OUT --suspects FILE")
+        parts.append(_note(f"The worst {_MOST_SUSPECTS} of {count:,}. ", everything, " lists all."))
+    return tag("div", *parts, id=sign.name.replace(" ", "-"), class_="sign")
+
+
+def _folded(head: tuple[str, ...], rows: list[Any]) -> list[Markup]:
+    """The first rows, and the others behind a click."""
+    parts = []
     if rows:
         parts.append(tag("div", table(head, rows[:_UNFOLDED_SUSPECTS]), class_="listing"))
     if rest := rows[_UNFOLDED_SUSPECTS:]:
         listing = tag("div", table(head, rest), class_="listing")
         parts.append(tag("details", tag("summary", f"The next {len(rest)}"), listing))
-    if count > _MOST_SUSPECTS:
-        everything = tag("code", "asrbatch.find_suspects(OUT)")
-        parts.append(_note(f"The worst {_MOST_SUSPECTS} of {count:,}. ", everything, " lists all."))
-    return tag("div", *parts, id=sign.name.replace(" ", "-"), class_="sign")
+    return parts
+
+
+def alphabet(index: pa.Table) -> Markup:
+    if not (characters := count_characters(index["text"])):
+        return Markup()
+    rows = []
+    for text, uses, row in characters[:_MOST_CHARACTERS]:
+        transcript = index["text"][row].as_py()
+        start = max(0, transcript.index(text) - _AROUND_CHARACTER)
+        example = transcript[start : start + 2 * _AROUND_CHARACTER]
+        name = f"U+{ord(text):04X} {unicodedata.name(text, '')}"
+        rows.append(
+            (quoted(text), name, f"{uses:,}", quoted(index["id"][row].as_py()), quoted(example))
+        )
+    head = ("character", "name", "uses", "first in", "example")
+    parts = [_note(f"{len(characters):,} characters, the rarest first.")]
+    parts += _folded(head, rows)
+    return _section("alphabet", "Alphabet", *parts)
 
 
 def durations(index: pa.Table) -> Markup:

@@ -37,10 +37,11 @@ FEATURE_STATS = "features.stats"
 TRAINING_FEATURE_STATS = "training-features.stats"
 ALIASES = "fingerprints.bin"
 MOVES = "moves.json"
+OVERLAP = "overlap.json"
 _COPIED = (INDEX, STATS, TRANSFORM, SKIPPED)
 GENERATION_FILES = (
     *(*_COPIED, MANIFEST, SKIPPED_CAUSES),
-    *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES, MOVES),
+    *(FEATURE_STATS, TRAINING_FEATURE_STATS, ALIASES, MOVES, OVERLAP),
 )
 
 REPAIR = "run the same 'asrbatch run' again to repair it"

@@ -29,7 +29,7 @@ def describe_link(out: str, training: Generation, arguments: list[str]) -> dict[
 def check_like(generation: Generation) -> None:
     """Raise if the training OUT has another tokenizer by now, and warn of another transform."""
     link = generation.manifest.get("like")
-    if not link or not (training := _find_training(generation.out, link)):
+    if not link or not (training := find_training(generation)):
         return
     ours, theirs = generation.checksums, training.checksums
     command = ["asrbatch", "run", *link["arguments"], generation.out, "--like", training.out]
@@ -47,8 +47,9 @@ def check_like(generation: Generation) -> None:
         warnings.warn(redact(f"{change}; {advice}"), stacklevel=3)
 
 
-def _find_training(out: str, link: dict[str, Any]) -> Generation | None:
+def find_training(generation: Generation) -> Generation | None:
     """Beside the set, if both were moved, or where it was. A dead mount must not hang `open`."""
+    out, link = generation.out, generation.manifest["like"]
     places = [link["out"]]
     if link["relative"] and not files.is_url(out):
         places.insert(0, files.resolve(files.join(out, link["relative"])))

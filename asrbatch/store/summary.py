@@ -1,5 +1,6 @@
 """An OUT in words: for the end of a run, and for `asrbatch info`."""
 
+import json
 from typing import Any
 
 from asrbatch import files
@@ -48,6 +49,7 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         rows.append(("text", f"{counted(lacking, 'utterance')} with no transcript"))
     if spare := facts["transcripts_without_audio"]:
         rows.append(("text", f"{counted(spare, 'transcript')} with no audio"))
+    rows += _overlap_rows(generation)
     notes = [*facts["notes"], *_constant_columns(generation)]
     if info := generation.tokenizer_info():
         rates = f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown"
@@ -74,6 +76,22 @@ def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
         shortfall = "from files that hold up to 0.2 s less than their header says"
         rows.append(("cut short", f"{counted(count, 'utterance')} {shortfall}"))
     return rows
+
+
+def _overlap_rows(generation: Generation) -> list[tuple[str, str]]:
+    if layout.OVERLAP not in generation.checksums:
+        return []
+    found = json.loads(generation.read(layout.OVERLAP))
+    text = (
+        f"{counted(len(found['audio']), 'utterance')} in the training set; "
+        f"{counted(found['speakers'], 'shared speaker')}, "
+        f"{counted(found['sentences'], 'shared sentence')}"
+    )
+    if found["unchecked"]:
+        text += (
+            f"; the audio of {counted(found['unchecked'], 'utterance')} of format 1 is unchecked"
+        )
+    return [("overlap", text)]
 
 
 def _constant_columns(generation: Generation) -> list[str]:
