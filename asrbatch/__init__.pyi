@@ -122,6 +122,7 @@ def run(
     subsample: int | None = ...,
     delta_order: int | None = ...,
     delta_window: int | None = ...,
+    compress: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -261,6 +262,7 @@ def run(
         subsample: keep every Nth spliced frame (default: 1)
         delta_order: append deltas up to this order (default: 0)
         delta_window: frames on each side that a delta looks at (default: 2)
+        compress: store features rounded, within 1/64 in natural-log units
         speed (X,...): a copy at each speed, as in 0.9,1.0,1.1 (default: (1.0,))
         min_duration (SECONDS): filter out shorter utterances (default: 0.0)
         max_duration (SECONDS): filter out longer utterances
@@ -421,6 +423,7 @@ def run(
     subsample: int | None = ...,
     delta_order: int | None = ...,
     delta_window: int | None = ...,
+    compress: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -553,6 +556,7 @@ def run(
     subsample: int | None = ...,
     delta_order: int | None = ...,
     delta_window: int | None = ...,
+    compress: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -684,6 +688,7 @@ def submit(
     subsample: int | None = ...,
     delta_order: int | None = ...,
     delta_window: int | None = ...,
+    compress: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -818,6 +823,7 @@ def submit(
         subsample: keep every Nth spliced frame (default: 1)
         delta_order: append deltas up to this order (default: 0)
         delta_window: frames on each side that a delta looks at (default: 2)
+        compress: store features rounded, within 1/64 in natural-log units
         speed (X,...): a copy at each speed, as in 0.9,1.0,1.1 (default: (1.0,))
         min_duration (SECONDS): filter out shorter utterances (default: 0.0)
         max_duration (SECONDS): filter out longer utterances

@@ -1,6 +1,7 @@
 """Everything that decides a run's results, as one frozen value."""
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +29,7 @@ _STORED_KINDS: dict[str, Any] = FRONT_ENDS | {
     "imported": ImportedFeatures,
     "custom": CustomExtractor,
 }
-FRAME_OPTIONS = ("delta_order", "delta_window", "splice", "subsample")
+FRAME_OPTIONS = ("delta_order", "delta_window", "splice", "subsample", "compress")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ class Recipe:
     subsample: int = option(1, "keep every Nth spliced frame")
     delta_order: int = option(0, "append deltas up to this order")
     delta_window: int = option(2, "frames on each side that a delta looks at")
+    compress: bool = option(False, "store features rounded, within 1/64 in natural-log units")
     speed: tuple[float, ...] = option((1.0,), "a copy at each speed, as in 0.9,1.0,1.1", "X,...")
     min_duration: float = option(0.0, "filter out shorter utterances", "SECONDS")
     max_duration: float | None = option(None, "filter out longer utterances", "SECONDS")
@@ -68,6 +70,12 @@ class Recipe:
                 f"{self.front_end.kind} takes no --splice, --subsample or --delta-order; "
                 "drop them, and for fewer samples lower --sample-frequency"
             )
+        if self.compress and not self.front_end.compression_step:
+            raise UsageError(
+                "--compress needs features on a known logarithmic scale, and these "
+                f"{self.front_end.kind} features are not; drop it, or, if the extractor is your "
+                "own, give it a compression_step"
+            )
         if self.spliced_dim > MAX_SPLICED_DIM:
             raise UsageError(
                 f"a spliced frame would have {self.spliced_dim:,} values, and the limit is "
@@ -90,6 +98,13 @@ class Recipe:
     @property
     def stores_spliced(self) -> bool:
         return len(self.offsets) > 1 or self.subsample > 1
+
+    @property
+    def step(self) -> float | None:
+        """Stored values are 16-bit multiples of this power of two, and within half of it."""
+        if self.compress and (coarsest := self.front_end.compression_step):
+            return 2.0 ** math.floor(math.log2(coarsest))
+        return self.front_end.int16_step
 
     @property
     def frame_seconds(self) -> float:

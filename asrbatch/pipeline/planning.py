@@ -36,6 +36,7 @@ from asrbatch.store.records import recorded_parts
 _PATHS_SAMPLED = 200
 _MATRICES_SAMPLED = 25
 _APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
+_NEW_OPTIONS = ("pitch", "compress")
 
 
 def inspect_out(job: Job) -> Generation | None:
@@ -148,9 +149,10 @@ def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> st
                 f"{recipe.describe()}; give another OUT, or --overwrite"
             )
         return previous.manifest["lineage"]
-    # The None and the specs without a step are as in format 1, so that its unfinished OUTs resume.
+    # The None, and no word of what is new and off, are as in format 1: its unfinished OUTs resume.
+    options = {n: v for n, v in recipe.feature_options().items() if v or n not in _NEW_OPTIONS}
     specs = {name: spec if spec.step else spec[:-1] for name, spec in array_specs(recipe).items()}
-    numbers = [recipe.feature_options(), None, specs]
+    numbers = [options, None, specs]
     return blake2b(layout.to_json([*numbers, previous and previous.name])).hexdigest()[:32]
 
 
