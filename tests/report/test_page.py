@@ -38,6 +38,8 @@ def test_each_planted_fault_is_found_and_nothing_else(planted, clean):
         ("tone", "far from the mean"),
         ("cut", "transcript too long"),
         (HOSTILE_ID, "transcript too long"),
+        (HOSTILE_ID, "duplicate"),  # these two have the samples of "cut"
+        ("en1-1-0000", "duplicate"),
     }
     assert not flagged(clean.generation.out)
 
