@@ -6,7 +6,6 @@ import operator
 import os
 import pickle
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -69,6 +68,7 @@ class RemoteWorkers(Workers):
         self._connection, self._client, self._expected = connection, connection.client, expected
         self._shared = b""
         self._pending: dict[Future, distributed.Future] = {}
+        self._finished: list[distributed.Future] = []  # and not fetched yet
         self._cleanup = ExitStack()
         connection.wait(connection.count_threads())
 
@@ -202,10 +202,7 @@ class RemoteWorkers(Workers):
         for _ in range(_LOST_WORKER_RETRIES):
             with suppress(KilledWorker):
                 if not (error := await future.exception()):
-                    if len(self._pending) > _LEAST_TASKS // 2:
-                        # Dask fetches in one request the results that are asked for together.
-                        await asyncio.sleep(-time.monotonic() % _GATHER_EVERY_S)
-                    return await future.result()
+                    return await self._fetch(future)
                 if not isinstance(error, KilledWorker):
                     return error.with_traceback(await future.traceback())
             await self._client.retry([future])
@@ -213,6 +210,24 @@ class RemoteWorkers(Workers):
             f"over {_LOST_WORKER_RETRIES} workers were lost during one task; "
             "give the workers more memory or time, then run the same command again"
         )
+
+    async def _fetch(self, future: distributed.Future) -> bytes:
+        """While many tasks run, their results are fetched together, which costs far less."""
+        if len(self._pending) > _LEAST_TASKS // 2:
+            if not self._finished:
+                self._fetching = asyncio.ensure_future(self._fetch_finished())
+            position = len(self._finished)
+            self._finished.append(future)
+            if results := await asyncio.shield(self._fetching):
+                return results[position]
+        return await future.result()
+
+    async def _fetch_finished(self) -> list[bytes]:
+        await asyncio.sleep(_GATHER_EVERY_S)
+        futures, self._finished = self._finished, []
+        with suppress(Exception):  # each then meets its own fault
+            return await self._client.gather(futures)
+        return []
 
     def _result(self, done: Future) -> bytes:
         self._pending.pop(done).release()

@@ -108,6 +108,7 @@ def storage_error(location: str, error: BaseException) -> StorageError:
         cause = f"HTTP status {status} {getattr(error, 'message', '')}".strip()
     else:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        cause = cause.partition("\nRequestId:")[0]  # Azure goes on with its whole reply
     for secrets in _SECRETS_OF_URL.findall(location):
         cause = cause.replace("".join(secrets), "***")
     cause = " ".join(hide_secrets(_missing_container(error) or cause, location).split())

@@ -1,6 +1,7 @@
 """The real clients of S3, GCS and Azure, against stand-ins."""
 
 import copy
+import gc
 import json
 import pickle
 
@@ -82,6 +83,7 @@ def test_two_endpoints_with_local_workers(start_store, clean, tmp_path):
     (tmp_path / "stores.json").write_text(json.dumps(both))
     given = ["--storage-options", str(tmp_path / "stores.json")]
     assert main(["run", corpus, out, "--workers=1", *given]) == 0
+    gc.collect()
     assert options_for(out) == {} and fsspec.config.conf == configured
     assert main(["info", out, *given]) == main(["verify", out, *given]) == 0
     assert main(["export", out, "kaldi", str(tmp_path / "kaldi"), *given]) == 0
