@@ -113,6 +113,30 @@ def apply(frames: np.ndarray, stats: np.ndarray, norm_vars: bool = False) -> np.
     return normalized
 
 
+def before_deltas(stats: np.ndarray, bins: int) -> np.ndarray:
+    """Statistics that do to frames with deltas what apply-cmvn does ahead of add-deltas.
+
+    A shift of the first `bins` columns leaves their deltas as they are, and a scale carries over.
+    """
+    if stats.shape[1] == bins + 1:
+        return stats
+    variance = mean_and_variance(stats)[1]
+    variance[constant_columns(stats)] = 1
+    carried = stats.copy()
+    carried[0, bins:-1] = 0
+    carried[1, bins:-1] = np.resize(variance[:bins], len(variance) - bins) * stats[0, -1]
+    return carried
+
+
+def apply_before_deltas(rows: np.ndarray, stats: np.ndarray, bins: int, norm_vars: bool) -> None:
+    """Change spliced rows, in place, to those of apply-cmvn | add-deltas | splice-feats."""
+    shift, scale = shift_and_scale(before_deltas(stats, bins), var_floor=_APPLY_VAR_FLOOR)
+    frames = rows.shape[1] // len(shift)
+    rows += np.tile(shift, frames)
+    if norm_vars:
+        rows *= np.tile(scale, frames)
+
+
 def to_bytes(stats: np.ndarray) -> bytes:
     return kaldi_io.matrix_bytes(np.asarray(stats, np.float64))
 
