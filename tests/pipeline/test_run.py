@@ -12,7 +12,7 @@ import zarr
 import asrbatch
 from asrbatch.features.deltas import add_deltas
 from asrbatch.features.splice import splice
-from asrbatch.pipeline import frame_buffer, task
+from asrbatch.pipeline import frame_buffer
 from asrbatch.store.reader import ArrayReader
 from tests.pipeline.common import assert_same_data, kaldi_dir, noise, run, workers_of
 from tests.support import DEMO_CORPUS
@@ -83,7 +83,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
 @pytest.mark.parametrize("subsample", [1, 7])
 def test_a_long_recording_is_the_same_in_blocks_as_whole(tmp_path, monkeypatch, subsample):
     monkeypatch.setattr(frame_buffer, "_MEMORY_BYTES", 100_000)
-    monkeypatch.setattr(task, "_BLOCK_SPLICED_ROWS", 500)
+    monkeypatch.setattr("asrbatch.features.chain._BLOCK_SPLICED_ROWS", 500)
     samples = noise(tmp_path / "corpus" / "long.wav", 200)
     options = {"delta_order": 2, "splice": (7, 2), "subsample": subsample, "subtract_mean": True}
     data = run(tmp_path / "corpus", tmp_path / "out", **options)
