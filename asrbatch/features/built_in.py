@@ -1,13 +1,17 @@
 """What all of our own front ends share: checked options, and `compute` by way of a stream."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from asrbatch.errors import UsageError
-from asrbatch.features.extractor import Extractor, FrameStream
+from asrbatch.features.extractor import Extractor, FrameStream, Normalizer
 from asrbatch.features.spec import KernelSpec
 from asrbatch.options import convert_fields, flag, option, spell
+
+if TYPE_CHECKING:
+    import numpy as np
 
 MAX_FRAME_SAMPLES = 65536
 _MAX_SHIFT_SAMPLES = 2**24
@@ -58,7 +62,7 @@ class BuiltIn(Extractor):
 
     @property
     def needs_whole_utterance(self) -> bool:
-        """Whether `normalizer` has a step to take."""
+        """Whether there is an `_utterance_step` to take."""
         return False
 
     def identity(self) -> dict[str, Any]:
@@ -72,8 +76,19 @@ class BuiltIn(Extractor):
         `key` is the utterance's id, which seeds the dither.
         """
         frames = self.raw_stream(key, check_scale=True).feed(samples, last=True)
-        step = self.needs_whole_utterance and len(frames) and self.normalizer([frames])
-        return step(frames) if step else frames
+        if self.needs_whole_utterance and len(frames):
+            return self._utterance_step([frames])(frames)
+        return frames
+
+    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
+        if not self.needs_whole_utterance:
+            return None
+        step = self._utterance_step(blocks)
+        return lambda frames: step(frames.copy())
+
+    def _utterance_step(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
+        """As `normalizer`, but it may overwrite its frames, which spares `compute` an array."""
+        raise NotImplementedError
 
     def stream(self, key: str = "") -> FrameStream:
         """For audio in pieces: the same bits as `compute`."""

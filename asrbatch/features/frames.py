@@ -19,16 +19,11 @@ from asrbatch.features.simd import (
 from asrbatch.features.spec import MIRROR, ZEROS
 
 _ZERO = np.float32(0)
-_PREFETCHED = 32  # samples at a time: a cache line of int16
-
-
-@inlined
-def _prefetch(source: Pointer) -> None:
-    (source + 256 * LANES).prefetch()  # About what the next frames will need.
 
 
 @inlined
 def _convert(source: Pointer, scale: Value, target: Pointer) -> None:
+    (source + 256 * LANES).prefetch()  # About what the next frames will need.
     target.store(source.load().to_floats() * scale)
 
 
@@ -44,8 +39,6 @@ def _emphasize(now: Value, before: Value, share: Value, scale: Value, target: Po
 
 @helper
 def _copy_vectors(source: Any, count: int, share: Any, scale: Any, target: Any) -> None:
-    for i in range(count // _PREFETCHED):
-        _prefetch(source + i * _PREFETCHED)
     if share:
         for i in range(count // LANES):
             now = source + i * LANES
@@ -123,7 +116,7 @@ def _dither_four(
 
 
 @helper
-def extract(
+def _extract(
     samples: Any, step: int, length: int, deviation: Any, seed: int, first_frame: int, rows: Any
 ) -> Any:
     """Copy a dithered frame into each lane; frames start `step` apart. Returns their sums."""
@@ -147,7 +140,7 @@ def extract(
 
 
 @helper
-def apply_window(rows: Any, length: int, mean: Any, preemphasis: Any, window: Any) -> Any:
+def _apply_window(rows: Any, length: int, mean: Any, preemphasis: Any, window: Any) -> Any:
     """Subtract the mean, pre-emphasise and window, in place. Returns the raw energy."""
     a = b = c = d = splat(_ZERO)  # Four partial sums, so that additions overlap in the CPU.
     previous = rows[0] - mean
@@ -157,3 +150,24 @@ def apply_window(rows: Any, length: int, mean: Any, preemphasis: Any, window: An
         rows[i] = (current - previous * preemphasis) * window[i]
         previous = current
     return (a + b) + (c + d)
+
+
+@inlined
+def _window_four(samples: Pointer, step: Value, window: Pointer, rows: Pointer) -> Value:
+    a, b, c, d = columns = read_columns(samples, step)
+    for i, column in enumerate(columns):
+        rows[i] = column * window[i]
+    return a * a + b * b + c * c + d * d
+
+
+@helper
+def windowed(plan: Any, samples: Any, step: int, seed: int, first_frame: int, rows: Any) -> Any:
+    """Put a frame into each lane of `rows`, ready for the FFT. Returns their raw energies."""
+    length, window, energy = plan.length, floats_at(plan.window), splat(_ZERO)
+    if plan.only_window:  # With no mean to wait for, one pass does.
+        for i in range(length >> 2):
+            energy = energy + _window_four(samples + 4 * i, step, window + 4 * i, rows + 4 * i)
+        return energy
+    total = _extract(samples, step, length, plan.dither, seed, first_frame, rows)
+    mean = total / np.float32(length) if plan.remove_dc else splat(_ZERO)
+    return _apply_window(rows, length, mean, plan.preemphasis, window)

@@ -44,8 +44,8 @@ class FrontEnd(OnKernel):
     energy_floor: float = option(0.0, "least energy, before its logarithm")
     subtract_mean: bool = option(False, "subtract each utterance's mean from its features")
 
-    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
-        return mean_subtraction(blocks, self.dim) if self.subtract_mean else None
+    def _utterance_step(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
+        return mean_subtraction(blocks, self.dim)
 
     @property
     def needs_whole_utterance(self) -> bool:

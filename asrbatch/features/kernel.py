@@ -15,6 +15,7 @@ from asrbatch.compiled import compiled, helper
 from asrbatch.features import fft, frames
 from asrbatch.features.simd import (
     LANES,
+    Pointer,
     Value,
     floats_at,
     inlined,
@@ -30,7 +31,8 @@ EPSILON = np.float32(2.0**-23)
 _TABLES = "window radices twiddles offsets split_twiddles slopes weights dct"
 _INTEGERS = "length shift points passes filters dim first_column work_at padding"
 _SWITCHES = (
-    "remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy first_goes_last"
+    "only_window remove_dc raw_energy fused raw_fft magnitudes logarithm cepstra use_energy "
+    "first_goes_last"
 )
 _FLOATS = (
     "sample_scale dither signal_preemphasis preemphasis energy_floor "
@@ -63,11 +65,10 @@ def floored_log(number: Value, floor: Value) -> Value:
     return ((bits >> 23) - 127).to_floats() * math.log(2) + ratio * series
 
 
-@helper
-def _take_logs(plan: Any, values: Any, count: int) -> None:
-    offset, floor, scale, shift = plan.log_offset, plan.log_floor, plan.log_scale, plan.log_shift
-    for i in range(count):
-        values[i] = floored_log(values[i] + offset, floor) * scale + shift
+@inlined
+def _four_logs(values: Pointer, offset: Value, floor: Value, scale: Value, shift: Value) -> None:
+    """Four vectors as one long one, so that their chains of steps overlap in the CPU."""
+    values.store(floored_log(values.load(4 * LANES) + offset, floor) * scale + shift)
 
 
 @inlined
@@ -161,9 +162,7 @@ def compute_frames(
         for i in range(runs * run, (LANES - 1) * step + length):
             samples[i] = _ZERO
 
-        total = frames.extract(samples, step, length, plan.dither, seed, first_frame + frame, rows)
-        mean = total / np.float32(length) if plan.remove_dc else zero
-        energy = frames.apply_window(rows, length, mean, plan.preemphasis, floats_at(plan.window))
+        energy = frames.windowed(plan, samples, step, seed, first_frame + frame, rows)
         all_energy = all_energy + energy
         if not plan.raw_energy:
             energy = zero
@@ -191,7 +190,9 @@ def compute_frames(
             columns, values, width = rows, rows + plan.first_column, plan.filters
             _apply_mel_filters(work, width, words_at(plan.slopes), floats_at(plan.weights), values)
         if plan.logarithm:
-            _take_logs(plan, values, width)
+            for i in range(0, width, 4):
+                four = floats_at(values + i)
+                _four_logs(four, plan.log_offset, plan.log_floor, plan.log_scale, plan.log_shift)
         if plan.cepstra:
             columns = work
             _cepstra(values, width, floats_at(plan.dct), dim, columns)

@@ -86,21 +86,24 @@ class LogMel(OnKernel):
         """Finding the peak, and then the mean, holds all of an utterance's frames."""
         return _MAX_HELD_SECONDS if self.top_db and self.removes_mean else None
 
-    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
-        if not self.top_db:
-            return self._mean_removal(blocks)
+    def _utterance_step(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
+        if not (self.top_db and self.removes_mean):
+            return self._floor(blocks) if self.top_db else self._mean_removal(blocks)
+        held = list(blocks)
+        floor = self._floor(held)
+        remove_mean = self._mean_removal(floor(block.copy()) for block in held)
+        return lambda frames: remove_mean(floor(frames))
+
+    def _floor(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
         from asrbatch.features.utterance import floor_below_peak
 
         # A decibel is a tenth of a decade of power, and a twentieth of one of magnitude.
         decades = self.top_db / (10 if self.use_power else 20)
-        blocks = list(blocks) if self.removes_mean else blocks
-        floor = floor_below_peak(blocks, decades * math.log(10) * self._spec.log_scale)
-        then = self._mean_removal(map(floor, blocks))
-        return (lambda frames: then(floor(frames))) if then else floor
+        return floor_below_peak(blocks, decades * math.log(10) * self._spec.log_scale)
 
-    def _mean_removal(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
+    def _mean_removal(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
         if not self.standardize:
-            return mean_subtraction(blocks, self.dim) if self.subtract_mean else None
+            return mean_subtraction(blocks, self.dim)
         from asrbatch.features.utterance import standardization
 
         return standardization(blocks, self.dim, lambda variance: variance**0.5 + _DEVIATION_GUARD)

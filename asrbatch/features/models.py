@@ -62,7 +62,7 @@ class Whisper(_Model):
             log_shift=1.0,
         )
 
-    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
+    def _utterance_step(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
         from asrbatch.features.utterance import floor_below_peak
 
         return floor_below_peak(blocks, _WHISPER_RANGE)
@@ -84,7 +84,7 @@ class W2vBert(_Model):
     def kernel_spec(self) -> KernelSpec:
         return Fbank(**self._shared()).kernel_spec()
 
-    def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
+    def _utterance_step(self, blocks: Iterable["np.ndarray"]) -> Normalizer:
         from asrbatch.features.utterance import standardization
 
         return standardization(

@@ -26,6 +26,7 @@ class KernelPlan:
         # Two areas of vectors, and room to align them. The second holds samples, then spectra.
         area = max(2 * points, spec.dim) + 8
         self.scratch_floats = 2 * area * LANES + 16
+        changes_frames = spec.dither or spec.remove_dc or spec.preemphasis
         values = {
             name: value for name, value in spec._asdict().items() if name in (SETTINGS.names or ())
         }
@@ -34,6 +35,7 @@ class KernelPlan:
             "passes": len(self.tables["radices"]),
             "work_at": area,
             "fused": fused,
+            "only_window": not (changes_frames or spec.use_energy or spec.length % 4),
             "filters": len(spec.mel_edges[2:]),
             "energy_floor": max(spec.energy_floor, float(EPSILON)),
         }

@@ -9,6 +9,7 @@ from asrbatch.errors import UsageError
 NOT_FINITE = "samples must be finite and on the int16 scale; fix or rescale them"
 
 _INT16, _FLOAT32 = np.dtype(np.int16), np.dtype(np.float32)
+_GLANCED = 32
 _UNIT_PEAK = 2  # resampling and lossy codecs overshoot 1
 
 
@@ -36,7 +37,8 @@ class SampleCheck:
         Before its end, these cannot be told from a pause.
         """
         # A glance at a few samples clears almost any speech.
-        if any(abs(some).max(initial=0) >= _UNIT_PEAK for some in (samples[::499], samples)):
+        glance = samples[:: 1 + len(samples) // _GLANCED]
+        if any(abs(some).max(initial=0) >= _UNIT_PEAK for some in (glance, samples)):
             self._scale_in_doubt = False
             return
         self._fractional |= bool((samples != samples.round()).any())

@@ -28,7 +28,7 @@ def _has_avx512() -> bool:
 LANES = 16 if _has_avx512() else 8
 
 _FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
-_FLOATS, _WORDS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_WORD, LANES)
+_FLOATS = ir.VectorType(_FLOAT, LANES)
 
 
 class VectorType(types.Type):
@@ -87,13 +87,16 @@ class Value:
 
     def reinterpret(self) -> "Value":
         """The same bits: a vector of floats as one of 32-bit words, or the other way round."""
-        other = _WORDS if _is_float(self.value.type) else _FLOATS
+        other = ir.VectorType(
+            _WORD if _is_float(self.value.type) else _FLOAT, self.value.type.count
+        )
         return self._new(self.builder.bitcast(self.value, other))
 
     def to_floats(self) -> "Value":
         if _is_float(self.value.type):
             return self
-        return self._new(self.builder.sitofp(self.value, _FLOATS))
+        floats = ir.VectorType(_FLOAT, self.value.type.count)
+        return self._new(self.builder.sitofp(self.value, floats))
 
     def shuffle(self, other: "Value", picks: Sequence[int]) -> "Value":
         mask = ir.Constant(ir.VectorType(_WORD, len(picks)), list(picks))

@@ -1,4 +1,4 @@
-"""Steps over a whole utterance. Each is shown all its frames, and returns what to do to them."""
+"""Steps over a whole utterance. Each sees all its frames, and returns what to do in place."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,7 +12,7 @@ from asrbatch.features.extractor import Normalizer
 def floor_below_peak(blocks: Iterable[np.ndarray], depth: float) -> Normalizer:
     """Raise every value to at least the largest one less `depth`."""
     floor = max(block.max() for block in blocks) - np.float32(depth)
-    return lambda frames: _at_least(frames.reshape(-1), floor).reshape(frames.shape)
+    return lambda frames: _at_least(frames, floor)
 
 
 def standardization(
@@ -30,17 +30,16 @@ def standardization(
 
 # NumPy takes several times as long over these two, which would rival the kernel's own time.
 @compiled
-def _at_least(values: np.ndarray, floor: np.float32) -> np.ndarray:
-    out = np.empty(len(values), np.float32)
+def _at_least(frames: np.ndarray, floor: np.float32) -> np.ndarray:
+    values = frames.reshape(-1)
     for i in range(len(values)):
-        out[i] = values[i] if values[i] > floor else floor
-    return out
+        values[i] = np.maximum(values[i], floor)
+    return frames
 
 
 @compiled
 def _center_and_scale(frames: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    out = np.empty(frames.shape, np.float32)
     for row in range(len(frames)):
         for column in range(len(mean)):
-            out[row, column] = (frames[row, column] - mean[column]) * scale[column]
-    return out
+            frames[row, column] = (frames[row, column] - mean[column]) * scale[column]
+    return frames

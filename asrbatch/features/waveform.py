@@ -18,7 +18,7 @@ class Waveform(BuiltIn):
 
     kind: ClassVar[str] = "waveform"
     dim: ClassVar[int] = 1
-    legend: ClassVar[Legend] = Legend("Stored samples")
+    legend: ClassVar[Legend] = Legend("Samples")
     int16_step: ClassVar[float] = 2.0**-15
     run_defaults: ClassVar[Mapping[str, Any]] = {"splice": 0}
 
