@@ -135,6 +135,13 @@ def _radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
 
 
 @inlined
+def _first_radix_4(rows: Pointer, stride: Value) -> None:
+    """The first butterfly of a block, whose twiddles are all 1."""
+    for k, result in enumerate(_dft([_Complex.at(rows, stride * n) for n in range(4)])):
+        result.put(rows, stride * k)
+
+
+@inlined
 def _padded_radix_4(rows: Pointer, stride: Value, twiddles: Pointer) -> None:
     """A radix-4 butterfly whose fourth input is zero padding, and so is never read."""
     points = [_Complex.at(rows, stride * k) for k in range(3)]
@@ -197,13 +204,18 @@ def run_passes(
     for number in range(passes):
         radix = radices[number]
         stride = span // radix
-        if radix == 4:
+        if radix == 4 and number:
             for block in range(blocks):
-                unpadded = stride if number else max(0, nonzero - 3 * stride)
-                for j in range(unpadded):
+                _first_radix_4(rows + 2 * block * span, 2 * stride)
+                for j in range(1, stride):
                     _radix_4(rows + 2 * (block * span + j), 2 * stride, twiddles + 6 * j)
-                for j in range(unpadded, stride):
-                    _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
+            twiddles = twiddles + 6 * stride
+        elif radix == 4:
+            unpadded = max(0, nonzero - 3 * stride)
+            for j in range(unpadded):
+                _radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
+            for j in range(unpadded, stride):
+                _padded_radix_4(rows + 2 * j, 2 * stride, twiddles + 6 * j)
             twiddles = twiddles + 6 * stride
         elif radix in _TUNED_RADICES:
             for block in range(blocks):
