@@ -11,6 +11,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "wenet": _FBANK_80 | {"reserved": "<blank>=0,<unk>=1,<sos/eos>=2", "text_rule": "upper"},
     "funasr": _FBANK_80 | {"window_type": "hamming", "splice": 3, "subsample": 6},
     "lhotse": _FBANK_80 | {"snip_edges": False, "high_freq": -400.0, "sample_scale": 2.0**-15},
+}
+# A pretrained model takes no other kind of features.
+MODEL_PRESETS: dict[str, dict[str, Any]] = {
     # Whisper has its own tokenizer, and the ids of any other would be wrong labels.
     "whisper": {"features": "whisper", "tokenizer": "none"},
     "nemo": {
@@ -24,3 +27,4 @@ PRESETS: dict[str, dict[str, Any]] = {
     "w2v-bert": {"features": "w2v-bert"},
     "espnet": _LOGMEL | {"frame_length": 32.0, "frame_shift": 8.0, "pad_mode": "reflect"},
 }
+PRESETS |= MODEL_PRESETS
