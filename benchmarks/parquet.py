@@ -15,7 +15,7 @@ from benchmarks.kaldi_jobs import run_kaldi
 from tests.servers import S3Server
 
 _HOURS, _SHORT_HOURS, _S3_HOURS = 12, 6, 6
-_ROW_GROUP_HOURS = 9  # a gigabyte of WAV
+_ROW_GROUP_HOURS = 8.7  # a gigabyte of WAV
 _SHARD_BYTES = 500e6  # as `push_to_hub` aims at
 _FBANK = ("--preset=lhotse", "--tokenizer=none")
 
@@ -36,11 +36,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield Row(f"{_SHORT_HOURS} h of one-second clips in Parquet", *times, "loose files")
 
     shard = bench.scratch("group.parquet")
-    rows = _table(inputs.corpus(bench, _ROW_GROUP_HOURS, seconds=35))
+    rows = _table(inputs.corpus(bench, _ROW_GROUP_HOURS, seconds=15))
     pq.write_table(rows, shard)
     del rows
     peak = _run(bench, shard, repeats=1).worker_mb
-    yield Row("A worker on a row group of 1 GB in one Snappy page", peak, unit="MB")
+    yield Row("A worker on a row group of 1 GB as pyarrow writes it by default", peak, unit="MB")
     shard.unlink()
     yield _from_s3(bench)
 
