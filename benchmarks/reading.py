@@ -120,7 +120,9 @@ def with_long_index(data, count: int) -> None:
     columns["audio"] = [f"/corpus/{id[:5]}/{id}.wav" for id in ids]
     table = pa.table({name: columns.get(name) or table[name] for name in table.column_names})
     contents = {name: old.read(name) for name in old.checksums}
-    contents[layout.INDEX] = index.encode_index([table])
+    contents[layout.INDEX] = index.encode_index(
+        [table.cast(index.decode_index(contents[layout.INDEX]).schema)]
+    )
     facts = old.manifest | {"summary": old.summary | {"written": count, "listed": count}}
     with Lease(old.out) as lease:
         commit_generation(lease, old.recipe, contents, facts, old)

@@ -38,7 +38,7 @@ def enlarge(data, out, count, **columns):
     for name, values in {"id": np.char.zfill(numbers.astype(str), 30), **columns}.items():
         table = table.set_column(table.schema.get_field_index(name), name, pa.array(values))
     contents = {name: generation.read(name) for name in generation.checksums}
-    contents[layout.INDEX] = index.encode_index([table])
+    contents[layout.INDEX] = index.encode_index([table.cast(data.utterances.schema)])
     seconds = float(table["seconds"].to_numpy().sum())
     summary = generation.summary | {"listed": count, "written": count, "seconds": seconds}
     facts = generation.manifest | {"summary": summary, "parts": []}
