@@ -27,6 +27,7 @@ class CustomExtractor(Extractor):
     dim: int = 0
     frame_seconds: float = 0.0
     max_seconds: float | None = None
+    compression_step: float | None = None
     settings: dict[str, Any] = field(default_factory=dict, hash=False)
     original: Extractor | None = field(default=None, compare=False)
     # New for each run, so that no worker keeps an earlier run's object.
@@ -36,7 +37,10 @@ class CustomExtractor(Extractor):
     def of(cls, original: Extractor) -> "CustomExtractor":
         name = type(original).__name__
         facts = {}
-        for fact, kind in (("sample_rate", int), ("dim", int), ("frame_seconds", float)):
+        kinds: dict[str, type] = {"sample_rate": int, "dim": int, "frame_seconds": float}
+        if original.compression_step is not None:
+            kinds["compression_step"] = float
+        for fact, kind in kinds.items():
             value: Any = getattr(original, fact, None)
             if not hasattr(value, "__float__") or not 0 < value == kind(value):
                 raise UsageError(f"{name}.{fact} must be a positive {kind.__name__}, not {value!r}")
@@ -53,11 +57,14 @@ class CustomExtractor(Extractor):
 
     def identity(self) -> dict[str, Any]:
         facts = {name: getattr(self, name) for name in ("sample_rate", "dim", "frame_seconds")}
+        if self.compression_step:
+            facts["compression_step"] = self.compression_step
         return facts | {f"{self.kind}.{name}": value for name, value in self.settings.items()}
 
     def to_json(self) -> dict[str, Any]:
         names = ("kind", "sample_rate", "dim", "frame_seconds", "max_seconds", "settings")
-        return {"features": "custom"} | {name: getattr(self, name) for name in names}
+        step = {"compression_step": self.compression_step}
+        return {"features": "custom"} | {name: getattr(self, name) for name in names} | step
 
     def compute(self, samples: Any, key: str = "") -> "np.ndarray":
         return self._checked(_set_up(self, self.token).compute(samples, key))

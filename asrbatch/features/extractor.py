@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 # Maps any block of one utterance's frames to as many frames.
 Normalizer = Callable[["np.ndarray"], "np.ndarray"]
 
+# Steps for --compress. Bins of speech deviate by about 4 in natural logarithms.
+LOG_STEP = 1 / 32
+STANDARDIZED_STEP = LOG_STEP / 4
+
 
 class FrameStream(Protocol):
     def feed(self, samples: "np.ndarray", last: bool) -> "np.ndarray":
@@ -93,6 +97,11 @@ class Extractor:
     @property
     def int16_step(self) -> float | None:
         """If every value is a 16-bit integer times this step, an OUT stores just the integers."""
+        return None
+
+    @property
+    def compression_step(self) -> float | None:
+        """How coarsely --compress may round: 1/32 for natural logarithms. None refuses it."""
         return None
 
     @property

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from asrbatch.errors import UsageError
 from asrbatch.features import mel
 from asrbatch.features.built_in import OnKernel, WindowType, check_frames, mel_band
-from asrbatch.features.extractor import Extractor, Legend, Normalizer, mean_subtraction
+from asrbatch.features.extractor import LOG_STEP, Extractor, Legend, Normalizer, mean_subtraction
 from asrbatch.features.spec import KernelSpec
 from asrbatch.options import declared, option, spell
 
@@ -54,6 +54,10 @@ class FrontEnd(OnKernel):
     @property
     def removes_mean(self) -> bool:
         return self.subtract_mean
+
+    @property
+    def compression_step(self) -> float | None:
+        return LOG_STEP if self._spec.logarithm else None
 
     def stages(self) -> list[Extractor]:
         """The spectrogram, fbank and MFCC, with every option that they share with this one."""

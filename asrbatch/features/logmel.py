@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from asrbatch.errors import UsageError
 from asrbatch.features import mel
 from asrbatch.features.built_in import OnKernel, WindowType, check_frames, mel_band
-from asrbatch.features.extractor import Legend, Normalizer, mean_subtraction
+from asrbatch.features.extractor import (
+    LOG_STEP,
+    STANDARDIZED_STEP,
+    Legend,
+    Normalizer,
+    mean_subtraction,
+)
 from asrbatch.features.kaldi import Fbank
 from asrbatch.features.spec import REFLECT, ZEROS, KernelSpec
 from asrbatch.options import declared, option
@@ -76,6 +82,12 @@ class LogMel(OnKernel):
     @property
     def removes_mean(self) -> bool:
         return self.subtract_mean or self.standardize
+
+    @property
+    def compression_step(self) -> float | None:
+        if self.log_type == "none":
+            return None
+        return STANDARDIZED_STEP if self.standardize else LOG_STEP * self._spec.log_scale
 
     @property
     def needs_whole_utterance(self) -> bool:

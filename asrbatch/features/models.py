@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asrbatch.features.built_in import OnKernel
-from asrbatch.features.extractor import Legend, Normalizer
+from asrbatch.features.extractor import LOG_STEP, STANDARDIZED_STEP, Legend, Normalizer
 from asrbatch.features.kaldi import Fbank
 from asrbatch.features.logmel import LogMel, as_in_fbank
 from asrbatch.features.spec import KernelSpec
@@ -53,6 +53,10 @@ class Whisper(_Model):
     padded_frames: ClassVar[int] = 3000
     run_defaults: ClassVar[Mapping[str, Any]] = {"splice": 0}
 
+    @property
+    def compression_step(self) -> float:
+        return LOG_STEP * self._spec.log_scale
+
     def kernel_spec(self) -> KernelSpec:
         spec = LogMel(pad_mode="reflect", log_type="log10", **self._shared()).kernel_spec()
         return spec._replace(
@@ -78,6 +82,7 @@ class W2vBert(_Model):
     kind: ClassVar[str] = "w2v-bert"
     legend: ClassVar[Legend] = Legend("Log-mel, standardized", "mel bin")
     removes_mean: ClassVar[bool] = True
+    compression_step: ClassVar[float] = STANDARDIZED_STEP
     drops_incomplete_splice: ClassVar[bool] = True
     run_defaults: ClassVar[Mapping[str, Any]] = {"splice": (0, 1), "subsample": 2}
 

@@ -177,6 +177,10 @@ class Pitch(_Processing, _Tracking, Extractor):
         return self.front_end.removes_mean
 
     @property
+    def compression_step(self) -> float | None:
+        return self.front_end.compression_step
+
+    @property
     def legend(self) -> Legend:
         return Legend(f"{self.front_end.legend.title} and pitch")
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-from asrbatch.features.extractor import Extractor, Legend
+from asrbatch.features.extractor import LOG_STEP, Extractor, Legend
 from asrbatch.features.kaldi import MelFrontEnd, Mfcc
 from asrbatch.features.spec import KernelSpec
 from asrbatch.options import option
@@ -26,6 +26,11 @@ class Plp(MelFrontEnd):
     @property
     def dim(self) -> int:
         return self.num_ceps
+
+    @property
+    def compression_step(self) -> float:
+        """Cepstra of a cube root are about a sixteenth of MFCC's. The energy is never scaled."""
+        return LOG_STEP / 16 * max(1, self.cepstral_scale)
 
     def kernel_spec(self) -> KernelSpec:
         """The kernel stops at the log energy and the mel energies."""
