@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from asrbatch.files.faults import storage_error
 from asrbatch.files.retry import call_on_file, call_remote, retrying
-from asrbatch.files.urls import is_s3, is_url, is_web
+from asrbatch.files.urls import is_object_store, is_s3, is_url, is_web
 
 _REMOTE_BUFFER_BYTES = 1 << 20
 _SHORT_BYTES = 1 << 18
@@ -32,7 +32,10 @@ def open_read(location: str) -> IO[bytes]:
         # A short file takes one request, where opening it would first ask for its size.
         if is_s3(location) and len(head := read(location, 0, _SHORT_BYTES)) < _SHORT_BYTES:
             return io.BufferedReader(io.BytesIO(head))
-        return call_on_file(location, lambda fs, path: fs.open(path, "rb"))
+        file = call_on_file(location, lambda fs, path: fs.open(path, "rb"))
+        if is_web(location) or is_object_store(location):
+            return io.BufferedReader(_Retried(location, file))
+        return file
     return open_seekable(location)
 
 
@@ -43,6 +46,25 @@ def open_seekable(location: str) -> io.BufferedReader:
     remote = RangeReader(location)
     _ = remote.size  # a missing file raises now, as a local one does
     return io.BufferedReader(remote, _REMOTE_BUFFER_BYTES)
+
+
+class _Retried(io.RawIOBase):
+    """One of fsspec's files, whose reads are retried, and named if they stall."""
+
+    def __init__(self, url: str, file: Any) -> None:
+        self._url, self._file = url, file
+
+    def readinto(self, buffer: Any) -> int:
+        data = retrying(self._url, lambda: self._file.read(len(buffer)))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+    def readable(self) -> bool:
+        return True
 
 
 class RangeReader(io.RawIOBase):

@@ -68,11 +68,12 @@ def naming_waits(tell: Callable[[str], None]) -> Iterator[None]:
                 tell(text)
                 ended.wait(stall)
 
-    threading.Thread(target=watch, daemon=True).start()
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield
     finally:
         ended.set()
+        watcher.join()
 
 
 def cpu_seconds(pid: int) -> tuple[float, float]:

@@ -22,6 +22,7 @@ import psutil
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, StorageError, redact
 from asrbatch.files import move
+from asrbatch.files.urls import is_read_only
 from asrbatch.files.waits import describe_wait
 from asrbatch.store import layout
 from asrbatch.store.liveness import age_in_store, refuses_connections
@@ -94,7 +95,8 @@ def _fate(out: str, run: dict[str, Any], location: str, holds_out: bool) -> dict
     if not holds_out:
         return {"state": "died"}
     here = run["host"] == _host()
-    age = time.time() - run["heartbeat"] if here else age_in_store(location)
+    by_our_clock = here or is_read_only(location)  # such a store tells no time
+    age = time.time() - run["heartbeat"] if by_our_clock else age_in_store(location)
     if not (queued and scheduler) and age > LAPSE_S:
         return {"state": "died"}
     if not (queued and scheduler) and not (here and _process_is_gone(run)):

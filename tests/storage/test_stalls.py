@@ -13,6 +13,7 @@ from asrbatch import files
 from asrbatch.calls import one_call
 from asrbatch.errors import AsrbatchError, StorageError
 from asrbatch.execution import WorkerDied, WorkerOptions, start_workers
+from asrbatch.files import text
 from asrbatch.files.waits import naming_waits
 from asrbatch.store import liveness
 from asrbatch.store.lease import Lease
@@ -46,7 +47,7 @@ def test_an_s3_endpoint_that_never_answers(start_store, told, action):
 class SlowBody(Handler):
     def answer(self):
         self.reply(200, b"0", {"Content-Length": 20})
-        for _ in range(19):
+        for _ in range(19 * (self.command == "GET")):
             self.server.closing.wait(None if "stalled" in self.path else STALL_S / 10)
             self.wfile.write(b"0")
 
@@ -56,6 +57,8 @@ def test_a_stalled_body_ends_and_a_slow_one_arrives(told):
         with pytest.raises(StorageError, match="stalled: timed out"):
             files.read(f"{server.endpoint}/stalled?sig=hunter2")
         assert told[0].endswith("/stalled")
+        with pytest.raises(StorageError, match="stalled.csv: timed out"):
+            list(text.read_chunks(f"{server.endpoint}/stalled.csv", "utf-8"))
         assert files.read(f"{server.endpoint}/slow") == b"0" * 20
 
 
@@ -76,11 +79,9 @@ def test_a_hung_command_is_tried_again_and_then_skipped(tmp_path, told):
 
 def test_a_frozen_worker_is_replaced_and_a_slow_one_is_not(told):
     def hold_the_gil(seconds):
-        count = 10**6
-        while time.monotonic() - (start := time.monotonic()) < seconds:
-            sum(range(count := 2 * count))
-            if time.monotonic() - start > seconds:
-                return "done"
+        start = time.process_time()
+        sum(range(10**6))
+        return sum(range(int(10**6 * seconds / (time.process_time() - start)))) and "done"
 
     with start_workers(WorkerOptions(workers=1)) as workers:
 
@@ -126,9 +127,9 @@ def test_a_job_fails_once_dask_has_paused_every_worker(tmp_path):
 def test_a_submitted_jobs_memory_does_not_pause_its_worker(tmp_path):
     held = []
 
-    def large_plan(text):
+    def large_plan(transcript):
         held.append(held or b"x" * (400 << 20))
-        return text
+        return transcript
 
     with dask_cluster(tmp_path / "dask", workers=0) as cluster:
         cluster.add_worker("--no-nanny", "--memory-limit=450MB")
