@@ -74,6 +74,7 @@ def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
         "averaged": int(averaged.sum()),
         "converted": int(facts["converted"][written].sum()),
         "cut_short": int(facts["cut_short"][written].sum()),
+        "shorter_than_declared": plan.shorter_than_declared,
         "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(

@@ -47,6 +47,7 @@ class RunPlan:
         self.part_numbers = np.full(count, NO_PART, np.int32)
         self.columns = {name: np.zeros(count, dtype) for name, dtype in (_FACTS | _PLACES).items()}
         self.causes: dict[int, str] = {}
+        self.shorter_than_declared = 0
         self._skip_unusable()
 
     @property
@@ -82,23 +83,25 @@ class RunPlan:
         frames[recipe.filters_out(columns["seconds"])] = 0
         for name, column in self.columns.items():
             column[rows] = columns[name] if members is None else columns[name][members]
-        self._skip_wrong_lengths(rows)
+        self._check_durations(rows)
         if members is not None and not record.is_format_1:
             recorded = np.array(record.members["fingerprint"])[members]
             pairs = np.stack([self.utterances.fingerprints[rows], recorded], axis=1)
             self.aliases.append(pairs[pairs[:, 0] != pairs[:, 1]])
 
-    def _skip_wrong_lengths(self, rows: np.ndarray) -> None:
-        """A manifest that gives a file another duration means a part of it, or another file."""
+    def _check_durations(self, rows: np.ndarray) -> None:
+        """A manifest that gives a file a shorter duration may mean only its start.
+
+        A longer one can mean nothing but the whole file, and is common, so it is only counted.
+        """
         if self._declared_seconds is None:
             return
         declared, speeds = (column[rows] for column in self._declared_seconds)
-        decoded = self.columns["seconds"][rows] * speeds
+        decoded, written = self.columns["seconds"][rows] * speeds, self.columns["frames"][rows] > 0
         slack = np.where(declared % 1 == 0, 2, 1) * _DURATION_SLACK_S  # whole seconds may be cut
         tolerance = np.maximum(slack, _DURATION_SLACK * decoded)
-        for n in np.flatnonzero(
-            (abs(decoded - declared) > tolerance) & (self.columns["frames"][rows] > 0)
-        ):
+        self.shorter_than_declared += int((written & (declared - decoded > tolerance)).sum())
+        for n in np.flatnonzero(written & (decoded - declared > tolerance)):
             self.columns["frames"][rows[n]] = 0
             self.causes[int(rows[n])] = (
                 f"length differs from the manifest: it says {declared[n]:g} s, and the file has "

@@ -72,6 +72,9 @@ def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
         rows.append(("channels", f"averaged in {counted(count, 'utterance')}; --channel picks one"))
     if count := facts["converted"]:
         rows.append(("samples", f"converted to the int16 scale in {counted(count, 'utterance')}"))
+    if count := facts.get("shorter_than_declared"):
+        doubt = "much shorter than the manifest says; check that no file was cut"
+        rows.append(("durations", f"{counted(count, 'utterance')} {doubt}"))
     if count := facts.get("cut_short"):
         shortfall = "from files that hold up to 0.2 s less than their header says"
         rows.append(("cut short", f"{counted(count, 'utterance')} {shortfall}"))

@@ -80,7 +80,7 @@ def test_the_page_in_chromium(planted, browser):
     assert requests == [location] and not complaints
     assert page.title() == "out: asrbatch report"
     assert not page.locator("script, img, u, td b, bdi *").count()
-    assert page.locator("nav b").all_inner_texts() == ["0.02", "33", "5", "2", "5"]
+    assert page.locator("nav b").all_inner_texts() == ["0.02", "33", "5", "2", "6"]
 
     cells = page.locator("#transcript-too-long td").all_inner_texts()
     assert {HOSTILE_ID, HOSTILE_TEXT.strip(), "<i>화자"} <= set(cells)
