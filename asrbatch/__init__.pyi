@@ -123,6 +123,8 @@ def run(
     delta_order: int | None = ...,
     delta_window: int | None = ...,
     compress: bool | None = ...,
+    cmvn: Literal["global", "speaker", "utterance"] | None = ...,
+    norm_vars: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -263,6 +265,9 @@ def run(
         delta_order: append deltas up to this order (default: 0)
         delta_window: frames on each side that a delta looks at (default: 2)
         compress: store features rounded, within 1/64 in natural-log units
+        cmvn ('global', 'speaker', 'utterance'): also subtract each speaker's or utterance's
+            mean, before deltas and splicing (default: 'global')
+        norm_vars: with cmvn='speaker' or utterance, divide by the deviation too
         speed (X,...): a copy at each speed, as in 0.9,1.0,1.1 (default: (1.0,))
         min_duration (SECONDS): filter out shorter utterances (default: 0.0)
         max_duration (SECONDS): filter out longer utterances
@@ -424,6 +429,8 @@ def run(
     delta_order: int | None = ...,
     delta_window: int | None = ...,
     compress: bool | None = ...,
+    cmvn: Literal["global", "speaker", "utterance"] | None = ...,
+    norm_vars: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -557,6 +564,8 @@ def run(
     delta_order: int | None = ...,
     delta_window: int | None = ...,
     compress: bool | None = ...,
+    cmvn: Literal["global", "speaker", "utterance"] | None = ...,
+    norm_vars: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -689,6 +698,8 @@ def submit(
     delta_order: int | None = ...,
     delta_window: int | None = ...,
     compress: bool | None = ...,
+    cmvn: Literal["global", "speaker", "utterance"] | None = ...,
+    norm_vars: bool | None = ...,
     speed: float | Iterable[float] | str | None = ...,
     min_duration: float | None = ...,
     max_duration: float | None = ...,
@@ -824,6 +835,9 @@ def submit(
         delta_order: append deltas up to this order (default: 0)
         delta_window: frames on each side that a delta looks at (default: 2)
         compress: store features rounded, within 1/64 in natural-log units
+        cmvn ('global', 'speaker', 'utterance'): also subtract each speaker's or utterance's
+            mean, before deltas and splicing (default: 'global')
+        norm_vars: with cmvn='speaker' or utterance, divide by the deviation too
         speed (X,...): a copy at each speed, as in 0.9,1.0,1.1 (default: (1.0,))
         min_duration (SECONDS): filter out shorter utterances (default: 0.0)
         max_duration (SECONDS): filter out longer utterances

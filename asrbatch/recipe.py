@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from asrbatch.errors import UsageError
 from asrbatch.features.custom import CustomExtractor
@@ -43,6 +43,10 @@ class Recipe:
     delta_order: int = option(0, "append deltas up to this order")
     delta_window: int = option(2, "frames on each side that a delta looks at")
     compress: bool = option(False, "store features rounded, within 1/64 in natural-log units")
+    cmvn: Literal["global", "speaker", "utterance"] = option(
+        "global", "also subtract each speaker's or utterance's mean, before deltas and splicing"
+    )
+    norm_vars: bool = option(False, "with --cmvn speaker or utterance, divide by the deviation too")
     speed: tuple[float, ...] = option((1.0,), "a copy at each speed, as in 0.9,1.0,1.1", "X,...")
     min_duration: float = option(0.0, "filter out shorter utterances", "SECONDS")
     max_duration: float | None = option(None, "filter out longer utterances", "SECONDS")
@@ -61,6 +65,11 @@ class Recipe:
         ):
             if not values or not all(low <= value <= high for value in values):
                 raise UsageError(f"{flag(name)} takes {low} to {high}, not {spell(values)}")
+        if self.norm_vars and self.cmvn == "global":
+            raise UsageError(
+                "the global transform scales variances already; drop --norm-vars, "
+                "or give --cmvn speaker or --cmvn utterance"
+            )
         if self.min_duration < 0:
             raise UsageError("--min-duration is in seconds, and cannot be negative")
         if self.max_duration is not None and self.max_duration < max(self.min_duration, 1e-9):
@@ -130,9 +139,14 @@ class Recipe:
             **frames,
         }
 
-    def differences(self, other: "Recipe") -> list[str]:
+    def view_options(self) -> dict[str, Any]:
+        """Those, and the options that views apply when reading, on which no part depends."""
+        return self.feature_options() | {"cmvn": self.cmvn, "norm_vars": self.norm_vars}
+
+    def differences(self, other: "Recipe", in_views: bool = False) -> list[str]:
         """How this recipe's features differ from `other`'s, as in '--dither=0 (not 1)'."""
-        ours, theirs = self.feature_options(), other.feature_options()
+        options = Recipe.view_options if in_views else Recipe.feature_options
+        ours, theirs = options(self), options(other)
         if self.front_end.has_audio != other.front_end.has_audio:
             del ours["features"]  # until the corpus is read, imported features look like MFCC
         return [
@@ -145,11 +159,11 @@ class Recipe:
         """The features in a line, naming each option that is not at its default."""
         kind = self.front_end.kind
         usual = FRONT_ENDS.get(kind, Mfcc)()
-        plain = Recipe(front_end=usual, **usual.run_defaults).feature_options() | {"features": kind}
+        plain = Recipe(front_end=usual, **usual.run_defaults).view_options() | {"features": kind}
         plain = Pitch().identity() | plain
         changed = [
             f"{flag(name)}={spell(value)}"
-            for name, value in self.feature_options().items()
+            for name, value in self.view_options().items()
             if value != plain.get(name, value)
         ]
         spliced = f", spliced to {self.spliced_dim}" if self.stores_spliced else ""

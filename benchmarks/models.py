@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import datasets
 import numpy as np
 import torch
 import transformers
@@ -19,7 +20,7 @@ from asrbatch.options import take
 from asrbatch.presets import PRESETS
 from benchmarks import inputs
 from benchmarks.harness import ROOT, Bench, Row, time_command
-from benchmarks.parquet import _packed
+from benchmarks.parquet import packed
 from benchmarks.runs import last_out, megabytes, run_command
 
 _MINUTES, _JOB_HOURS = 20, 3
@@ -70,7 +71,8 @@ def _time(compute: Callable[[np.ndarray], object], clips: np.ndarray) -> float:
 
 
 def _beside_datasets(bench: Bench) -> Iterator[Row]:
-    shards = _packed(inputs.corpus(bench, _JOB_HOURS, seconds=6, suffix="flac"))
+    datasets.disable_progress_bars()
+    shards = packed(inputs.corpus(bench, _JOB_HOURS, seconds=6, suffix="flac"))
     ours = run_command(bench, shards, "--preset=whisper", "--workers=2")
     our_disk, cache = megabytes(last_out(bench)), bench.scratch()
     command = [sys.executable, "-m", "benchmarks.whisper_job", shards, cache]

@@ -23,7 +23,7 @@ _FBANK = ("--preset=lhotse", "--tokenizer=none")
 def measure(bench: Bench) -> Iterator[Row]:
     datasets.disable_progress_bars()
     loose = inputs.corpus(bench, _HOURS, suffix="flac")
-    shards = _packed(loose)
+    shards = packed(loose)
     ours, name = _run(bench, shards), f"{_HOURS} h of FLAC in Parquet, fbank-80"
     yield Row(name, ours.seconds, _run(bench, loose).seconds, "loose files")
     command = [sys.executable, "-m", "benchmarks.datasets_job", shards, bench.scratch()]
@@ -32,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield Row(name, ours.seconds, peer.seconds, "datasets.map", note=note)
 
     loose = inputs.corpus(bench, _SHORT_HOURS, seconds=1, suffix="flac")
-    times = (_run(bench, corpus).seconds for corpus in (_packed(loose), loose))
+    times = (_run(bench, corpus).seconds for corpus in (packed(loose), loose))
     yield Row(f"{_SHORT_HOURS} h of one-second clips in Parquet", *times, "loose files")
 
     shard = bench.scratch("group.parquet")
@@ -64,7 +64,7 @@ def _table(loose: Path) -> pa.Table:
     )
 
 
-def _packed(loose: Path) -> Path:
+def packed(loose: Path) -> Path:
     """The same corpus as `datasets` writes it."""
     folder = loose.with_name(f"{loose.name}.shards")
     if not folder.exists():
@@ -82,7 +82,7 @@ def _from_s3(bench: Bench) -> Row:
     loose = inputs.corpus(bench, _S3_HOURS)
     with S3Server(bench.scratch("s3")) as server:
         shards, remote = server.folder(), server.folder()
-        server.fs.put(f"{_packed(loose)}/", shards, recursive=True)
+        server.fs.put(f"{packed(loose)}/", shards, recursive=True)
         server.fs.put(f"{loose}/", remote, recursive=True, batch_size=8)
         command = [ASRBATCH, "run", shards, "--dither=0"]
         ours = min(time_command([*command, server.folder()]) for _ in range(2))

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout, overlap
 from asrbatch.store.arrays import SUMS, array_specs
 from asrbatch.store.like import describe_link
+from asrbatch.store.normalized import normalized_statistics
 from asrbatch.store.reader import ArrayReader
 from asrbatch.store.records import is_mostly_dead
 
@@ -145,12 +147,17 @@ def feature_files(workers: Workers, job: Job, plan: RunPlan) -> dict[str, Any]:
     recipe = job.recipe
     holdings = _holdings(plan)
     totals = reduce_statistics(workers, job.out, recipe, holdings)
-    sums = ArrayReader(job.out, array_specs(recipe)[SUMS])
+    readers = {name: ArrayReader(job.out, spec) for name, spec in array_specs(recipe).items()}
     counts = {holding.part: holding.stored for holding in holdings}
-    distances = measure_distances(workers, sums, totals.features, counts)
+    distances = measure_distances(workers, readers[SUMS], totals.features, counts)
+    encoded = index.encode_index(index_rows(plan, distances))
+    if recipe.cmvn != "global":
+        each = partial(workers.map, name="cmvn")
+        spliced = normalized_statistics(index.Index(encoded), readers, recipe, each)
+        totals = totals._replace(spliced=spliced)
     causes = skipped_causes(plan)
     contents = {
-        layout.INDEX: index.encode_index(index_rows(plan, distances)),
+        layout.INDEX: encoded,
         layout.STATS: cmvn.to_bytes(totals.spliced),
         layout.FEATURE_STATS: cmvn.to_bytes(totals.features),
         layout.TRAINING_FEATURE_STATS: cmvn.to_bytes(totals.features),

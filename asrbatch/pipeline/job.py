@@ -21,7 +21,7 @@ from asrbatch.options import declared, flag, refuse_unknown, spell, take
 from asrbatch.pipeline.exclusion import Exclusion, read_exclusion
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
 from asrbatch.pipeline.tokens.sources import take_tokenizer
-from asrbatch.presets import PRESETS
+from asrbatch.presets import MODEL_PRESETS, PRESETS
 from asrbatch.recipe import Recipe
 from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
 from asrbatch.tokenizer.codec import Tokenizer
@@ -69,10 +69,12 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
     if like and like.out == out:
         raise UsageError("--like names the training set's OUT; give this corpus an OUT of its own")
 
-    values = like.recipe.feature_options() if like else {}
+    values = like.recipe.view_options() if like else {}
     run_options = RunOptions(**take(RunOptions, given))
     preset = _preset(choices.preset, out, run_options.overwrite, given)
     values |= preset
+    if choices.preset in MODEL_PRESETS and choices.features not in (None, preset["features"]):
+        raise UsageError(f"--preset {choices.preset} chooses the features; drop one or the other")
     kind = choices.features or values.get("features") or kind_named_by(choices.config or "")
     if like and like.recipe.front_end.has_audio and kind not in FRONT_ENDS and not custom:
         raise UsageError(f"{like.out} was made by your own {kind}; give it as features here too")
@@ -112,7 +114,7 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
         tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like, existing),
         **take(Recipe, values),
     )
-    if like and (differences := recipe.differences(like.recipe)):
+    if like and (differences := recipe.differences(like.recipe, in_views=True)):
         causes = [flag(name) for name in ("preset", "config") if getattr(choices, name)]
         raise UsageError(
             f"--like fixes the features, and this run has {', '.join(differences)}; "

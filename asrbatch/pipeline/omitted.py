@@ -68,7 +68,8 @@ def non_default_arguments(job: Job) -> list[str]:
     values = _selection(job.recipe) | corpus_options(job)
     defaults = _selection(Recipe()) | _reading(CorpusOptions()) | {"exclude": None}
     names = [name for name in values if spell(values[name]) != spell(defaults[name])]
-    names = [name for name in names if name != "text_rule"] + job.overrides  # else it is inherited
+    inherited = {"text_rule", *job.recipe.view_options()}
+    names = [name for name in names if name not in inherited] + job.overrides
     more = ["--allow-commands"] * job.reading.allow_commands
     return (
         typed(values, [name for name in names if name in values])

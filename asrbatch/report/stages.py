@@ -149,10 +149,12 @@ def _add_audio(stages: Stages, recipe: Recipe, frames: range, moved_to: str | No
 
 
 def _agree(computed: np.ndarray, stored: np.ndarray, front_end: Extractor) -> bool:
-    difference = computed - stored[:, : front_end.dim]
-    if front_end.removes_mean:
-        difference -= difference.mean(axis=0)
-    return bool(abs(difference).mean() <= _SAME_AUDIO * abs(computed).mean())
+    stored = stored[:, : front_end.dim]
+    if front_end.removes_mean or front_end.normalizer([computed]):
+        # A step over the utterance shifts, scales or floors each column, which keeps its order.
+        stored = np.take_along_axis(stored, computed.argsort(axis=0), axis=0)
+        computed = np.sort(stored, axis=0)
+    return bool(abs(computed - stored).mean() <= _SAME_AUDIO * abs(computed).mean())
 
 
 class _Frames:

@@ -13,8 +13,9 @@ from asrbatch.errors import BadAudio, UsageError
 from asrbatch.features.options import FRONT_ENDS, W2vBert, Waveform, Whisper
 from asrbatch.options import take
 from asrbatch.presets import PRESETS
+from asrbatch.report.stages import _agree
 from tests.features.speech import CORPORA, clip_of, real_clips, unit
-from tests.support import need_module
+from tests.support import DEMO_CORPUS, need_module
 
 LENGTHS = (560, 719, 720, 879, 880, 1000, 16000, 16001, 479_800, 479_961, 480_000)
 CLIPS = {
@@ -157,3 +158,19 @@ def test_a_waveform_takes_two_bytes_a_sample(corpus, tmp_path):
     assert not asrbatch.verify(tmp_path)
     with pytest.raises(UsageError, match="waveform takes no --splice"):
         asrbatch.run(corpus, tmp_path / "spliced", features="waveform", splice=1)
+
+
+def test_a_models_preset_refuses_other_features(corpus, tmp_path):
+    with pytest.raises(UsageError, match="--preset whisper chooses the features"):
+        asrbatch.run(corpus, tmp_path, preset="whisper", features="logmel")
+
+
+@pytest.mark.parametrize("preset", ["whisper", "nemo"])
+def test_a_picture_knows_its_audio_despite_a_step_over_the_utterance(tmp_path, preset):
+    data = asrbatch.run(DEMO_CORPUS / "en1", tmp_path / "out", preset=preset, quiet=True)
+    stored = data["en1-1-0000"]
+    clip = soundfile.read(DEMO_CORPUS / "en1/1/en1-1-0000.flac", dtype="int16")[0]
+    front_end = data.recipe.front_end
+    same, other = (front_end.raw_stream("").feed(x, True) for x in (clip, clip[::-1]))
+    assert _agree(same, stored, front_end)
+    assert not _agree(other, stored, front_end)
