@@ -70,6 +70,17 @@ def test_any_members_of_a_gzip_file_from_their_seek_points(tmp_path, seed):
     assert packed_bytes(path, keep) == dict(list(audio.items())[keep])
 
 
+def test_members_without_seek_points_cost_one_pass_in_all(tmp_path):
+    audio = clips(200, 150_000)
+    path = tar(tmp_path / "x.tgz", named(audio), compresslevel=1)
+    places = rows(path, "member", "member_offset", "member_size")
+    with serving(tmp_path) as (url, requests):
+        for id in ("u190", "u003", "u199", "u180", "u185"):
+            reader = audio_sources()["gzip"].open(Address(f"{url}/x.tgz", *places[id]))
+            assert reader.read(0, reader.size) == audio[id]
+    assert sum(size for _, size in requests) < 2 * path.stat().st_size
+
+
 @pytest.mark.parametrize("name", ["x.tar", "x.tgz", "x.zip"])
 def test_a_long_member_is_streamed_and_can_be_read_backwards(tmp_path, monkeypatch, name):
     monkeypatch.setattr(archives, "_HELD_BYTES", 1000)

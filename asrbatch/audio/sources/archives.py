@@ -10,11 +10,12 @@ from asrbatch.audio.byte_reader import SHORT_FILE_BYTES, ByteReader, InMemory
 from asrbatch.audio.sources.base import Address, AudioSource, Opener
 from asrbatch.errors import BadAudio
 from asrbatch.files.archives.blocks import FIRST_PART, REMOTE, Blocks, Stream, parts_of
-from asrbatch.files.archives.inflate import Expanded, SeekPoint, gunzip
+from asrbatch.files.archives.inflate import Expanded, SeekPoint, find_seek_point, gunzip
 
 # Up to this size a compressed member is held whole, since to go back in it means to start again.
 _HELD_BYTES = 64 << 20
 _MOST_ZIP_HEADER_BYTES = 1 << 10
+_UNKNOWN_BYTES = 2 << 20  # read at once from a seek point that states no end
 
 
 class ByteRanges(AudioSource):
@@ -61,9 +62,15 @@ class ByteRanges(AudioSource):
 
 
 class GzipRanges(ByteRanges):
-    """Offsets count expanded bytes. A member without a seek point is reached from the start."""
+    """Offsets count expanded bytes."""
 
     name = "gzip"
+
+    def open(self, address: Address) -> ByteReader:
+        if address.seek_point is None:  # an OUT's index has none
+            point = find_seek_point(address.location, address.offset)
+            address = address._replace(seek_point=point.to_bytes())
+        return super().open(address)
 
     def _openers(self, file: Blocks, addresses: list[Address]) -> Iterator[Opener]:
         points = {
@@ -74,7 +81,7 @@ class GzipRanges(ByteRanges):
         stream = Expanded(partial(gunzip, file, SeekPoint()))
         for address in addresses:
             point = points[address.seek_point]
-            file.expect(point.packed, ends[point.packed] or file.size)
+            file.expect(point.packed, ends[point.packed] or point.packed + _UNKNOWN_BYTES)
             stream.offer(partial(gunzip, file, point), point.expanded)
             yield partial(_open, stream, address.offset, address.size, _HELD_BYTES)
 

@@ -1,10 +1,15 @@
 """Compressed bytes as a stream, and the seek points from which a gzip file can be taken up."""
 
+import os
 import struct
+import weakref
 import zlib
 from collections.abc import Callable, Generator, Iterator
+from functools import lru_cache
+from threading import Lock
 from typing import NamedTuple
 
+from asrbatch import files
 from asrbatch.errors import BadAudio
 from asrbatch.files.archives.blocks import Blocks
 
@@ -17,6 +22,7 @@ _RAW, _GZIP = -zlib.MAX_WBITS, 16 + zlib.MAX_WBITS
 _WINDOW_BYTES = 1 << zlib.MAX_WBITS
 _TRAILER_BYTES = 8
 _INPUT_BYTES, _PIECE_BYTES = 64 << 10, 1 << 20
+_POINTS_FOUND = 1024
 _POINT = struct.Struct("<3q")
 
 # Yields the expanded bytes in pieces, and returns where the compressed ones end.
@@ -103,24 +109,24 @@ class FirstPass:
     def __init__(self, file: Blocks, spacing: int) -> None:
         self._file, self._spacing = file, spacing
         self.points = [SeekPoint()]
-        self.packed = self._expanded = 0
+        self.packed = self.expanded = 0
 
     def pieces(self) -> Iterator[bytes | memoryview]:
         checked = SeekPoint()
         while self._file.read(start := self.packed, 2) == GZIP_MAGIC:
-            if self.points[-1].expanded == self._expanded:  # the last stream's end is no point
-                self.points[-1] = SeekPoint(start, self._expanded)
+            if self.points[-1].expanded == self.expanded:  # the last stream's end is no point
+                self.points[-1] = SeekPoint(start, self.expanded)
             elif self._is_due():
-                self.points.append(SeekPoint(start, self._expanded))
+                self.points.append(SeekPoint(start, self.expanded))
             # zlib_state never frees a decompressor, and bgzip would need one for every 64 kB.
             is_bgzip = self._file.read(start + 12, 2) == b"BC"
             for piece in self._short_stream() if is_bgzip else self._noting_points():
-                self._expanded += len(piece)
+                self.expanded += len(piece)
                 yield piece
-                if (expanded := self._expanded - checked.expanded) > RATIO_FROM_BYTES:
+                if (expanded := self.expanded - checked.expanded) > RATIO_FROM_BYTES:
                     if expanded > most_expanded(self.packed - checked.packed):
                         raise BadAudio(EXPANDS)
-                    checked = SeekPoint(self.packed, self._expanded)
+                    checked = SeekPoint(self.packed, self.expanded)
 
     def _is_due(self) -> bool:
         return self.packed - self.points[-1].packed >= self._spacing
@@ -132,7 +138,7 @@ class FirstPass:
         from zlib_state import Decompressor
 
         decompressor, start, fed = Decompressor(_GZIP), self.packed, self.packed
-        first = self._expanded
+        first = self.expanded
         while not decompressor.eof():
             if count := decompressor.needs_input():
                 if not (data := self._file.read(fed, count)):
@@ -145,10 +151,32 @@ class FirstPass:
             self.packed = start + decompressor.total_in()
             yield piece
             at_block = decompressor.block_boundary() and not decompressor.eof()
-            if at_block and self._is_due() and self._expanded - first >= _WINDOW_BYTES:
+            if at_block and self._is_due() and self.expanded - first >= _WINDOW_BYTES:
                 window, spare_bits, _ = decompressor.get_state()
                 if not spare_bits:  # Python's zlib can start only at a whole byte
-                    self.points.append(SeekPoint(self.packed, self._expanded, 0, window))
+                    self.points.append(SeekPoint(self.packed, self.expanded, 0, window))
+
+
+def find_seek_point(location: str, offset: int) -> SeekPoint:
+    """For a caller without a listing. A process passes through a file once, as far as asked."""
+    key = location, next(files.stamps([location])), os.getpid()
+    first_pass, stream, lock = _pass_so_far(*key)
+    with lock:
+        if offset > first_pass.expanded:
+            try:
+                stream.read(offset, 0)
+            except BaseException:
+                _pass_so_far.cache_clear()
+                raise
+        return next(point for point in reversed(first_pass.points) if point.expanded <= offset)
+
+
+@lru_cache(maxsize=4)
+def _pass_so_far(location: str, *_: object) -> tuple[FirstPass, Expanded, Lock]:
+    file = Blocks(location)
+    first_pass = FirstPass(file, max(_PIECE_BYTES, file.size // _POINTS_FOUND))
+    weakref.finalize(first_pass, file.close)
+    return first_pass, Expanded(first_pass.pieces), Lock()
 
 
 def _truncated() -> BadAudio:
