@@ -32,7 +32,12 @@ from asrbatch.startup import trim_start_up
 CRASH_RETRIES = 3
 _START_ATTEMPTS = 3
 _POLL_S = 0.2
-_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    # Arrow's own allocator copies a buffer to grow it, and so holds a large Parquet page once more.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
 # Ctrl-C reaches the whole process group, but only the parent should act on it.
 _START = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[3:]\n"
