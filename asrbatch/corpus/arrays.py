@@ -130,6 +130,16 @@ def holds(characters: bytes) -> Callable[[pa.Array], bool]:
     return lambda batch: any(map(raw_bytes(batch).tobytes().__contains__, characters))
 
 
+def opens_with(characters: bytes) -> Callable[[pa.Array], bool]:
+    """Whether any row of a batch may start with one of these."""
+
+    def check(batch: pa.Array) -> bool:
+        firsts = pc.binary_slice(batch.cast(pa.binary()), 0, 1)
+        return holds(characters)(firsts)
+
+    return check
+
+
 def change_where(
     column: Column,
     pattern: str,

@@ -143,7 +143,7 @@ def _borrow(
 
 def _is_about(error: AsrbatchError, listing: Listing) -> bool:
     """Whether a table that is unclear names this audio, and has words."""
-    if not isinstance(error, Unclear) or "start=" in str(error).rpartition("such as")[2]:
+    if not isinstance(error, Unclear) or error.is_about_times:
         return False
     named = pc.is_in(
         stems(pa.array(error.cells, pa.string())), whole(stems(listing.columns["audio"]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,14 @@ from asrbatch.corpus.arrays import (
 )
 from asrbatch.corpus.choices import Choice
 from asrbatch.corpus.columns import distinct_names
-from asrbatch.corpus.headers import MAX_COLUMNS, NAMES_AUDIO, WITHIN_ROWS, Dialect, find_dialect
+from asrbatch.corpus.headers import (
+    MAX_COLUMNS,
+    NAMES_AUDIO,
+    QUOTED,
+    WITHIN_ROWS,
+    Dialect,
+    find_dialect,
+)
 from asrbatch.corpus.lines import Lines, read_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
@@ -72,7 +80,7 @@ def _repair(lines: Lines, dialect: Dialect) -> tuple[np.ndarray, dict[int, str]]
     if fields.role_of(dialect.names[0]) in ("audio", "id") or dialect.names[0] == "column_1":
         keep &= ~flags(pc.starts_with(lines.text, "# "))
     repaired, width = {}, len(dialect.names)
-    regular = flags(map_batches(lines.text, lambda batch: matches(batch, dialect.regular)))
+    regular = flags(map_batches(lines.text, partial(_is_regular, dialect=dialect)))
     for row in np.flatnonzero(keep & ~regular).tolist():
         if not keep[row]:
             continue
@@ -90,6 +98,17 @@ def _repair(lines: Lines, dialect: Dialect) -> tuple[np.ndarray, dict[int, str]]
             cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
         repaired[row] = dialect.separator.join(cells)
     return keep, repaired
+
+
+def _is_regular(lines: pa.Array, dialect: Dialect) -> pa.Array:
+    """Which lines Arrow reads as they are."""
+    data, mark = raw_bytes(lines), re.escape(dialect.separator)
+    if dialect.quoting and ord('"') in data:
+        cell = rf'(?:{QUOTED}| *(?:[^ "{mark}][^{mark}]*)?)'
+        return matches(lines, f"^{cell}{f'{mark}{cell}' * (len(dialect.names) - 1)}$")
+    ends = np.cumsum(pc.binary_length(lines).to_numpy())
+    marks = np.searchsorted(np.flatnonzero(data == ord(dialect.separator)), ends)
+    return pa.array(np.diff(marks, prepend=0) == len(dialect.names) - 1)
 
 
 def _continue_cell(lines: Lines, row: int, dialect: Dialect, keep: np.ndarray) -> list[str] | None:

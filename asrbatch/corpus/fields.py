@@ -29,6 +29,7 @@ NUMERIC = (*TIMES, "channel")
 _UNCUT = "start=none,end=none"
 # Layouts that are a --columns: where these fields stand together, they mean this.
 LAYOUTS = {
+    "Common Voice": ("client_id up_votes down_votes", _UNCUT),
     "FunASR": ("key source target", "audio=source,text=target"),
     "fairseq, translation": ("audio n_frames src_text", "text=src_text"),
     "fairseq, recognition": ("audio n_frames tgt_text", "text=tgt_text"),

@@ -61,13 +61,6 @@ class Dialect:
         cells = re.findall(rf"(?: *({QUOTED}) *|([^{mark}]*)){mark}", line + self.separator)
         return [quoted[1:-1].replace('""', '"') if quoted else plain for quoted, plain in cells]
 
-    @property
-    def regular(self) -> str:
-        """Matches the lines that Arrow reads as they are."""
-        mark = re.escape(self.separator)
-        cell = rf'(?:{QUOTED}| *(?:[^ "{mark}][^{mark}]*)?)' if self.quoting else f"[^{mark}]*"
-        return f"^{cell}{f'{mark}{cell}' * (len(self.names) - 1)}$"
-
 
 def find_dialect(head: list[str], chosen: dict[str, Choice]) -> Dialect:
     head = [line[: 200 * MAX_COLUMNS] for line in head]

@@ -21,6 +21,7 @@ from asrbatch.corpus.arrays import (
     holds,
     in_python,
     matches,
+    opens_with,
     positions,
     repeated,
     replace,
@@ -36,6 +37,7 @@ from asrbatch.errors import AsrbatchError
 _ABSOLUTE = r"^(/|[A-Za-z][\w+.-]*(://|::[\w:+.-]+://))"
 _PLACEHOLDER = r"(?i:(?:\$?\{|\$)\w*(?:root|folder|dir|path)\w*\}?/+)"  # such as {data_root}/
 _RESPELLED = rf"""^(~|\./|file://|".*"$|'.*'$|{_PLACEHOLDER})"""
+_MAY_BE_RESPELLED = opens_with(b"~.f\"'{$")
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 
 
@@ -86,8 +88,11 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
     With `by_name`, files that are in none of the likely places are looked for by their names.
     """
     unset = re.match(_PLACEHOLDER, (paths[0].as_py() or "") if len(paths) else "")
-    paths = _windows_paths(change_where(paths, _RESPELLED, _respell), homes.likely)
-    relative = pc.invert(matches(paths, _ABSOLUTE))
+    paths = _windows_paths(
+        change_where(paths, _RESPELLED, _respell, _MAY_BE_RESPELLED), homes.likely
+    )
+    may_be_urls = any(map(holds(b":"), batches(paths)))
+    relative = pc.invert(matches(paths, _ABSOLUTE) if may_be_urls else pc.starts_with(paths, "/"))
     base = ""
     if pc.any(relative).as_py():
         sample = sample_of(paths, relative, homes.likely[0])
@@ -95,7 +100,7 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
         if not root and by_name and (found := _find_by_name(paths, sample, homes)) is not None:
             return pc.if_else(relative, found, paths)
         if not root:
-            _refuse_other_root(sample, homes, unset[0] if unset else None)
+            _refuse_other_root(sample[:: len(sample) // 20 + 1], homes, unset[0] if unset else None)
         base = (root or homes.likely[0]).rstrip("/") + "/"
         joined = concat(base, paths)
         paths = joined if pc.all(relative).as_py() else pc.if_else(relative, joined, paths)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import Column, first_true
-from asrbatch.corpus.choices import NO_COLUMN, Choice, parse_columns
+from asrbatch.corpus.choices import NO_COLUMN, TIMES, Choice, parse_columns
 from asrbatch.corpus.origin import Place
 from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.errors import AsrbatchError, redact
@@ -32,6 +32,7 @@ class Unclear(AsrbatchError):
     """A table has several readings, or none, until --columns says which is meant."""
 
     cells: tuple[str, ...] = ()  # its first row
+    is_about_times = False
 
 
 @dataclass
@@ -46,6 +47,7 @@ class Manifest:
     has_header: bool = True
     is_json: bool = False
     lists: tuple[str, ...] = ()  # the nested lists whose items became rows, outermost first
+    chosen: dict[str, Choice] = field(default_factory=dict)  # what --columns says so far
 
     def __post_init__(self) -> None:
         names = self.table.column_names
@@ -87,14 +89,15 @@ class Manifest:
             f"{number} {name + '=' if self.has_header else ''}{_shown(value)}"
             for number, (name, value) in enumerate(self.first.items(), 1)
         ]
-        flags = " or ".join(
-            "--columns " + _quoted(",".join(map("=".join, reading.items()))) for reading in readings
-        )
+        given = {role: str(choice) for role, choice in self.chosen.items()}
+        typed = (",".join(map("=".join, (given | reading).items())) for reading in readings)
+        flags = " or ".join(f"--columns {_quoted(columns)}" for columns in typed)
         error = Unclear(
             f"{self.name} {cause}. Its first row is: {', '.join(cells[:_MOST_COLUMNS_SHOWN])}. "
             f"Say which column is which, such as {flags}"
         )
         error.cells = tuple(value for value in self.first.values() if isinstance(value, str))
+        error.is_about_times = not readings[0].keys().isdisjoint(TIMES)
         return error
 
 
@@ -125,7 +128,7 @@ def find_column(wanted: str, names: Iterable[str]) -> str | None:
 
 def assign(manifest: Manifest, chosen: dict[str, Choice], find_audio: bool = True) -> Roles:
     """Each role's columns: by --columns, else by a known layout, else by name."""
-    roles = _by_name(manifest)
+    roles, manifest.chosen = _by_name(manifest), chosen
     for needed, columns in fields.LAYOUTS.values():
         if all(manifest.is_plain(name) for name in needed.split()):
             for role, choice in parse_columns(columns).items():
@@ -143,7 +146,7 @@ def assign(manifest: Manifest, chosen: dict[str, Choice], find_audio: bool = Tru
         named = [one for one in roles["audio"] if manifest.mostly(one.column, AUDIO_NAME)]
         roles["audio"] = named or roles["audio"]
     if not roles.keys() & {"text", *_STAND_INS["text"]}:
-        _refuse_unread_text(manifest, roles, chosen)
+        _refuse_unread_text(manifest, roles)
     return roles
 
 
@@ -208,10 +211,18 @@ def _find_audio(manifest: Manifest, roles: Roles) -> None:
 
 
 def no_audio(manifest: Manifest) -> Unclear:
-    return manifest.unclear("names no audio files", {"audio": "NAME", "text": "NAME"})
+    if manifest.has_header or len(names := list(manifest.first)) < 2:
+        return manifest.unclear("names no audio files", {"audio": "NAME", "text": "NAME"})
+    reading = {"audio": "1", "text": manifest.handle(_wordiest(manifest, names[1:]))}
+    return manifest.unclear("has no header, and no column of audio files", reading)
 
 
-def _refuse_unread_text(manifest: Manifest, roles: Roles, chosen: dict[str, Choice]) -> None:
+def _wordiest(manifest: Manifest, names: list[str]) -> str:
+    """Of equals, the last: speakers and languages usually come first."""
+    return max(names[::-1], key=lambda name: _letters(manifest.sample(name)))
+
+
+def _refuse_unread_text(manifest: Manifest, roles: Roles) -> None:
     """A column may be the transcript if it has no name, or if it holds sentences."""
     likely = [
         name
@@ -222,11 +233,9 @@ def _refuse_unread_text(manifest: Manifest, roles: Roles, chosen: dict[str, Choi
         and not manifest.mostly(name, AUDIO_NAME)
     ]
     if likely:
-        # Of equally wordy columns, the last: speakers and languages usually come first.
-        best = max(likely[::-1], key=lambda name: _letters(manifest.sample(name)))
-        given = {role: str(choice) for role, choice in chosen.items()}
-        if not manifest.has_header and "audio" in roles:
-            given = {"audio": manifest.handle(roles["audio"][0].column)} | given
+        best = _wordiest(manifest, likely)
+        is_named = manifest.has_header or "audio" not in roles
+        given = {} if is_named else {"audio": manifest.handle(roles["audio"][0].column)}
         cause = "does not say which column is the transcript"
         readings = [given | {"text": manifest.handle(best)}, given | {"text": NO_COLUMN}]
         raise manifest.unclear(cause, *readings[not _letters(manifest.sample(best)) :])

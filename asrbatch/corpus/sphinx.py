@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import first_true, replace, whole
+from asrbatch.corpus.arrays import cut, first_true, replace, whole
 from asrbatch.corpus.keyed import Keyed
 from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.paths import ids_from_paths, parent
+from asrbatch.corpus.paths import ids_from_paths, parent, stems
 from asrbatch.corpus.roots import Homes, locate
+from asrbatch.corpus.speakers import from_known_layouts
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError
@@ -43,4 +44,5 @@ def _read(location: str, options: CorpusOptions) -> Listing:
         homes.below = parent(parent(location))
     audio = locate(names, homes, by_name=True)
     columns = {"id": ids_from_paths(audio), "audio": audio, "raw_text": keyed.values}
+    columns["speaker"] = from_known_layouts("", cut(audio, "/", last=True)[0], stems(audio))
     return Listing(columns, keyed.origin, ids_from_paths=True)

@@ -2,7 +2,9 @@ import gzip
 import json
 import unicodedata
 
+import numpy as np
 import pytest
+import soundfile
 
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.read import read_corpus
@@ -23,6 +25,12 @@ def write(path, content=""):
     data = content if isinstance(content, bytes) else content.encode()
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+    return path
+
+
+def silence(path, seconds, rate=16000):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.zeros(seconds * rate, np.int16), rate)
     return path
 
 
