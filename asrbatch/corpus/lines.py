@@ -1,7 +1,10 @@
 """Text files to Arrow columns of lines, a block at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,25 @@ from asrbatch.corpus.origin import Origin
 from asrbatch.files import text
 
 _REMOTE_READERS = 16
+
+# Given what is read, from which files, and how, it gives the table: perhaps an earlier run's.
+Keep = Callable[[str, Sequence[str], Callable[[], pa.Table]], pa.Table]
+_keep: ContextVar[Keep | None] = ContextVar("keep", default=None)
+
+
+@contextmanager
+def keeping_transcripts(keep: Keep) -> Iterator[None]:
+    """Within the block, many remote files are read through `keep`, as each costs a request."""
+    token = _keep.set(keep)
+    try:
+        yield
+    finally:
+        _keep.reset(token)
+
+
+def _kept(what: str, locations: Sequence[str], read: Callable[[], pa.Table]) -> pa.Table:
+    many = len(locations) > 1 and files.is_object_store(locations[0])
+    return keep(what, locations, read) if many and (keep := _keep.get()) else read()
 
 
 @dataclass
@@ -48,7 +70,7 @@ def for_each_file(
 
 def read_texts(locations: Column, encoding: str) -> tuple[pa.Array, dict[int, text.NotText]]:
     """The content of each small file, null where it is missing; and which do not decode."""
-    faults = {}
+    faults: dict[int, text.NotText] = {}
 
     def read(location: str, row: int) -> str | None:
         try:
@@ -65,15 +87,32 @@ def read_texts(locations: Column, encoding: str) -> tuple[pa.Array, dict[int, te
             faults[row] = error
             return None
 
+    def fetch(batch: list[str], rows: range) -> pa.Table:
+        texts = pa.array(for_each_file(read, batch, rows), pa.string())
+        causes = [faults[row].args[0] if row in faults else None for row in rows] if faults else []
+        fault = pa.array(causes, pa.string()) if causes else pa.nulls(len(rows), pa.string())
+        return pa.table({"text": texts, "fault": fault})
+
     texts, done = [], 0
     for batch in batches(locations):
         rows = range(done, done := done + len(batch))
-        texts.append(pa.array(for_each_file(read, batch.to_pylist(), rows), pa.string()))
+        paths = batch.to_pylist()
+        table = _kept(f"texts in {encoding}", paths, partial(fetch, paths, rows))
+        texts += table["text"].chunks
+        for n in np.flatnonzero(flags(pc.is_valid(table["fault"]))).tolist():
+            faults[rows[n]] = text.NotText(table["fault"][n].as_py())
     return whole(pa.chunked_array(texts, pa.string())), faults
 
 
 def read_lines(locations: Sequence[str], encoding: str) -> Lines:
-    """The lines of all these files. Small files share a block, since Arrow costs per call."""
+    """The lines of all these files."""
+    table = _kept(f"lines in {encoding}", locations, partial(_read_lines, locations, encoding))
+    line, file = (table[name].to_numpy() for name in ("line", "file"))
+    return Lines(table["text"], Origin(locations, line, file))
+
+
+def _read_lines(locations: Sequence[str], encoding: str) -> pa.Table:
+    """Small files share a block, since Arrow costs per call."""
     chunks: list[pa.Array] = []
     kept, counts, waiting, size = [np.zeros(0, bool)], [], list[bytes](), 0
 
@@ -101,4 +140,5 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
     rows = np.flatnonzero(np.concatenate(kept)).astype(np.int32)
     starts = np.cumsum([0, *counts], dtype=np.int32)
     file = (np.searchsorted(starts, rows, side="right") - 1).astype(np.int32)
-    return Lines(pa.chunked_array(chunks), Origin(locations, rows - starts[file] + 1, file))
+    line = rows - starts[file] + 1
+    return pa.table({"text": pa.chunked_array(chunks), "line": line, "file": file})

@@ -139,10 +139,12 @@ def _need_nameable(location: str) -> None:
 
 def read_locations(locations: list[str], options: CorpusOptions) -> list[Listing]:
     listings, grouped = [], dict[str, list[str]]()
+    known = _remote_files(locations)
     for location in locations:
-        _need_nameable(location)
+        if location not in known:
+            _need_nameable(location)
         # A web server's page of links would pass for a folder.
-        if not files.is_web(location) and files.is_folder(location):
+        if location not in known and not files.is_web(location) and files.is_folder(location):
             listings += _from(_read_folder(location, options), location)
         elif module := _layout_of(location, options):
             grouped.setdefault(module, []).append(location)
@@ -157,6 +159,14 @@ def read_locations(locations: list[str], options: CorpusOptions) -> list[Listing
             listing.corpus = listing.corpus or (_shared_folder(group) if group[1:] else group[0])
         listings += found
     return listings
+
+
+def _remote_files(locations: list[str]) -> set[str]:
+    """Those that one listing shows to be files, which saves two requests for each shard."""
+    urls = list(filter(files.is_object_store, locations)) if len(locations) > 2 else []
+    return {
+        url for url, stamp in zip(urls, files.stamps(urls), strict=True) if stamp and stamp.size
+    }
 
 
 def _start_of(location: str) -> bytes:

@@ -18,7 +18,7 @@ _LAYOUTS = {
     "AISHELL-1, 2": (r".*/(?P<speaker>[A-Z]\d{4})", r"\1", r"(?P<part>[A-Z]\d{4})W\d{4}$"),
     "AISHELL-3": (r".*/(?P<speaker>SSB\d{4})", r"\1", r"^(?P<part>SSB\d{4})\d{4}$"),
     "TIMIT": (r"(?i)dr\d/(?P<speaker>[fm][a-z]{3}\d)", "", r"(?i)^(?P<part>)s[aix]\d+(?:\.wav)?$"),
-    "AN4": (r".*/(?P<speaker>[fm][a-z]{2,3}\d?)", r"\1", r"^c?an\d+-(?P<part>\w+)-b$|^cen\d+-$"),
+    "AN4": (r".*/(?P<speaker>[fm][a-z]{2,3}\d?)", r"\1", r"^(?:an|cen)\d+-(?P<part>\w+)-b$"),
 }
 
 

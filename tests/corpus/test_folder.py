@@ -174,7 +174,7 @@ def test_folders_without_audio_say_what_to_give(tmp_path):
     assert "holds no audio" in refusal(tmp_path)
     make(tmp_path, "data/train/wav.scp", "data/dev/wav.scp")
     assert "data/dev/wav.scp" in refusal(tmp_path)
-    assert "unpack" in refusal(write(tmp_path / "corpus.tar.gz"))
+    assert "unpack" in refusal(write(tmp_path / "corpus.tar.bz2"))
     assert "save it as CSV" in refusal(write(tmp_path / "list.xlsx"))
     assert "does not exist" in refusal(tmp_path / "typo")
     assert "no utterances" in refusal([])

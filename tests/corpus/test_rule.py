@@ -35,7 +35,7 @@ def advised(source, **options):
         "wavs/a.wav\tanna\tFirst words.\nwavs/b.wav\tben\tAnd more.\n",
         "wavs/a.wav\tFirst words.\t5 9 3\nwavs/b.wav\tAnd more.\t21\n",
         "x1,wavs/a.wav,First words.\nx2,wavs/b.wav,And more.\n",
-        "Take two\nclip;spoken\nwavs/a.wav;First words.\nwavs/b.wav;And more.\n",
+        "Take two\nclip;by;spoken\nwavs/a.wav;x;First words.\nwavs/b.wav;y;And more.\n",
     ],
 )
 @pytest.mark.parametrize("name", ["metadata.csv", "transcripts.txt"])
