@@ -7,6 +7,7 @@ Each action has its own --help.
 """
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
 _READ_BYTES = 1 << 18
+_SPACE = re.compile(r"\s")
 
 
 def add_arguments(parser: Parser) -> None:
@@ -63,6 +65,8 @@ def execute(arguments: argparse.Namespace) -> int:
     tokenizer = open_tokenizer(arguments.folder)
     size = len(tokenizer)
     names = list(map(str, range(size))) if arguments.ids else tokenizer.tokens
+    if spaced := next((name for name in names if _SPACE.search(name)), None):
+        raise UsageError(f"the token {spaced!r} holds white space, which parts tokens; add --ids")
     convert = _encode if arguments.action == "encode" else _decode
     for lines in convert(tokenizer, names):
         sys.stdout.buffer.write("\n".join([*lines, ""]).encode())

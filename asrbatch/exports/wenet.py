@@ -21,6 +21,7 @@ NAMES = ("global_cmvn", "units.txt", "bpe.model", "data.list")
 
 _FIRST_UNITS = ("<blank>", "<unk>", "<sos/eos>")
 _IDEOGRAPH = re.compile(r"[\u4e00-\u9fff]")  # WeNet makes each a token before it applies bpe.model
+_SYMBOL = re.compile(r"<.+>")
 _ORIGINAL = pc.field("speed") == 1
 _USABLE = (
     pc.field("text").is_valid()
@@ -41,6 +42,11 @@ def check(job: ExportJob) -> None:
 def _misreading(tokenizer: Tokenizer) -> str | None:
     """WeNet cuts the text itself: into characters, or in capitals with bpe.model."""
     options = tokenizer.options
+    if tokenizer.is_external and "tokenizer.model" not in tokenizer.files:
+        return (
+            "it cannot load a Hugging Face tokenizer.json; make the OUT with --tokenizer bpe, "
+            "or with a SentencePiece .model"
+        )
     by_character = options.algorithm == "syllable"
     if options.uses_morphemes or not (by_character or "tokenizer.model" in tokenizer.files):
         kind = "morphemes" if options.uses_morphemes else f"{options.algorithm} units"
@@ -55,6 +61,8 @@ def _misreading(tokenizer: Tokenizer) -> str | None:
                 "markers without Chinese characters"
             )
     unspelled = {UNKNOWN, *options.controls}
+    if tokenizer.is_external:  # its symbols, such as <s> and <0x0A>
+        unspelled |= {unit for unit in tokenizer.tokens if _SYMBOL.fullmatch(unit)}
     lower = [unit for unit in tokenizer.tokens if unit != unit.upper() and unit not in unspelled]
     if lower and not by_character:
         return (

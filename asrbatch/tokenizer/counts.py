@@ -9,8 +9,9 @@ import numpy as np
 
 from asrbatch.compiled import compiled, helper
 from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.sample import Sample, estimate_words, merge_samples, sample_words
 from asrbatch.tokenizer.text import BOUNDARY, UNKNOWN, UNKNOWN_CHARACTER, WORD_START, any_of
-from asrbatch.tokenizer.words import SPACE, Words, code_points, count_words, merge_words
+from asrbatch.tokenizer.words import SPACE, Words, code_points
 
 FIRST_MARKER = 0xD800  # Markers are coded as surrogates, which no valid text holds.
 INITIAL = 1 << 21  # added to the code of a word's first character, for WordPiece
@@ -19,29 +20,51 @@ _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Counts(NamedTuple):
-    words: Words
+    sample: Sample
     pair_keys: np.ndarray  # sorted; the space after a word makes a pair too
     pair_counts: np.ndarray
+
+    @property
+    def words(self) -> Words:
+        return self.sample.words
 
 
 def count(blocks: Iterable[bytes], options: TokenizerOptions) -> Counts:
     """Count UTF-8 `blocks`, which end between words."""
-    words = count_words(blocks)
+    sample = sample_words(blocks)
+    return _with_pairs(sample, options) if sample.fraction == 1 else _without_pairs(sample)
+
+
+def complete(total: Counts, options: TokenizerOptions) -> Counts:
+    """What training starts from. A sample's pairs can be counted only now that it is final."""
+    if total.sample.fraction == 1:
+        return total
+    return _with_pairs(total.sample._replace(words=estimate_words(total.sample)), options)
+
+
+def _without_pairs(sample: Sample) -> Counts:
+    return Counts(sample, np.empty(0, np.int64), np.empty(0, np.int64))
+
+
+def _with_pairs(sample: Sample, options: TokenizerOptions) -> Counts:
+    words = sample.words
     codes = spell(words, options)
     capacity = 1 << 16 if words.text.isascii() else 1 << (len(codes) // 8 + 1024).bit_length()
     while not _count_pairs(codes, words.counts, table := np.zeros((capacity, 2), np.int64)):
         capacity *= 4
     table = table[np.flatnonzero(table[:, 1])]
     order = np.argsort(table[:, 0])
-    return Counts(words, table[order, 0], table[order, 1])
+    return Counts(sample, table[order, 0], table[order, 1])
 
 
 def merge_counts(parts: Sequence[Counts]) -> Counts:
+    sample = merge_samples([part.sample for part in parts])
+    if sample.fraction < 1:
+        return _without_pairs(sample)
     keys = np.concatenate([part.pair_keys for part in parts])
     counts = np.concatenate([part.pair_counts for part in parts])
     order = np.argsort(keys, kind="stable")
-    words = merge_words([part.words for part in parts])
-    return Counts(words, *sum_runs(keys[order], counts[order]))
+    return Counts(sample, *sum_runs(keys[order], counts[order]))
 
 
 def sum_runs(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

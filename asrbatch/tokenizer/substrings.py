@@ -23,8 +23,15 @@ class Substrings(NamedTuple):
     longest: np.ndarray  # by cell: the longest substring that starts there
 
 
-def find_substrings(cells: Cells, alphabet: Alphabet, floor: int) -> Substrings:
-    """Substrings that occur `floor` times or more, one length (a level) at a time."""
+def find_substrings(cells: Cells, alphabet: Alphabet, floor: int, most: int) -> Substrings:
+    """Substrings that occur `floor` times or more. It doubles while over `most` do."""
+    while not (found := _find(cells, alphabet, floor, most)):
+        floor *= 2
+    return found
+
+
+def _find(cells: Cells, alphabet: Alphabet, floor: int, most: int) -> Substrings | None:
+    """One length (a level) at a time."""
     symbols = len(alphabet.starts_word)
     longest = (cells.cells & TOKEN).astype(np.int32)
     positions = np.argsort(longest.astype(np.min_scalar_type(symbols)), kind="stable")
@@ -52,6 +59,8 @@ def find_substrings(cells: Cells, alphabet: Alphabet, floor: int) -> Substrings:
             longest,
             scratch,
         )
+        if first + len(level) + count > symbols + most:
+            return None
         rows = rows[:count].copy()
         last = (cells.cells[rows[:, POSITION] + len(levels)] & TOKEN).astype(np.uint64)
         marks.append(marks[-1][rows[:, PREFIX] - first] * np.uint64(0x9E3779B97F4A7C15) + last)

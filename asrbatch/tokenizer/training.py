@@ -12,6 +12,7 @@ from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info
 from asrbatch.tokenizer.counts import Counts
 from asrbatch.tokenizer.huggingface import to_config, to_json
 from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.sample import Sample
 from asrbatch.tokenizer.sentencepiece_model import to_model
 from asrbatch.tokenizer.text import UNKNOWN
 from asrbatch.tokenizer.vocabulary import Learned, assign_ids, symbols_of
@@ -26,7 +27,7 @@ def train(counts: Counts, options: TokenizerOptions) -> Files:
         from asrbatch.tokenizer.units import rank_units
 
         wanted = room_beside(0, counts.words, options)
-        return write_files(*rank_units(counts.words, wanted, options), counts.words, options)
+        return write_files(*rank_units(counts.words, wanted, options), counts.sample, options)
     alphabet, wanted = prepare(counts, options)
     if options.algorithm == "bpe":
         from asrbatch.tokenizer.bpe import train_bpe
@@ -38,7 +39,7 @@ def train(counts: Counts, options: TokenizerOptions) -> Files:
         learned = train_wordpiece(counts, alphabet, wanted, options)
     else:
         learned = Learned(alphabet.symbols, uses=alphabet.counts.tolist())
-    return write_files(learned, alphabet.symbol_counts, counts.words, options)
+    return write_files(learned, alphabet.symbol_counts, counts.sample, options)
 
 
 def prepare(counts: Counts, options: TokenizerOptions) -> tuple[Alphabet, int]:
@@ -67,9 +68,9 @@ def room_beside(alphabet_size: int, words: Words, options: TokenizerOptions) -> 
 
 
 def write_files(
-    learned: Learned, symbol_uses: Mapping[str, int], words: Words, options: TokenizerOptions
+    learned: Learned, symbol_uses: Mapping[str, int], sample: Sample, options: TokenizerOptions
 ) -> Files:
-    tokens = assign_ids(learned.tokens, options)
+    words, tokens = sample.words, assign_ids(learned.tokens, options)
     files = {
         "tokenizer.json": to_json(tokens, learned, options),
         CONFIG: to_config(options),
@@ -87,17 +88,17 @@ def write_files(
         "asrbatch_tokenizer": 1,
         "options": dataclasses.asdict(options),
         "size": len(tokens),
-        "notes": _notes(len(tokens), learned, words, options),
+        "notes": _notes(len(tokens), learned, words, options) + _sample_notes(sample),
         "checksums": {name: zlib.crc32(content) for name, content in sorted(files.items())},
     }
     return files | _with_rates(info, uses, words)
 
 
-def measure(words: Words, files: Files) -> Files:
+def measure(sample: Sample, files: Files) -> Files:
     """The same tokenizer, with the rates in its info.json measured on other words."""
     tokenizer = Tokenizer(files)
-    info: dict[str, Any] = tokenizer.info | {"notes": []}
-    return files | _with_rates(info, _count_tokens(tokenizer, words), words)
+    info: dict[str, Any] = tokenizer.info | {"notes": _sample_notes(sample)}
+    return files | _with_rates(info, _count_tokens(tokenizer, sample.words), sample.words)
 
 
 def _count_tokens(tokenizer: Tokenizer, words: Words) -> dict[str, int]:
@@ -116,6 +117,15 @@ def _count_tokens(tokenizer: Tokenizer, words: Words) -> dict[str, int]:
 
 def _with_rates(info: dict[str, Any], uses: Mapping[str, int], words: Words) -> Files:
     return {INFO: encode_info(info | rates(uses, int(words.counts.sum()), UNKNOWN))}
+
+
+def _sample_notes(sample: Sample) -> list[str]:
+    if sample.fraction == 1:
+        return []
+    return [
+        f"Of the text without spaces, a sample of {sample.fraction:.1%} was used, so the counts "
+        "and rates are estimates."
+    ]
 
 
 def _notes(size: int, learned: Learned, words: Words, options: TokenizerOptions) -> list[str]:

@@ -3,6 +3,7 @@
 The E step is `lattice.expected_counts`, which the pipeline sums over shards of the word table.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,13 @@ from asrbatch.tokenizer.lattice import (
     best_paths,
 )
 from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.sample import Sample
 from asrbatch.tokenizer.substrings import Substrings, find_substrings
 from asrbatch.tokenizer.vocabulary import Learned
-from asrbatch.tokenizer.words import SPACE, Words, merge_words
+from asrbatch.tokenizer.words import SPACE, merge_words
 
 SEEDS_PER_PIECE = 7
+_MOST_SUBSTRINGS = 4_000_000  # In a repeated line without spaces, every substring is frequent.
 KEPT_PER_ROUND = 0.75
 LEAST_COUNT = 0.1  # so that no piece becomes impossible
 # Sums of multiples of this are exact even in SentencePiece's float32, so both libraries see the
@@ -41,16 +44,17 @@ class Model(NamedTuple):
 
 
 def seed(
-    words: Words, alphabet: Alphabet, wanted: int, options: TokenizerOptions
+    sample: Sample, alphabet: Alphabet, wanted: int, options: TokenizerOptions
 ) -> tuple[Model, Lattice]:
     """A model of the most promising substrings, and the word table's lattice."""
-    words = merge_words([words])  # Merge duplicate words, which would change the floor.
+    words = merge_words([sample.words])  # Merge duplicate words, which would change the floor.
     cells = lay_out(words, alphabet, options)
     # Substrings much rarer than the word of this rank would be pruned before that word.
     rank = len(words.counts) - 1 - wanted
-    floor = max(2, int(np.partition(words.counts, rank)[rank]) // 2) if rank >= 0 else 2
+    twice = math.ceil(1 / sample.fraction) + 1  # more than one sampled line counts for
+    floor = max(twice, int(np.partition(words.counts, rank)[rank]) // 2) if rank >= 0 else twice
     for least in (floor, 1):
-        found = find_substrings(cells, alphabet, least)
+        found = find_substrings(cells, alphabet, least, max(_MOST_SUBSTRINGS, 50 * wanted))
         candidates = _candidates(found)
         if len(candidates) >= wanted:
             break

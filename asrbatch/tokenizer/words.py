@@ -36,11 +36,16 @@ class Words(NamedTuple):
         return self.text.decode().split(" ")[1:]
 
 
-def count_words(blocks: Iterable[bytes]) -> Words:
-    """The normalised words of `blocks`, which end between words. May raise UnicodeDecodeError."""
+def count_words(blocks: Iterable[bytes], room: int = sys.maxsize) -> Words:
+    """The normalised words of `blocks`, which end between words. May raise UnicodeDecodeError.
+
+    Once the distinct words fill `room` bytes, the other blocks are left unread.
+    """
     table = _Table()
     for block in blocks:
         table.add(block)
+        if table.used * table.arena.itemsize > room:
+            break
     return _normalize(table.words())
 
 
@@ -55,18 +60,21 @@ def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.int32)
 
 
+def characters_in(text: str) -> list[str]:
+    present = np.zeros(sys.maxunicode + 1, bool)
+    _mark(code_points(text), present)
+    return list(map(chr, np.flatnonzero(present).tolist()))
+
+
 def _normalize(words: Words) -> Words:
     """Normalising distinct words, and only those that need it, spares a pass over the text."""
     if words.text.isascii():
         return words
     text = words.text.decode()
-    codes, present = code_points(text), np.zeros(sys.maxunicode + 1, bool)
-    _mark(codes, present)
-    found = map(chr, np.flatnonzero(present).tolist())
-    suspects = [ord(character) for character in found if character != " " and may_change(character)]
+    suspects = [ord(found) for found in characters_in(text) if found != " " and may_change(found)]
     if not suspects:
         return words
-    present[:] = False
+    codes, present = code_points(text), np.zeros(sys.maxunicode + 1, bool)
     present[suspects] = True
     starts = np.append(np.flatnonzero(codes == SPACE), len(codes))
     owners = np.searchsorted(starts, np.flatnonzero(present.take(codes))) - 1

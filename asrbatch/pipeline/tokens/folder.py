@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from asrbatch import files
-from asrbatch.calls import public_call
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.tokenizer.codec import FILE_NAMES, INFO, TRAINED_NAMES, Tokenizer
 
@@ -58,11 +57,3 @@ def save(folder: str, contents: Mapping[str, bytes]) -> None:
     if old:
         files.remove([files.join(folder, name) for name in old if name not in contents])
         files.write(files.join(folder, INFO), info, tidy=True)
-
-
-@public_call
-def open_tokenizer(path: files.PathLike, *, storage_options: Any = None) -> Tokenizer:
-    """Load a folder that `train_tokenizer` wrote, or the tokenizer of an OUT."""
-    from asrbatch.pipeline.tokens import sources
-
-    return sources.open_tokenizer(path)

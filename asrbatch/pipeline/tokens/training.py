@@ -3,7 +3,7 @@
 The tasks import the compiled code themselves, so a client that only sends them stays light.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -22,12 +22,33 @@ if TYPE_CHECKING:
 
     from asrbatch.tokenizer.counts import Counts
 
-Partition = bytes | list[ByteRange]  # lines of transcripts, or parts of files
+
+class Transcripts:
+    """A slice of the corpus's column, which is copied only as it is sent to a worker."""
+
+    def __init__(self, texts: "pa.ChunkedArray") -> None:
+        self._texts = texts
+
+    def __reduce__(self) -> tuple[type, tuple["pa.ChunkedArray"]]:
+        import pyarrow as pa
+
+        # A pickled slice would bring its whole column along.
+        chunks = [pa.array([], self._texts.type), *self._texts.chunks]
+        return Transcripts, (pa.chunked_array([pa.concat_arrays(chunks)]),)
+
+    def blocks(self, breaks: bytes) -> Iterator[bytes]:
+        for start in range(0, len(self._texts), _ROWS_PER_BLOCK):
+            lines = "\n".join(self._texts.slice(start, _ROWS_PER_BLOCK).to_pylist()).encode()
+            yield from text_files.cut_at(breaks, text_files.in_chunks(lines))
+
+
+Partition = Transcripts | list[ByteRange]
 
 # Each partition lists its own distinct words, so there is one per worker unless they grow too big.
 _PARTITION_BYTES = (1 << 18, 1 << 30)
 _MORPHEME_PARTITION_BYTES = (1 << 16, 1 << 24)
 _SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
+_ROWS_PER_BLOCK = 4096
 _NAMES = ("count-words", "merge-counts")
 
 
@@ -69,23 +90,22 @@ def count_partitions(size: int, workers: Workers, options: TokenizerOptions) -> 
 
 def _partition_texts(
     texts: "pa.ChunkedArray", workers: Workers, options: TokenizerOptions
-) -> list[bytes]:
+) -> list[Transcripts]:
     count = max(count_partitions(texts.nbytes, workers, options), texts.nbytes // _SENT_BYTES + 1)
     rows = len(texts) // count + 1
-    parts = (texts.slice(start, rows) for start in range(0, len(texts) or 1, rows))
-    return ["\n".join(part.to_pylist()).encode() for part in parts]
+    return [Transcripts(texts.slice(start, rows)) for start in range(0, len(texts) or 1, rows)]
 
 
 def _count(options: TokenizerOptions, partition: Partition) -> "Counts":
     breaks = text_files.BETWEEN_LINES if options.uses_morphemes else text_files.BETWEEN_WORDS
-    if isinstance(partition, bytes):
-        return _count_blocks(text_files.cut_at(breaks, text_files.in_chunks(partition)), options)
+    if isinstance(partition, Transcripts):
+        return _count_blocks(partition.blocks(breaks), options)
     blocks = chain.from_iterable(
         text_files.read_blocks(byte_range, breaks) for byte_range in partition
     )
     try:
         counts = _count_blocks(blocks, options)
-        if b"\0" not in counts.words.text:
+        if b"\0" not in counts.words.text and "\0" not in counts.sample.characters:
             return counts
     except UnicodeDecodeError:
         pass
@@ -96,8 +116,8 @@ def _count(options: TokenizerOptions, partition: Partition) -> "Counts":
     raise UsageError("the text changed while it was read; train again")
 
 
-def _count_uses(tokenizer: Tokenizer, lines: bytes) -> external.Uses:
-    return external.count_uses(tokenizer, text_files.cut_at(b"\n", text_files.in_chunks(lines)))
+def _count_uses(tokenizer: Tokenizer, partition: Transcripts) -> external.Uses:
+    return external.count_uses(tokenizer, partition.blocks(b"\n"))
 
 
 def _count_blocks(blocks: Iterable[bytes], options: TokenizerOptions) -> "Counts":
@@ -117,12 +137,14 @@ def _merge(parts: list["Counts"]) -> "Counts":
 
 
 def _learn(options: TokenizerOptions, counts: "Counts") -> Files:
+    from asrbatch.tokenizer.counts import complete
     from asrbatch.tokenizer.training import train
 
-    return train(counts, options)
+    return train(complete(counts, options), options)
 
 
 def _measure(contents: Files, counts: "Counts") -> Files:
+    from asrbatch.tokenizer.counts import complete
     from asrbatch.tokenizer.training import measure
 
-    return measure(counts.words, contents)
+    return measure(complete(counts, Tokenizer(contents).options).sample, contents)
