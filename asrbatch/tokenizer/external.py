@@ -6,17 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from asrbatch.errors import AsrbatchError, UsageError
-from asrbatch.tokenizer import whisper
-from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info, library_for, rates
-from asrbatch.tokenizer.libraries import HuggingFace
+from asrbatch.tokenizer import wav2vec2, whisper
+from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info, rates
+from asrbatch.tokenizer.libraries import HuggingFace, SentencePiece
 
 Uses = tuple[int, Counter[int]]  # of a text: its words, and how often each id occurs
 
 
 def adopt(files: Files, settings: Mapping[str, str], source: str) -> Tokenizer:
-    """`files` hold a tokenizer.json or a tokenizer.model. `settings` are Whisper's."""
-    kind = library_for(files)
+    """`files` are a Hugging Face folder's, or a tokenizer.model. `settings` are Whisper's."""
+    kind = SentencePiece if SentencePiece.file in files and len(files) == 1 else HuggingFace
     try:
+        if kind.file not in files:
+            files = files | {kind.file: _converted(files, source)}
         library = kind(files[kind.file])
         size, config = len(library.tokens), json.loads(files.get(CONFIG, b"{}")) | dict(settings)
     except AsrbatchError:
@@ -26,12 +28,12 @@ def adopt(files: Files, settings: Mapping[str, str], source: str) -> Tokenizer:
             f"{source} is no {kind.name} tokenizer, or is damaged ({error}); give a "
             "tokenizer.json, a SentencePiece .model, or a folder that holds one"
         ) from None
-    is_whisper = kind is HuggingFace and whisper.START in library.tokens
+    is_whisper = kind is HuggingFace and whisper.recognize(library.tokens, config)
     if settings and not is_whisper:
         raise UsageError(f"{source} is not Whisper's tokenizer, so it takes no language or task")
     if is_whisper and (settings or CONFIG in files):
         files = files | {kind.file: whisper.with_prefix(files[kind.file], config)}
-    if settings and CONFIG in files:
+    if settings:
         files = files | {CONFIG: json.dumps(config, ensure_ascii=False, indent=2).encode()}
     info = {
         "asrbatch_tokenizer": 1,
@@ -42,6 +44,15 @@ def adopt(files: Files, settings: Mapping[str, str], source: str) -> Tokenizer:
         "checksums": {name: zlib.crc32(content) for name, content in sorted(files.items())},
     }
     return Tokenizer(files | {INFO: encode_info(info)})
+
+
+def _converted(files: Files, source: str) -> bytes:
+    if not wav2vec2.is_ctc(files):  # Its class decides the ids, and may shift those of a .model.
+        raise UsageError(
+            f"{source} has no tokenizer.json, so only transformers knows its ids; load it with "
+            "AutoTokenizer.from_pretrained, and give the folder that save_pretrained writes"
+        )
+    return wav2vec2.to_json(files, source)
 
 
 def count_uses(tokenizer: Tokenizer, blocks: Iterable[bytes]) -> Uses:

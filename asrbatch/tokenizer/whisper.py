@@ -30,6 +30,12 @@ LANGUAGE_CODES = {
 }
 
 
+def recognize(tokens: list[str], config: Mapping[str, Any]) -> bool:
+    """Other speech models borrow these tokens, but do not put them around a text."""
+    named = config.get("tokenizer_class") or "Whisper"
+    return named.startswith("Whisper") and {START, END, NO_TIMESTAMPS}.issubset(tokens)
+
+
 def with_prefix(content: bytes, config: Mapping[str, Any]) -> bytes:
     """tokenizer.json with the prefix that `config` asks for; the same bytes if it has it."""
     document = json.loads(content)

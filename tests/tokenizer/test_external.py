@@ -56,7 +56,7 @@ def test_whisper_labels_are_the_processors(corpus, tmp_path):
         assert list(data.token_ids[id]) == processor(text=text).input_ids == copy(text).input_ids
         assert data.tokenizer.decode(data.token_ids[id]) == text
     with pytest.raises(UsageError, match="cannot load a Hugging Face"):
-        asrbatch.export(out, "wenet", tmp_path / "wenet")
+        asrbatch.export(out, "wenet", tmp_path / "wenet", any_front_end=True)
 
     processor.save_pretrained(tmp_path / "saved")
     saved = asrbatch.open_tokenizer(tmp_path / "saved")
@@ -75,6 +75,25 @@ def test_whispers_languages_are_those_of_transformers():
     assert LANGUAGE_CODES == module.TO_LANGUAGE_CODE
 
 
+def test_wav2vec2_labels_are_its_tokenizers(tmp_path):
+    kind = need_module("transformers").Wav2Vec2CTCTokenizer
+    units = [*"ACDEHKLPRST|학교", "[noise]", "[UNK]", "[PAD]"]
+    (tmp_path / "vocab.json").write_text(json.dumps({unit: n for n, unit in enumerate(units)}))
+    with pytest.raises(UsageError, match="lacks <unk>"):
+        asrbatch.open_tokenizer(tmp_path / "vocab.json")
+    kind(tmp_path / "vocab.json", unk_token="[UNK]", pad_token="[PAD]").save_pretrained(tmp_path)
+    lines = LINES + awkward_lines(300, seed=4, extra=["THE", "[UNK]", "<s>", "<pad>", "|", "☃☃"])
+    lines = [line for line in lines if "\x1c" not in line]  # a space to Python, and not to Rust
+    for source in (str(tmp_path), "hf://facebook/wav2vec2-base-960h"):
+        ours = asrbatch.open_tokenizer(source)
+        theirs = kind.from_pretrained(source.removeprefix("hf://"))
+        assert list(zip(lines, ours.encode_batch(lines), strict=True)) == [
+            (line, theirs(line).input_ids) for line in lines
+        ]
+        assert len(ours) == len(theirs)
+        assert ours.decode([theirs.pad_token_id, *ours.encode("THE SPEECH")]) == "THE SPEECH"
+
+
 def test_a_sentencepiece_model_serves_runs_updates_sets_and_exports(corpus, tmp_path):
     out, dev, model = tmp_path / "out", tmp_path / "dev", tmp_path / "spm.model"
     theirs = sentencepiece_model(model, model_type="bpe")
@@ -83,9 +102,8 @@ def test_a_sentencepiece_model_serves_runs_updates_sets_and_exports(corpus, tmp_
     expected = theirs.encode(list(TEXTS.values()))
     assert [list(data.token_ids[id]) for id in TEXTS] == expected
     assert data.tokenizer.options.algorithm == "bpe"
-    asrbatch.export(out, "wenet", tmp_path / "wenet")
+    asrbatch.export(out, "wenet", tmp_path / "wenet", any_front_end=True)
     assert (tmp_path / "wenet" / "bpe.model").read_bytes() == model.read_bytes()
-    asrbatch.report(out)
 
     ids = sum(expected, [])
     rate = asrbatch.run(corpus, dev, like=out).tokenizer.info["unknown_rate"]

@@ -299,7 +299,13 @@ def test_another_algorithm_leaves_no_stale_file_and_no_foreign_one_is_touched(te
     asrbatch.train_tokenizer(text_path, folder)
     (folder / "notes.txt").write_text("mine")
     asrbatch.train_tokenizer(text_path, folder, algorithm="wordpiece")
-    assert set(os.listdir(folder)) == {"info.json", "notes.txt", "tokenizer.json", "tokens.txt"}
+    assert set(os.listdir(folder)) == {
+        "info.json",
+        "notes.txt",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "tokens.txt",
+    }
     for name in ("tokenizer.model", "tokens.txt", "info.json"):
         (folder / name).write_text("mine")
         before = folder_contents(folder)
@@ -347,7 +353,7 @@ def test_the_command_line(text_path, tmp_path):
     assert (
         "line 2" in cli("tokenizer", "decode", folder, "--ids", input="1\n9999\n", status=2).stderr
     )
-    assert "no asrbatch tokenizer" in cli("tokenizer", "encode", tmp_path, status=2).stderr
+    assert "holds no tokenizer" in cli("tokenizer", "encode", tmp_path, status=2).stderr
     assert "is a file" in cli("tokenizer", "train", text_path, text_path, status=2).stderr
     command = command_line("tokenizer", "encode", folder)
     done = subprocess.run(command, input=b"a\n\xff\n", capture_output=True)

@@ -17,6 +17,7 @@ from asrbatch.tokenizer.libraries import HuggingFace, SentencePiece
 
 _WITH_SETTINGS = re.compile(r"(.+)#(\w+=[^/]*)")
 _HUB_MODEL = re.compile(r"hf://(?!datasets/)([^/@]+(?:/[^/@]+)?)(?:@([^/]+))?(?:/(.+))?")
+_FIRST_PIECE = b"\n"  # the tag that a SentencePiece model starts with
 _MOST_BYTES = 200_000_000
 _KINDS = (
     "a folder of asrbatch's or Hugging Face's, a tokenizer.json, a SentencePiece .model, "
@@ -67,7 +68,9 @@ def names_tokenizer(location: str) -> bool:
         return True
     if _is_file(location):
         name = location.rpartition("/")[2]
-        return name in FILE_NAMES or name.lower().endswith((".model", "tokenizer.json"))
+        if name.lower().endswith(".model"):  # an nnet1 file may be named so too
+            return files.read(location, 0, 1) == _FIRST_PIECE
+        return name in FILE_NAMES or name.lower().endswith("tokenizer.json")
     models = (HuggingFace.file, SentencePiece.file, CONFIG)
     return any(files.exists(files.join(location, name)) for name in models)
 
@@ -86,6 +89,11 @@ def _split_settings(given: str) -> tuple[str, dict[str, str]]:
 def _download(url: str) -> str:
     """Into the Hub's own cache, which answers when the network does not. No weights come."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class NoBar(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})
 
     found = _HUB_MODEL.fullmatch(url)
     assert found
@@ -98,6 +106,7 @@ def _download(url: str) -> str:
             repo,
             revision=unquote(revision) or None,
             allow_patterns=[*wanted, inner] if inner else wanted,
+            tqdm_class=NoBar,
             token=options.get("token"),
             endpoint=options.get("endpoint"),
         )
@@ -119,19 +128,13 @@ def _read_external(location: str, source: str) -> Files:
         folder, _, name = location.rpartition("/")
         if name not in HUGGING_FACE_NAMES:
             content = _read(location)
-            is_json = name.lower().endswith(".json")
+            is_json = name.partition("?")[0].lower().endswith(".json")
             return {(HuggingFace if is_json else SentencePiece).file: content}
         location = folder
-    names = files.names(location)
-    contents = {n: _read(files.join(location, n)) for n in HUGGING_FACE_NAMES if n in names}
-    if HuggingFace.file in contents:
+    places = {name: files.join(location, name) for name in HUGGING_FACE_NAMES}
+    if contents := {name: _read(place) for name, place in places.items() if files.exists(place)}:
         return contents
-    if contents:  # Its class in transformers decides the ids, and may shift those of a .model.
-        raise UsageError(
-            f"{source} has no tokenizer.json, so only transformers knows its ids; load it with "
-            "AutoTokenizer.from_pretrained, and give the folder that save_pretrained writes"
-        )
-    models = sorted(name for name in names if name.lower().endswith(".model"))
+    models = sorted(name for name in files.names(location) if name.lower().endswith(".model"))
     if len(models) > 1:
         raise UsageError(f"{source} holds {' and '.join(models)}; name the one that you mean")
     if not models:
