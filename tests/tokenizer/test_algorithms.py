@@ -15,6 +15,7 @@ from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.counts import Counts, count, merge_counts
 from asrbatch.tokenizer.lattice import expected_counts
 from asrbatch.tokenizer.options import TokenizerOptions
+from asrbatch.tokenizer.sample import Sample
 from asrbatch.tokenizer.text import normalize
 from asrbatch.tokenizer.words import Words
 from tests.tokenizer.support import ALGORITHMS, made_up_lines, old_merges, real_lines, train
@@ -103,7 +104,7 @@ def segmentations(word, pieces):
 def seeded(corpus, size):
     options = TokenizerOptions(algorithm="unigram", vocab_size=size)
     counts = count([" ".join(corpus).encode()], options)
-    model, lattice = unigram.seed(counts.words, *training.prepare(counts, options), options)
+    model, lattice = unigram.seed(counts.sample, *training.prepare(counts, options), options)
     return model, lattice, unigram.spell_pieces(model)[1:]
 
 
@@ -159,7 +160,9 @@ def test_counts_above_32_bits_stay_right(algorithm):
     options = TokenizerOptions(algorithm=algorithm, vocab_size=300)
     small = count(["\n".join(made_up_lines()).encode()], options)
     half = Counts(
-        Words(small.words.text, small.words.counts << 32), small.pair_keys, small.pair_counts << 32
+        Sample(Words(small.words.text, small.words.counts << 32)),
+        small.pair_keys,
+        small.pair_counts << 32,
     )
     plain, huge = (Tokenizer(training.train(c, options)) for c in (small, merge_counts([half] * 2)))
     assert huge.tokens == plain.tokens
@@ -170,8 +173,8 @@ def test_expected_counts_above_32_bits_stay_right():
     options = TokenizerOptions(algorithm="unigram", vocab_size=20)
     small = count([b"abc abcabc bca"], options)
     words = Words(small.words.text, small.words.counts << 36)
-    huge = Counts(words, small.pair_keys, small.pair_counts << 36)
-    model, lattice = unigram.seed(words, *training.prepare(huge, options), options)
+    huge = Counts(Sample(words), small.pair_keys, small.pair_counts << 36)
+    model, lattice = unigram.seed(huge.sample, *training.prepare(huge, options), options)
     counts = expected_counts(model.pieces, model.scale, lattice)[1:] / model.scale
     lengths = list(map(len, unigram.spell_pieces(model)[1:]))
     assert counts @ lengths == pytest.approx(15 << 36, rel=1e-4)
