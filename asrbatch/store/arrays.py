@@ -10,12 +10,16 @@ FEATURES, SPLICED, SUMS = "features", "spliced", "sums"
 CHECKSUM_BYTES = 4
 # Overlapping rows are all that compresses, and the quickest levels find them.
 ZSTD_LEVEL = -12
+# On rounded features this comes within 3% of zstd's size, and is read in half the time.
+BLOSC = {"cname": "lz4hc", "clevel": 1, "blocksize": 1 << 20}
 
 _CHUNK_ROWS = 256
 _CHUNK_SAMPLES = 1 << 14  # where each row is one 16-bit sample
 _MAX_CHUNK_BYTES = 1 << 20
 _SHARD_BYTES = 8 << 20
 _ITEM_BYTES = {"int16": 2, "float32": 4, "float64": 8}
+_RAW: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
+_CHECKSUM: dict[str, Any] = {"name": "crc32c"}
 
 
 class ArraySpec(NamedTuple):
@@ -34,6 +38,11 @@ class ArraySpec(NamedTuple):
         return self.chunk_rows * self.dim * _ITEM_BYTES[self.dtype]
 
     @property
+    def shuffles_bits(self) -> bool:
+        """Whole bytes are shuffled in spliced rows, whose repeats would not survive it."""
+        return self.name != SPLICED
+
+    @property
     def index_bytes(self) -> int:
         """A shard starts with each chunk's offset and length, and their checksum."""
         return 16 * (self.shard_rows // self.chunk_rows) + CHECKSUM_BYTES
@@ -42,13 +51,10 @@ class ArraySpec(NamedTuple):
         return f"{self.name}/c/{number}/0"
 
     def metadata(self, rows: int) -> bytes:
-        raw: dict[str, Any] = {"name": "bytes", "configuration": {"endian": "little"}}
-        zstd = {"name": "zstd", "configuration": {"level": ZSTD_LEVEL, "checksum": False}}
-        checksum = {"name": "crc32c"}
         sharding = {
             "chunk_shape": [self.chunk_rows, self.dim],
-            "codecs": [raw, zstd, checksum] if self.compressed else [raw, checksum],
-            "index_codecs": [raw, checksum],
+            "codecs": self._codecs(),
+            "index_codecs": [_RAW, _CHECKSUM],
             "index_location": "start",
         }
         grid = {"chunk_shape": [self.shard_rows, self.dim]}
@@ -57,38 +63,49 @@ class ArraySpec(NamedTuple):
                 "zarr_format": 3,
                 "node_type": "array",
                 "shape": [rows, self.dim],
-                "data_type": self.dtype,
+                "data_type": "float32" if self.step else self.dtype,
                 "chunk_grid": {"name": "regular", "configuration": grid},
                 "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-                "fill_value": 0 if self.step else "NaN",
+                "fill_value": "NaN",
                 "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
                 "dimension_names": [f"{self.name}_row", f"{self.name}_column"],
-                **({"attributes": {"scale_factor": self.step}} if self.step else {}),
             }
         )
+
+    def _codecs(self) -> list[dict[str, Any]]:
+        if not self.step:
+            zstd = _codec("zstd", level=ZSTD_LEVEL, checksum=False)
+            return [_RAW, *[zstd] * self.compressed, _CHECKSUM]
+        scale = {"offset": 0, "scale": 1 / self.step, "dtype": "<f4", "astype": "<i2"}
+        shuffle = "bitshuffle" if self.shuffles_bits else "shuffle"
+        blosc = _codec("blosc", typesize=2, shuffle=shuffle, **BLOSC)
+        rounding = _codec("numcodecs.fixedscaleoffset", **scale)
+        return [rounding, _RAW, *[blosc] * self.compressed, _CHECKSUM]
+
+
+def _codec(name: str, **configuration: Any) -> dict[str, Any]:
+    return {"name": name, "configuration": configuration}
 
 
 def array_specs(recipe: Recipe) -> dict[str, ArraySpec]:
     """The arrays of a new part. `sums` has one row an utterance: its statistics, flattened."""
 
     def spec(name: str, dim: int, dtype: str, chunk_rows: int, new_values: int) -> ArraySpec:
-        size = _ITEM_BYTES[dtype]
+        size, step = _ITEM_BYTES[dtype], recipe.step if dtype == "int16" else None
         chunk_rows = min(chunk_rows, _power_of_two(_MAX_CHUNK_BYTES / (dim * size)))
         shard_rows = max(chunk_rows, _power_of_two(_SHARD_BYTES / (new_values * size)))
-        return ArraySpec(name, dim, dtype, new_values < dim, chunk_rows, shard_rows)
+        compressed = new_values < dim or bool(step and recipe.compress)
+        return ArraySpec(name, dim, dtype, compressed, chunk_rows, shard_rows, step)
 
-    sums_dim = 2 * (recipe.dim + 1)
+    dtype, sums_dim = "int16" if recipe.step else "float32", 2 * (recipe.dim + 1)
+    rows = _CHUNK_SAMPLES if recipe.front_end.int16_step else _CHUNK_ROWS
     specs = [
-        spec(FEATURES, recipe.dim, "float32", _CHUNK_ROWS, recipe.dim),
+        spec(FEATURES, recipe.dim, dtype, rows, recipe.dim),
         spec(SUMS, sums_dim, "float64", 32, sums_dim),
     ]
-    if step := recipe.front_end.int16_step:
-        specs[0] = spec(FEATURES, recipe.dim, "int16", _CHUNK_SAMPLES, recipe.dim)._replace(
-            step=step
-        )
     if recipe.stores_spliced:
         new_values = recipe.dim * min(recipe.subsample, len(recipe.offsets))
-        specs.append(spec(SPLICED, recipe.spliced_dim, "float32", _CHUNK_ROWS, new_values))
+        specs.append(spec(SPLICED, recipe.spliced_dim, dtype, _CHUNK_ROWS, new_values))
     return {spec.name: spec for spec in specs}
 
 

@@ -5,7 +5,6 @@ import socket
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from asrbatch.recipe import ARITHMETIC, Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS, array_specs
 from asrbatch.store.records import MEMBER_FIELDS, Member, Record, write_record
+from asrbatch.store.rounding import from_steps, to_steps
 from asrbatch.store.shards import ArrayWriter
 
 _WRITES_IN_FLIGHT = 8
@@ -46,9 +46,12 @@ class PartWriter:
         self._sizes: dict[str, int] = {}
         self._members: list[Member] = []
         recipe = target.recipe
+        self._step = recipe.step
         self._feature_stats = cmvn.empty(recipe.dim)
         self._spliced_stats = cmvn.empty(recipe.spliced_dim)
-        observers = {SPLICED: partial(cmvn.accumulate, self._spliced_stats)}
+        observers = {
+            SPLICED: lambda rows: cmvn.accumulate(self._spliced_stats, self._as_read(rows))
+        }
         self._arrays = {
             name: ArrayWriter(self._name, spec, self._save, observers.get(name))
             for name, spec in array_specs(recipe).items()
@@ -65,8 +68,16 @@ class PartWriter:
         self._members += members
         ends = np.array(list(accumulate(m.frames for m in members if m.frames)), np.int64)
         stats = np.zeros((len(ends), *self._feature_stats.shape))
+
+        def owner(row: int) -> str:
+            return [m.id for m in members if m.frames][ends.searchsorted(row, "right")]
+
         for features, spliced in blocks:
-            cmvn.accumulate_runs(stats, features, ends)
+            if step := self._step:
+                features = to_steps(features, step, owner)
+                if spliced is not None:  # only a lone utterance's rows reach past `features`
+                    spliced = to_steps(spliced, step, lambda _: owner(0))
+            cmvn.accumulate_runs(stats, self._as_read(features), ends)
             ends = np.maximum(ends - len(features), 0)
             self._arrays[FEATURES].append(features)
             if spliced is not None:
@@ -99,6 +110,9 @@ class PartWriter:
         )
         write_record(self._target.out, record)
         return record
+
+    def _as_read(self, stored: np.ndarray) -> np.ndarray:
+        return from_steps(stored, self._step) if self._step else stored
 
     def _save(self, key: str, data: bytes | bytearray) -> None:
         while self._writes and (self._writes[0].done() or len(self._writes) >= _WRITES_IN_FLIGHT):

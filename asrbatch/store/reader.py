@@ -237,7 +237,8 @@ class ArrayReader:
             raise damaged(location, "lacks a chunk")
         stop = extents[2 * last] + extents[2 * last + 1] + (0 if tag is None else TAG_BYTES)
         data = self._fetch(location, extents[2 * first], stop)
-        chunks, taken, chunk_bytes = [], 0, spec.chunk_bytes
+        chunks: list[Any] = []
+        taken, chunk_bytes, step = 0, spec.chunk_bytes, spec.step
         for number, size in enumerate(extents[2 * first + 1 : 2 * last + 2 : 2], first):
             chunk = data[taken : (taken := taken + size)]
             if not is_intact(chunk):
@@ -251,14 +252,16 @@ class ArrayReader:
                 chunk = memoryview(decompress(chunk, spec))
             if len(chunk) != chunk_bytes:
                 raise damaged(location, "holds another array's chunks")
-            if spec.step:
-                values = np.frombuffer(chunk, spec.dtype) * np.float32(spec.step)
-                chunk = values.data.cast("B")
-            chunks.append(chunk)
+            chunks.append(np.frombuffer(chunk, spec.dtype) if step else chunk)
+        # Floats are copied as bytes, and whole steps as numbers, which makes floats of them.
+        width = spec.dim if step else self.row_bytes
         for rows, row in targets:
-            target, number = rows.data.cast("B"), row // chunk_rows - first
-            skip, filled, wanted = row % chunk_rows * self.row_bytes, 0, len(target)
+            target: Any = rows.reshape(-1) if step else rows.data.cast("B")
+            number = row // chunk_rows - first
+            skip, filled, wanted = row % chunk_rows * width, 0, len(target)
             while filled < wanted:
                 chunk = chunks[number][skip : skip + wanted - filled]
                 target[filled : (filled := filled + len(chunk))] = chunk
                 number, skip = number + 1, 0
+            if step:
+                target *= step

@@ -7,12 +7,14 @@ is in its own place. Tags stand between the chunks, where Zarr allows unused byt
 
 import threading
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 from google_crc32c import value as crc32c
 from xxhash import xxh3_64_intdigest
 
-from asrbatch.store.arrays import CHECKSUM_BYTES, ZSTD_LEVEL, ArraySpec
+from asrbatch.store.arrays import BLOSC, CHECKSUM_BYTES, ZSTD_LEVEL, ArraySpec
 
 ABSENT = 2**64 - 1
 TAG_BYTES = 8
@@ -37,6 +39,8 @@ def chunk_tag(shard_tag: int, chunk: int) -> bytes:
 
 
 def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
+    if spec.step:
+        return _blosc(spec.shuffles_bits).decode(payload)
     if not hasattr(_per_thread, "decompressor"):
         import zstandard
 
@@ -44,8 +48,23 @@ def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
     return _per_thread.decompressor.decompress(payload, max_output_size=spec.chunk_bytes)
 
 
+def _compressor(spec: ArraySpec) -> Callable[[np.ndarray], bytes]:
+    if spec.step:
+        return _blosc(spec.shuffles_bits).encode
+    import zstandard
+
+    return zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress  # type: ignore[return-value]
+
+
+@cache
+def _blosc(shuffles_bits: bool) -> Any:
+    from numcodecs import Blosc
+
+    return Blosc(shuffle=Blosc.BITSHUFFLE if shuffles_bits else Blosc.SHUFFLE, **BLOSC)
+
+
 class ArrayWriter:
-    """Takes rows, and hands each full shard to `save(key, bytes)`.
+    """Takes rows of the stored type, and hands each full shard to `save(key, bytes)`.
 
     `observe` sees every row once, a chunk at a time, while the chunk is still in the CPU's cache.
     """
@@ -61,15 +80,10 @@ class ArrayWriter:
         self._part, self._spec, self._save, self._observe = part, spec, save, observe
         self._chunk = np.empty((spec.chunk_rows, spec.dim), spec.dtype)
         self._chunk_bytes = self._chunk.data.cast("B")
-        self._compress = None
-        if spec.compressed:
-            import zstandard
-
-            self._compress = zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress
+        self._compress = _compressor(spec) if spec.compressed else None
         self._start_shard()
 
     def append(self, rows: np.ndarray) -> None:
-        rows = rows * np.float32(1 / self._spec.step) if self._spec.step else rows
         chunk, size, taken, count = self._chunk, self._spec.chunk_rows, 0, len(rows)
         while taken < count:
             filled = self.rows % size
@@ -99,7 +113,7 @@ class ArrayWriter:
     def _end_chunk(self, rows: np.ndarray) -> None:
         if self._observe:
             self._observe(rows)
-        payload = self._compress(self._chunk_bytes) if self._compress else self._chunk_bytes
+        payload = self._compress(self._chunk) if self._compress else self._chunk_bytes
         tag = chunk_tag(self._tag, len(self._places) // 2)
         self._places += (len(self._shard), len(payload) + CHECKSUM_BYTES)
         self._shard += payload
