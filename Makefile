@@ -3,7 +3,7 @@ VENV ?= .venv
 EXTRAS ?= dev
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lowest lint stub tools bench
+.PHONY: demo test lowest lint stub reference tools bench
 
 demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 	$(VENV)/bin/asrbatch run demo/corpus demo-out
@@ -23,6 +23,9 @@ lint: $(INSTALLED)
 
 stub: $(INSTALLED)  ## after changing an option or a public name
 	$(VENV)/bin/python tools/write_stub.py
+
+reference: $(INSTALLED)  ## the API reference, from the docstrings
+	$(VENV)/bin/pdoc --no-show-source --output-directory build/reference asrbatch
 
 tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
 	.ci/install-tools --benchmarks

@@ -2,6 +2,7 @@
 
 import argparse
 import compileall
+import re
 import shutil
 import tempfile
 from importlib import import_module
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import ROOT, Bench, Row
 
+PAGE = ROOT / "docs" / "benchmarks.md"
 AREAS = [
     "job",
     "paths",
@@ -43,6 +45,13 @@ def _line(row: Row) -> str:
     return f"| {row.name} | {_figure(row.ours, row.unit)} | {peer} | {ratio} | {row.note} |"
 
 
+def _write_table(area: str, lines: list[str]) -> None:
+    """In place of the table that follows the area's mark, if the page has one."""
+    mark = f"<!-- {area} -->\n"
+    table = re.compile(rf"{mark}(\|.*\n)*")
+    PAGE.write_text(table.sub(lambda _: mark + "\n".join(lines) + "\n", PAGE.read_text()))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("areas", nargs="*", default=AREAS, help=f"of {', '.join(AREAS)}")
@@ -53,14 +62,19 @@ def main() -> None:
         default=Path(tempfile.gettempdir()) / "asrbatch-bench",
         help="keeps the generated inputs for the next run",
     )
+    parser.add_argument("--write", action="store_true", help=f"put the tables into {PAGE.name}")
     arguments = parser.parse_args()
     bench = Bench(arguments.folder.resolve(), arguments.scale)
     bench.folder.mkdir(parents=True, exist_ok=True)
     compileall.compile_dir(ROOT / "asrbatch", quiet=1)  # as pip did for the peers
     for area in arguments.areas:
-        print(f"\n## {area}\n\n| Case | asrbatch | Peer | Ratio | Note |\n|---|---|---|---|---|")
+        lines = ["| Case | asrbatch | Peer | Ratio | Note |", "|---|---|---|---|---|"]
+        print(f"\n## {area}\n", *lines, sep="\n")
         for row in import_module(f"benchmarks.{area}").measure(bench):
-            print(_line(row), flush=True)
+            lines.append(_line(row))
+            print(lines[-1], flush=True)
+        if arguments.write:
+            _write_table(area, lines)
         shutil.rmtree(bench.folder / "scratch", ignore_errors=True)
 
 

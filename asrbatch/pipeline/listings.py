@@ -4,7 +4,7 @@ A listing is stored under a digest of its shard's location and stamp, so an unch
 never opened again.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -53,6 +53,16 @@ class ShardListings:
         self.used.update(filter(None, names.values()))
         return [tables[location] for location in locations]
 
+    def keep(self, what: str, locations: Sequence[str], read: Callable[[], pa.Table]) -> pa.Table:
+        """`read()`, which fetches these small files, unless none has changed since it last ran."""
+        stamps = [stamp and tuple(stamp) for stamp in files.stamps(locations)]
+        facts = repr((__version__, what, list(locations), stamps))
+        name = xxh3_128_hexdigest(facts.encode(errors="surrogatepass")) + ".listing"
+        if (table := self._load(name)) is None:
+            self._unsaved[name] = _encode(table := read())
+        self.used.add(name)
+        return table
+
     def save(self) -> None:
         """Call it once the run holds the OUT."""
         files.write_all(self._folder, self._unsaved)
@@ -87,8 +97,12 @@ def _name(function: ListOne, location: str, stamp: files.Stamp | None) -> str:
 
 
 def _list(function: ListOne, location: str) -> bytes:
+    return _encode(function(location))
+
+
+def _encode(table: pa.Table) -> bytes:
     """A checksum, and then the table as a compressed Arrow stream."""
-    table, sink = function(location), pa.BufferOutputStream()
+    sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_stream(sink, table.schema, options=options) as stream:
         stream.write_table(table)

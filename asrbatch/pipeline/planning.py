@@ -13,6 +13,7 @@ import pyarrow as pa
 from asrbatch.audio.sources import Address
 from asrbatch.audio.sources.held import HeldAudio
 from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
+from asrbatch.corpus.lines import keeping_transcripts
 from asrbatch.corpus.read import read_corpus
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, UsageError
@@ -72,7 +73,8 @@ def read_job_corpus(
         stored_audio=_sample_of_audio(previous),
         held_whole=partial(_uncut_recordings, previous),
     )
-    corpus = read_corpus(job.corpus, reading)
+    with keeping_transcripts(listings.keep):
+        corpus = read_corpus(job.corpus, reading)
     return dataclasses.replace(job, audio_sources=(*job.audio_sources, held)), corpus
 
 

@@ -59,14 +59,15 @@ def hour(tmp_path_factory):
     return corpus, run(corpus, folder / "clean"), earlier
 
 
-def test_sigkill_at_twenty_random_moments(hour, tmp_path):
+def test_sigkill_at_random_moments(hour, tmp_path):
     corpus, clean, earlier = hour
     out, moments, seen = tmp_path / "out", random.Random(20), set()
-    for trial in range(20):
+    for trial in range(int(os.environ.get("ASRBATCH_KILLS", 20))):
         shutil.rmtree(out, ignore_errors=True)
-        if updating := trial % 3 == 2:
+        if updating := trial % 4 > 1:
             shutil.copytree(earlier.generation.out, out, ignore=shutil.ignore_patterns(".leases"))
-        with started(corpus, out, "--workers", 2, RETRAIN) as job:
+        overwrite = ["--overwrite"] * (trial % 4 == 3)
+        with started(corpus, out, *overwrite, "--workers", 2, RETRAIN) as job:
             # Moments are counted in files, so that they spread over the run on any machine.
             wait_for((out / ".leases").exists)
             due = count_files(out) + moments.randrange(45 if updating else 65)
@@ -81,7 +82,10 @@ def test_sigkill_at_twenty_random_moments(hour, tmp_path):
             seen.add("some parts" if done else "no parts")
         else:
             assert_same_data(survivor, clean if len(survivor) == len(clean) else earlier)
-        resumed = run(corpus, out, retrain_tokenizer=True)
+        if overwrite:
+            done -= parts(earlier)
+        uncommitted = bool(overwrite) and len(survivor) < len(clean)
+        resumed = run(corpus, out, retrain_tokenizer=True, overwrite=uncommitted)
         assert done <= parts(resumed)
         assert_same_data(resumed, clean)
         assert asrbatch.verify(out) == []
