@@ -116,7 +116,7 @@ def test_emilia(tmp_path):
 def test_a_key_ends_at_the_dot_that_pairs_its_members(tmp_path):
     wenet = {"s1.u.txt": "one", "s1.u.wav": "a", "s2.u.txt": "two\r\n", "s2.u.wav": "b"}
     tar(tmp_path / "shards" / "shards_0.tar", wenet)
-    listed = write(tmp_path / "data.list", "shards/shards_0.tar\r\n\r\n")
+    listed = write(tmp_path / "data.list", '\ufeff# train\r\n"shards/shards_0.tar"\t\r\n\r\n')
     assert rows(listed, "text") == {"s1.u": "one", "s2.u": "two"}
     fields = {"k.audio.flac": "a", "k.transcript.txt": "one", "k.speaker": "ann", "k.npy": b"\0"}
     assert rows(tar(tmp_path / "x.tar", fields), "text", "speaker") == {"k": ("one", "ann")}

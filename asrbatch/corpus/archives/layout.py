@@ -27,9 +27,7 @@ from asrbatch.files.patterns import expand
 from asrbatch.files.text import open_decompressed
 
 _PART = r"(?i)\.(tar|tgz|tar\.gz|zip)\.part\d+$"
-_SHARD_LIST = re.compile(
-    rb'(?i)(\xef\xbb\xbf)?\s*+[^\t\n"]*\.(tar|tgz|tar\.gz)(\?\S*)?[ \r]*(\n|$)'
-)
+_LISTED_SHARD = re.compile(r"""(?i)[^\t]*\.(tar|tgz|tar\.gz)(\?\S*)?["']?""")
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl|parquet|scp)(\.gz)?$"
 _SPLIT = re.compile(
     r"(?i)(?<![a-z])(train(ing)?|valid(ation)?|val|dev|test(ing)?|eval(uation)?)(?![a-z])"
@@ -37,10 +35,10 @@ _SPLIT = re.compile(
 
 
 def takes(location: str, options: CorpusOptions) -> bool:
-    return _kind(location) is not None
+    return _kind(location, options) is not None
 
 
-def _kind(location: str) -> str | None:
+def _kind(location: str, options: CorpusOptions) -> str | None:
     if re.search(ARCHIVE, name := file_name(location)) or re.search(_PART, name):
         return "archive"
     with open_decompressed(location) as file:
@@ -49,14 +47,16 @@ def _kind(location: str) -> str | None:
         return "shar"
     if re.match(rb'[^\n]*"shard_id"\s*:', start) and b'"audio_filepath"' in start:
         return "nemo"
-    return "list" if _SHARD_LIST.match(start) else None
+    lines = map(str.strip, start.decode(options.encoding, "ignore").lstrip("\ufeff").splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")
+    return "list" if _LISTED_SHARD.fullmatch(first) else None
 
 
 def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
     given = defaultdict(list)
     for location in locations:
         is_cuts = manifests.SHAR_CUTS.fullmatch(location)
-        given["shar" if is_cuts else _kind(location)].append(location)
+        given["shar" if is_cuts else _kind(location, options)].append(location)
     # The first part of an archive stands for all.
     archives = list({re.sub(r"\.part\d+$", ".part0", name): None for name in given["archive"]})
     for shard_list in given["list"]:
@@ -75,7 +75,7 @@ def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] 
         raise AsrbatchError(f"{archives[0]} is an archive within an archive; unpack the outer one")
     beside = locations.filter(pc.invert(matches(locations, f"{ARCHIVE}|{_PART}"))).to_pylist()
     cuts = list(filter(manifests.SHAR_CUTS.fullmatch, beside))
-    if cuts := cuts if cuts and _kind(cuts[0]) == "shar" else []:
+    if cuts := cuts if cuts and _kind(cuts[0], options) == "shar" else []:
         folders = set(map(parent, cuts))  # their other tars hold features and custom fields
         archives = [
             name
@@ -102,8 +102,8 @@ def _one_split(
 def _listed_shards(location: str, options: CorpusOptions) -> list[str]:
     """WeNet's list, with a tar on each line."""
     lines = pc.utf8_trim_whitespace(read_lines([location], options.encoding).text)
-    paths = locate(lines, Homes.of(location, options, working_first=True)).to_pylist()
-    return [shard for path in paths for shard in expand(path)]
+    paths = [path for line in lines.to_pylist() if line[0] != "#" for path in expand(line)]
+    return locate(pa.array(paths), Homes.of(location, options, working_first=True)).to_pylist()
 
 
 def _read(
