@@ -6,6 +6,7 @@ from typing import Any
 
 from asrbatch.errors import UsageError
 
+EACH_CHARACTER = {"Regex": r"[\s\S]"}
 _JSON_ALGORITHMS = {"BPE": "bpe", "Unigram": "unigram", "WordPiece": "wordpiece"}
 
 
@@ -27,6 +28,8 @@ class HuggingFace:
     @property
     def algorithm(self) -> str:
         model = self._document["model"]
+        if (self._document.get("pre_tokenizer") or {}).get("pattern") == EACH_CHARACTER:
+            return "syllable"
         if "type" in model:
             return _JSON_ALGORITHMS.get(model["type"], "word")
         return "bpe" if "merges" in model else "unigram" if "unk_id" in model else "wordpiece"

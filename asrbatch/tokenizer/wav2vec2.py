@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from asrbatch.errors import UsageError
 from asrbatch.tokenizer.codec import CONFIG
+from asrbatch.tokenizer.libraries import EACH_CHARACTER
 
 _CLASS = "Wav2Vec2CTCTokenizer"
 _SYMBOLS = {
@@ -57,7 +58,7 @@ def to_json(files: Mapping[str, bytes], source: str) -> bytes:
         "normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": space},
         "pre_tokenizer": {
             "type": "Split",
-            "pattern": {"Regex": r"[\s\S]"},
+            "pattern": EACH_CHARACTER,
             "behavior": "Isolated",
             "invert": False,
         },
