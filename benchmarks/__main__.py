@@ -22,6 +22,7 @@ AREAS = [
     "tars",
     "loader",
     "compress",
+    "compress_accuracy",
     "formats",
     "manifests",
     "tokenizers",

@@ -2,28 +2,23 @@
 
 import dataclasses
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.errors import DamagedStore, UsageError
+from asrbatch.errors import UsageError
 from asrbatch.execution.options import WorkerOptions
-from asrbatch.features.config import ALWAYS_ALLOWED, kind_named_by, parse_config
 from asrbatch.features.custom import CustomExtractor
-from asrbatch.features.extractor import Extractor
-from asrbatch.features.options import FRONT_ENDS, Mfcc
-from asrbatch.features.pitch import Pitch, PitchConf, options_in_conf, with_pitch
-from asrbatch.files.specifiers import split_specifier
-from asrbatch.options import declared, flag, refuse_unknown, spell, take
+from asrbatch.options import declared, flag, take
 from asrbatch.pipeline.exclusion import Exclusion, read_exclusion
+from asrbatch.pipeline.front_end import choose_front_end
+from asrbatch.pipeline.given import flatten, override_preset, preset_values, refuse_leftovers
 from asrbatch.pipeline.options import ALGORITHMS, Choices, RunOptions
 from asrbatch.pipeline.tokens.sources import take_tokenizer
-from asrbatch.presets import MODEL_PRESETS, PRESETS
 from asrbatch.recipe import Recipe
-from asrbatch.store.generation import Generation, current_generation, locate_out, open_generation
+from asrbatch.store.generation import Generation, open_generation
 from asrbatch.tokenizer.codec import Tokenizer
 from asrbatch.tokenizer.options import TokenizerOptions
 
@@ -31,13 +26,6 @@ if TYPE_CHECKING:
     from asrbatch.audio.sources import AudioSource
 
 FUNCTION = "function"  # stands in the store for a text rule that was one
-_OFF = ("speed", "min_duration")  # at their defaults, these do nothing
-_USUAL_SHIFT_MS = 10.0
-_MAX_CONFIG_BYTES = 1 << 20
-_OPTION_CLASSES = (
-    *(Choices, Recipe, *FRONT_ENDS.values(), Pitch, TokenizerOptions),
-    *(CorpusOptions, WorkerOptions, RunOptions),
-)
 
 
 @dataclass(frozen=True)
@@ -58,61 +46,35 @@ class Job:
     audio_sources: tuple["AudioSource", ...]  # the user's own
 
 
-def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
+def make_job(corpus: Any, out: files.PathLike, options: dict[str, Any]) -> Job:
+    """Typed options beat a conf file, which beats the preset, which beats --like."""
     if not os.fspath(out).strip():
         raise UsageError("OUT is empty; give a new or empty folder")
-    out, named, given = files.resolve(out), set(given), _flatten(given)
+    out, given = files.resolve(out), flatten(options)
     own_sources = tuple(given.pop("audio_sources", ()))
-    custom = given.pop("features") if isinstance(given.get("features"), CustomExtractor) else None
-    choices = Choices(**take(Choices, given))
+    choices, running = Choices(**take(Choices, given)), RunOptions(**take(RunOptions, given))
     like = open_generation(choices.like) if choices.like else None
     if like and like.out == out:
         raise UsageError("--like names the training set's OUT; give this corpus an OUT of its own")
 
-    values = like.recipe.view_options() if like else {}
-    run_options = RunOptions(**take(RunOptions, given))
-    preset = _preset(choices.preset, out, run_options.overwrite, given)
-    values |= preset
-    if choices.preset in MODEL_PRESETS and choices.features not in (None, preset["features"]):
-        raise UsageError(f"--preset {choices.preset} chooses the features; drop one or the other")
-    kind = choices.features or values.get("features") or kind_named_by(choices.config or "")
-    if like and like.recipe.front_end.has_audio and kind not in FRONT_ENDS and not custom:
-        raise UsageError(f"{like.out} was made by your own {kind}; give it as features here too")
-    front_end_class = CustomExtractor if custom else FRONT_ENDS.get(kind or "", Mfcc)
-    values = {**front_end_class.run_defaults, **values}
-    if "tokenizer" in preset and not (like or choices.tokenizer or _asks_for_tokenizer(given)):
-        choices = dataclasses.replace(choices, tokenizer=preset["tokenizer"])
-    symbols = {} if like or choices.tokenizer_folder else take(TokenizerOptions, values)
-    pitch = take(Pitch, values) | {"pitch": values.pop("pitch", False) or choices.pitch}
-    values = take(front_end_class, values) | take(Recipe, values) | take(CorpusOptions, values)
-    values |= symbols
-    if like and "text_rule" not in given:  # or its tokenizer would meet text that it never saw
-        values["text_rule"] = like.manifest["text_rule"]
-        if FUNCTION in values["text_rule"]:
-            raise UsageError(f"{like.out} had a Python function as its text_rule; give it here too")
-    values |= {} if "frame_shift" in given else _frame_shift_of_features(corpus)
-    if choices.config:
-        values |= _read_config(files.resolve(choices.config), front_end_class)
-    overrides = sorted(named & (preset.keys() | ({"text_rule"} if like else set())))
-    values |= given
-    if "reserved" in symbols and given.get("reserved"):
-        values["reserved"] = _add_symbols(symbols["reserved"], given["reserved"])
-    if "text_rule" in preset and (rules := CorpusOptions(text_rule=values["text_rule"]).text_rule):
-        has_case = any(rule in ("lower", "upper") for rule in rules)
-        values["text_rule"] = rules if has_case else (*rules, preset["text_rule"])
-    named |= values.keys()
-    folder = choices.tokenizer_folder
-    existing = _existing_tokenizer(folder, like, run_options)
+    preset = preset_values(choices.preset, out, running.overwrite, given)
+    inherited = dict(preset)
+    if like or choices.tokenizer_folder:  # which keep their own symbols
+        take(TokenizerOptions, inherited)
+    elif not choices.tokenizer and given.keys().isdisjoint(declared(TokenizerOptions)):
+        choices = dataclasses.replace(choices, tokenizer=preset.get("tokenizer"))
+    given = override_preset(inherited, given)
+    if like:
+        inherited = like.recipe.view_options() | inherited | _text_rule_like(like, given)
+        _require_own_extractor(like, choices, given)
+    front_end, values = choose_front_end(corpus, choices, inherited, given)
+    named = frozenset(options.keys() | values.keys())
 
-    front_end = custom or front_end_class(**take(front_end_class, values))
-    if names := choices.pitch_config:
-        confs = [_read_config(files.resolve(name), PitchConf, "--pitch-config") for name in names]
-        pitch |= options_in_conf(confs, front_end)
+    folder = choices.tokenizer_folder
+    existing = _existing_tokenizer(folder, like, running)
+    tokenizer = _tokenizer(choices, take(TokenizerOptions, values), like, existing)
     recipe = Recipe(
-        front_end=with_pitch(front_end, pitch | take(Pitch, values)),
-        like=like is not None,
-        tokenizer=_tokenizer(choices, take(TokenizerOptions, values), like, existing),
-        **take(Recipe, values),
+        front_end=front_end, like=bool(like), tokenizer=tokenizer, **take(Recipe, values)
     )
     if like and (differences := recipe.differences(like.recipe, in_views=True)):
         causes = [flag(name) for name in ("preset", "config") if getattr(choices, name)]
@@ -121,130 +83,41 @@ def make_job(corpus: Any, out: files.PathLike, given: dict[str, Any]) -> Job:
             f"drop {' and '.join(causes) or 'those options'}"
         )
     reading = CorpusOptions(**take(CorpusOptions, values))
-    job = Job(
+    placement = WorkerOptions(**take(WorkerOptions, values))
+    refuse_leftovers(values, front_end.kind)
+    _refuse_changed_markers(tokenizer, reading)
+    exclude = None if choices.exclude is None else read_exclusion(choices.exclude, reading.encoding)
+    return Job(
         corpus=corpus,
         out=out,
         recipe=recipe,
         like=like,
         reading=reading,
-        placement=WorkerOptions(**take(WorkerOptions, values)),
-        options=run_options,
-        given=frozenset(named),
-        overrides=overrides,
+        placement=placement,
+        options=running,
+        given=named,
+        overrides=sorted(options.keys() & {*preset, *["text_rule"] * bool(like)}),
         preset={choices.preset: preset} if choices.preset else {},
         tokenizer=existing,
         tokenizer_folder=folder and files.without_secrets(files.resolve(folder)),
-        exclude=None
-        if choices.exclude is None
-        else read_exclusion(choices.exclude, reading.encoding),
+        exclude=exclude,
         audio_sources=own_sources,
     )
-    _refuse_leftovers(values, recipe.front_end.kind)
-    _refuse_changed_markers(job)
-    return job
 
 
-def _flatten(given: dict[str, Any]) -> dict[str, Any]:
-    """Python may pass Mfcc(...), a dataset for `like`, and None for no tokenizer or any default.
-
-    The word none turns off an option that is off by default, whatever a preset says.
-    """
-    given = {name: value for name, value in given.items() if name not in ALWAYS_ALLOWED}
-    front_end = given.get("features")
-    if isinstance(front_end, type):
-        raise UsageError(f"features takes an instance, as in {front_end.__name__}(), not a class")
-    if type(front_end.front_end if type(front_end) is Pitch else front_end) in FRONT_ENDS.values():
-        assert isinstance(front_end, Extractor)
-        given = front_end.identity() | given | {"features": front_end.kind}
-    elif isinstance(front_end, Extractor) and not isinstance(front_end, CustomExtractor):
-        given["features"] = CustomExtractor.of(front_end)
-    fields = {name: field for owner in _OPTION_CLASSES for name, field in _fields(owner)}
-    for name, value in given.items():
-        is_none = isinstance(value, str) and value.lower() == "none" and name in fields
-        if is_none and name != "tokenizer" and (fields[name].default in (None, ()) or name in _OFF):
-            given[name] = fields[name].default
-    if given.get("like") not in (None, ""):
-        given["like"] = locate_out(given["like"])
-    if given.get("tokenizer", "") is None:
-        given["tokenizer"] = "none"
-    return {name: value for name, value in given.items() if value is not None}
+def _text_rule_like(like: Generation, given: dict[str, Any]) -> dict[str, Any]:
+    """Without the training set's rule, its tokenizer would meet text that it never saw."""
+    if "text_rule" not in given and FUNCTION in like.manifest["text_rule"]:
+        raise UsageError(f"{like.out} had a Python function as its text_rule; give it here too")
+    return {"text_rule": like.manifest["text_rule"]}
 
 
-def _fields(options_class: type) -> list[tuple[str, dataclasses.Field]]:
-    return [(name, field) for name, (_, field) in declared(options_class).items()]
-
-
-def _preset(name: str | None, out: str, overwrite: bool, given: dict[str, Any]) -> dict[str, Any]:
-    """Its values, which for a finished OUT are those that it had when that OUT was made."""
-    values, previous = PRESETS[name or "nnet1"], None
-    if name and not overwrite:
-        with suppress(DamagedStore):
-            previous = current_generation(out)
-    if previous and "preset" in previous.manifest:
-        return previous.manifest["preset"].get(name, values)
-    if previous:  # format 1, whose presets had no text rule, and gave way to --reserved
-        absent = {"text_rule", *given.keys() & {"reserved"}}
-        return {option: value for option, value in values.items() if option not in absent}
-    return values
-
-
-def _asks_for_tokenizer(given: dict[str, Any]) -> bool:
-    return not given.keys().isdisjoint(declared(TokenizerOptions))
-
-
-def _add_symbols(presets: Any, typed: Any) -> list[str]:
-    """A toolkit needs its preset's symbols, so --reserved moves them or adds to them."""
-    ours, theirs = (TokenizerOptions(reserved=value).placed for value in (presets, typed))
-    for symbol, place in ours.items():
-        if symbol not in theirs and place in theirs.values():
-            raise UsageError(
-                f"the preset has {symbol} at id {place}; in --reserved, give that id to no other "
-                f"symbol, or give {symbol} another"
-            )
-    places = {symbol: place for symbol, place in ours.items() if symbol not in theirs} | theirs
-    return [symbol if place is None else f"{symbol}={place}" for symbol, place in places.items()]
-
-
-def _frame_shift_of_features(corpus: Any) -> dict[str, float]:
-    """A Kaldi data directory gives it in a file, when its features are the corpus."""
-    sources = corpus if isinstance(corpus, list | tuple) else [corpus]
-    if not sources or _frame_shift(sources[0]) is None:
-        return {}
-    shifts = {_frame_shift(source) or _USUAL_SHIFT_MS for source in sources}
-    if len(shifts) > 1:
+def _require_own_extractor(like: Generation, choices: Choices, given: dict[str, Any]) -> None:
+    front_end = like.recipe.front_end
+    if isinstance(front_end, CustomExtractor) and "extractor" not in given and not choices.features:
         raise UsageError(
-            f"these features have frame shifts of {spell(sorted(shifts))} ms; give each its own OUT"
+            f"{like.out} was made by your own {front_end.kind}; give it as features too"
         )
-    return {"frame_shift": shifts.pop()} if any(map(_frame_shift, sources)) else {}
-
-
-def _frame_shift(source: Any) -> float | None:
-    """In milliseconds; 0 for features without the file, and None for any other source."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    folder = files.resolve(split_specifier(os.fspath(source))[1])
-    if folder.endswith("/feats.scp"):
-        folder = folder.removesuffix("/feats.scp")
-    elif not os.path.exists(f"{folder}/feats.scp") or os.path.exists(f"{folder}/wav.scp"):
-        return None
-    location = files.join(folder, "frame_shift")
-    try:
-        seconds = float(files.read(location, 0, _MAX_CONFIG_BYTES).decode("utf-8-sig"))
-    except FileNotFoundError:
-        return 0
-    except ValueError:
-        raise UsageError(f"{location} must hold one number of seconds, such as 0.01") from None
-    return round(1000 * seconds, 6)
-
-
-def _read_config(location: str, front_end_class: type, typed: str = "--config") -> dict[str, str]:
-    try:
-        data = files.read(location, 0, _MAX_CONFIG_BYTES)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise UsageError(f"{typed} {location} is not a file; check the path") from None
-    if len(data) == _MAX_CONFIG_BYTES:
-        raise UsageError(f"{typed} {location} is over 1 MB; give a Kaldi conf file")
-    return parse_config(data.decode(errors="replace"), location, front_end_class)
 
 
 def _existing_tokenizer(
@@ -279,22 +152,12 @@ def _tokenizer(
     return theirs
 
 
-def _refuse_changed_markers(job: Job) -> None:
+def _refuse_changed_markers(tokenizer: TokenizerOptions | None, reading: CorpusOptions) -> None:
     """A marker is looked for after the text rules, so one that they change is never found."""
-    markers = job.recipe.tokenizer.markers if job.recipe.tokenizer else ()
-    rules = [rule for rule in job.reading.text_rule if rule in ("lower", "upper")]
+    markers = tokenizer.markers if tokenizer else ()
+    rules = [rule for rule in reading.text_rule if rule in ("lower", "upper")]
     for marker, rule in product(markers, rules):
         if (changed := marker.lower() if rule == "lower" else marker.upper()) != marker:
             raise UsageError(
                 f"the text rule {rule} turns {marker} into {changed}; write it so in --markers"
             )
-
-
-def _refuse_leftovers(values: dict[str, Any], own_kind: str) -> None:
-    for name in values:
-        for kind, other_class in FRONT_ENDS.items():
-            if name in declared(other_class):
-                raise UsageError(
-                    f"{flag(name)} is no option of {own_kind}; drop it, or add --features {kind}"
-                )
-    refuse_unknown(values, [name for owner in _OPTION_CLASSES for name in declared(owner)])
