@@ -10,8 +10,10 @@ from asrbatch import files
 from asrbatch.calls import public_call
 from asrbatch.errors import UsageError
 from asrbatch.nnet import Nnet
+from asrbatch.reading.listening import Audio
+from asrbatch.reading.padded import padded_rows
 from asrbatch.reading.rows import Rows
-from asrbatch.reading.scaling import Cmvn, Transform
+from asrbatch.reading.scaling import Cmvn, InTurn, Transform
 from asrbatch.reading.selection import ByUtterance, Selection
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.reading.union import require_one_front_end, unite
@@ -62,9 +64,28 @@ class Dataset(View):
     def _spliced_array(self) -> str:
         return SPLICED if SPLICED in self._snapshot.readers else FEATURES
 
+    @property
+    def _before_splice(self) -> Cmvn | None:
+        recipe = self.recipe
+        if recipe.cmvn == "global":
+            return None
+        by_speaker = recipe.cmvn == "speaker"
+        return Cmvn(self._snapshot, by_speaker, recipe.norm_vars, recipe.front_end.dim)
+
     @cached_property
     def spliced(self) -> View:
-        return View(Rows(self._selection, "spliced", self._spliced_array))
+        """Spliced and subsampled, after any normalisation by speaker or utterance of the run."""
+        return View(Rows(self._selection, "spliced", self._spliced_array, self._before_splice))
+
+    @cached_property
+    def padded(self) -> View:
+        """The features at the one length that the model takes: 3,000 frames for Whisper."""
+        return View(padded_rows(self._selection))
+
+    @property
+    def audio(self) -> Audio:
+        """Each utterance's samples, decoded from its source. `audio.play(id)` gives a player."""
+        return Audio(self._selection, "audio")
 
     @cached_property
     def normalized(self) -> View:
@@ -77,7 +98,8 @@ class Dataset(View):
         return self._normalized_with(training.transform)
 
     def _normalized_with(self, transform: Nnet) -> View:
-        scaling = Transform(transform.after_splice())
+        first, last = self._before_splice, Transform(transform.after_splice())
+        scaling = InTurn(first, last) if first else last
         return View(Rows(self._selection, "normalized", self._spliced_array, scaling))
 
     def by_speaker(self, norm_vars: bool = False) -> View:
@@ -89,7 +111,7 @@ class Dataset(View):
         return self._normalized_by("utterance", bool(norm_vars))
 
     def _normalized_by(self, group: str, norm_vars: bool) -> View:
-        scaling = Cmvn(self._snapshot, group == "speaker", norm_vars)
+        scaling = Cmvn(self._snapshot, group == "speaker", norm_vars, self.recipe.dim)
         return View(
             Rows(self._selection, f"by_{group}" + "_norm_vars" * norm_vars, FEATURES, scaling)
         )

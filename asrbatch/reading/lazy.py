@@ -11,7 +11,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from asrbatch.errors import UsageError
 from asrbatch.reading.arguments import require_count
-from asrbatch.reading.blocks import Block, FrameRanges
+from asrbatch.reading.blocks import FrameRanges
 from asrbatch.reading.rows import Rows
 from asrbatch.store.arrays import SPLICED
 
@@ -37,7 +37,7 @@ class _Chunks:
         graph: dict[Any, Any] = {scaling: DataNode(scaling, rows.scaling)}
         for number, pieces in enumerate(self._pieces):
             key, block = (name, number, 0), rows.block(pieces)
-            graph[key] = Task(key, Block.read, block, rows.reader, TaskRef(scaling))
+            graph[key] = Task(key, type(block).read, block, rows.reader, TaskRef(scaling))
         meta = rows.reader.empty(0)
         return da.Array(graph, name, (self._sizes, meta.shape[1:]), meta=meta)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -14,6 +14,7 @@ from asrbatch.reading import dataset
 from asrbatch.reading.arguments import require_count, require_number
 from asrbatch.reading.draws import Shares
 from asrbatch.reading.rows import Rows
+from asrbatch.reading.scaling import Speaker
 from asrbatch.reading.selection import Selection
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.reading.union import unite
@@ -65,8 +66,8 @@ def mix(
     first = members[0]
     if names := [rows.name for rows in members if rows.name != first.name]:
         raise UsageError(f"mix takes one kind of view, not both {first.name} and {names[0]}")
-    scaling = first.scaling and _OwnScaling(selection, members)
-    return make_view(type(views[0]), Rows(selection, first.name, first.array, scaling))
+    scaling = _OwnScaling(selection, members) if first.scaling else None
+    return make_view(type(views[0]), replace(first, selection=selection, scaling=scaling))
 
 
 def _views_and_weights(sources: Sequence[Any]) -> tuple[list[View], np.ndarray]:
@@ -125,3 +126,10 @@ class _OwnScaling:
             own = self.members[source]
             if own.scaling:
                 own.scaling([rows], [own.selection.find(id)])
+
+    def apply_to_new(self, rows: np.ndarray, own: np.ndarray, speaker: Speaker) -> None:
+        if len({member.scaling and member.scaling.key for member in self.members}) > 1:
+            raise UsageError(
+                "the views in this mix normalise differently; extract through one of them"
+            )
+        self.members[0].of_new(rows, own, speaker)

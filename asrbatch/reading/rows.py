@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from asrbatch.reading.blocks import Block, FrameRanges
-from asrbatch.reading.scaling import Scaling
+from asrbatch.reading.scaling import Scaling, Speaker
 from asrbatch.reading.selection import Selection
 from asrbatch.store.reader import ArrayReader, Ranges
 
@@ -26,12 +26,12 @@ class Rows:
     scaling: Scaling | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rows, (self.selection, self.name, self.array, self.scaling)
+        return type(self), (self.selection, self.name, self.array, self.scaling)
 
     @property
     def key(self) -> tuple[str, ...]:
         """The same only for the same numbers."""
-        return (self.name, getattr(self.scaling, "key", ""), *self.selection.key)
+        return (self.name, self.scaling.key if self.scaling else "", *self.selection.key)
 
     @cached_property
     def reader(self) -> ArrayReader:
@@ -46,8 +46,13 @@ class Rows:
         return FrameRanges(self.selection.positions, np.zeros_like(self.lengths), self.lengths)
 
     @cached_property
+    def counts(self) -> np.ndarray:
+        """The number of rows at each position of the index, selected or not."""
+        return self.stored_ranges.counts
+
+    @cached_property
     def lengths(self) -> np.ndarray:
-        lengths = self.stored_ranges.counts[self.selection.positions]
+        lengths = self.counts[self.selection.positions]
         lengths.setflags(write=False)
         return lengths
 
@@ -100,3 +105,9 @@ class Rows:
 
     def block(self, pieces: FrameRanges) -> Block:
         return Block(pieces, self.stored_ranges, self.scaling)
+
+    def of_new(self, rows: np.ndarray, own: np.ndarray, speaker: Speaker) -> np.ndarray:
+        """What reading would give, had these rows and their `own` statistics been stored."""
+        if self.scaling:
+            self.scaling.apply_to_new(rows, own, speaker)
+        return rows

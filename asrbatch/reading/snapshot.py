@@ -27,6 +27,8 @@ _received: dict[tuple[str, ...], "Snapshot"] = {}
 class Snapshot:
     """It pickles as the generation's manifest; the other process reads the index for itself."""
 
+    served: tuple[Any, Any] = None, None  # the user's latest extractor, and the recipe with it
+
     def __init__(self, generation: Generation) -> None:
         self._generation, self.recipe = generation, generation.recipe
         self.key: tuple[str, ...] = generation.out, generation.name

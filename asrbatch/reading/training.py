@@ -1,4 +1,4 @@
-"""A view as a map-style dataset, and padded batches of its examples. PyTorch is never imported."""
+"""A view as a map-style dataset, and padded batches of its examples. It needs no PyTorch."""
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,9 @@ from asrbatch.errors import UsageError
 from asrbatch.phrases import counted
 from asrbatch.reading.arguments import require_count
 from asrbatch.reading.buckets import BucketSampler
+from asrbatch.reading.padded import PaddedRows
 from asrbatch.reading.rows import Rows
+from asrbatch.reading.trainer import model_inputs
 from asrbatch.reading.transforms import Functions, Transforms
 
 TOKEN_PADDING = -1  # no token's id, so that padding cannot pass for text
@@ -22,6 +24,12 @@ class Example(NamedTuple):
     text: str | None
     features: np.ndarray  # (frames, dim) float32
     tokens: np.ndarray | None  # int64
+
+
+class _PaddedExample(Example):
+    """It knows its attention mask, since a Trainer has one collator for all of its datasets."""
+
+    spoken_frames: int
 
 
 class Batch(NamedTuple):
@@ -140,7 +148,7 @@ class Examples:
         snapshot, examples = self._rows.selection.snapshot, _Fetched()
         index, in_index = snapshot.index, list(map(self._rows.selection.position, positions))
         ids, reader = index.ids.take(np.array(in_index)), self._rows.reader
-        longest = int(self._rows.stored_ranges.counts[in_index].max(initial=0))
+        longest = int(self._rows.counts[in_index].max(initial=0))
         examples.padded = reader.empty(len(ids) * longest).reshape(
             len(ids), longest, reader.spec.dim
         )
@@ -153,6 +161,11 @@ class Examples:
             examples.append(
                 self._transforms(example, positions[n]) if self._transforms else example
             )
+        if isinstance(self._rows, PaddedRows):
+            for n, spoken in enumerate(self._rows.spoken_frames(in_index).tolist()):
+                if isinstance(examples[n], Example):
+                    examples[n] = marked = _PaddedExample(*examples[n])
+                    marked.spoken_frames = spoken
         return examples
 
     def sampler(
@@ -176,6 +189,16 @@ class Examples:
             world_size=world_size,
             shares=self._rows.selection.shares,
         )
+
+    def model_inputs(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """Examples as the tensors that a model of transformers takes: a `data_collator`."""
+        spoken = [one.spoken_frames for one in examples if isinstance(one, _PaddedExample)]
+        if isinstance(self._rows, PaddedRows) and len(spoken) < len(examples):
+            raise UsageError(
+                "these examples are not straight from padded.examples(), so their attention "
+                "masks are unknown; change examples with examples(transform=...)"
+            )
+        return model_inputs(self._rows.selection.snapshot, pad(examples), spoken)
 
     def batches(self, sampler: Any) -> Iterator[Batch]:
         """One pass over `sampler` as NumPy batches, for training without PyTorch."""

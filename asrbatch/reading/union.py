@@ -17,6 +17,7 @@ from asrbatch.store import layout
 from asrbatch.store.columns import numbers, to_arrow
 from asrbatch.store.generation import Generation
 from asrbatch.store.index import Index
+from asrbatch.store.normalized import normalized_statistics
 from asrbatch.store.reader import ArrayReader, Request
 
 if TYPE_CHECKING:
@@ -37,8 +38,8 @@ def unite(members: Sequence[Snapshot]) -> Snapshot:
 def require_one_front_end(members: Sequence[Snapshot]) -> None:
     first = members[0]
     for other in members[1:]:
-        if other.recipe.feature_options() != first.recipe.feature_options():
-            how = ", ".join(other.recipe.differences(first.recipe))
+        if other.recipe.view_options() != first.recipe.view_options():
+            how = ", ".join(other.recipe.differences(first.recipe, in_views=True))
             how = how or f"{other.recipe.describe()} (not {first.recipe.describe()})"
             raise UsageError(
                 f"{other.name} has another front end than {first.name}: {how}; "
@@ -202,9 +203,22 @@ class Union(Snapshot):
             if self._like_one_training_set:
                 return self._members[0].statistics(name)
             name = layout.FEATURE_STATS
+        if name == layout.STATS and self.recipe.cmvn == "speaker" and self._shares_speakers:
+            return self._statistics_read_anew.copy()
         # In one order, so that the bits do not depend on the order of the list.
         members = sorted(self._members, key=lambda member: member.key)
         return np.sum([member.statistics(name) for member in members], axis=0)
+
+    @property
+    def _shares_speakers(self) -> bool:
+        return len(self.index.speakers[0]) < sum(len(m.index.speakers[0]) for m in self._members)
+
+    @cached_property
+    def _statistics_read_anew(self) -> np.ndarray:
+        """A speaker of several OUTs has another mean here than in any of them."""
+        return normalized_statistics(
+            self.index, self.readers, self.recipe, lambda do, items: ((i, do(i)) for i in items)
+        )
 
     @cached_property
     def transform(self) -> nnet.Nnet:

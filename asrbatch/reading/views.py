@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
+from asrbatch.features.extractor import Extractor
 from asrbatch.reading.arguments import as_list
 from asrbatch.reading.frames import FrameBatches
 from asrbatch.reading.rows import Rows
+from asrbatch.reading.scaling import Speaker
 from asrbatch.reading.selection import ByUtterance, Names
 from asrbatch.reading.training import Examples
 from asrbatch.reading.transforms import Functions
@@ -85,6 +87,29 @@ class View(ByUtterance[np.ndarray]):
         return make_view(
             type(self), replace(self._rows, selection=self._selection.subset(*conditions))
         )
+
+    def extract(
+        self,
+        audio: Any,
+        sample_rate: int | None = None,
+        *,
+        id: str = "",
+        speaker: Speaker = ...,
+        start: float = 0.0,
+        end: float | None = None,
+        channel: int | None = None,
+        speed: float = 1.0,
+        features: Extractor | None = None,
+    ) -> np.ndarray:
+        """What this view would hold for new audio: a path, a file's bytes, or samples and a rate.
+
+        `id` seeds the dither. `speaker` picks stored statistics, and None takes the recording's
+        own. `start` and `end` are seconds. `features` is your own extractor, if the run had one.
+        """
+        from asrbatch.reading import serving
+
+        span = serving.make_span(self._selection.snapshot, start, end, channel, speed)
+        return serving.extract(self._rows, audio, sample_rate, span, id, speaker, features)
 
     def to_dask(self, chunk_frames: int | None = None) -> "dask.array.Array":
         """All frames as one lazy (frames, dim) array, in the order of `utterances`."""

@@ -1,0 +1,34 @@
+"""Batches as the speech models of transformers take them."""
+
+from typing import Any
+
+import numpy as np
+
+from asrbatch.reading.snapshot import Snapshot
+
+IGNORED_LABEL = -100
+_WHISPER_START = "<|startoftranscript|>"
+
+
+def model_inputs(snapshot: Snapshot, batch: Any, spoken: list[int] | None) -> dict[str, Any]:
+    """A `Batch` of NumPy arrays as a model's keywords. `spoken` is given for a padded view."""
+    import torch
+
+    features, tokens = batch.features, batch.tokens
+    if spoken:
+        inputs = {"input_features": features.transpose(0, 2, 1)}
+    elif snapshot.recipe.front_end.int16_step:
+        inputs = {"input_values": features[:, :, 0]}
+    else:
+        inputs = {"input_features": features}
+    inputs["attention_mask"] = _mask(spoken or batch.lengths, features).astype(np.int64)
+    if tokens is not None:
+        labels = np.where(_mask(batch.token_lengths, tokens), tokens, IGNORED_LABEL)
+        # Whisper puts its first token before the labels by itself.
+        starts = tokens.size and snapshot.require_tokenizer().tokens[tokens[0, 0]] == _WHISPER_START
+        inputs["labels"] = labels[:, 1:] if starts else labels
+    return {name: torch.from_numpy(np.ascontiguousarray(one)) for name, one in inputs.items()}
+
+
+def _mask(lengths: Any, padded: np.ndarray) -> np.ndarray:
+    return np.arange(padded.shape[1]) < np.asarray(lengths)[:, None]
