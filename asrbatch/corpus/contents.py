@@ -30,7 +30,7 @@ from asrbatch.errors import AsrbatchError
 MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
 SUBTITLES = r"(?i)\.(srt|vtt|stm|textgrid)$"
 
-ReadManifest = Callable[[str, CorpusOptions], list[Listing]]
+ReadManifest = Callable[[list[str], CorpusOptions], list[Listing]]
 
 _OTHER_MANIFESTS = r"(?i)/(metadata|transcript\.v[\d.]+)\.txt$"  # the second is KSS's
 _LIKE_TRANSCRIPTS = (
@@ -119,7 +119,7 @@ def _borrow(
     used, segments = [], []
     for name in names:
         try:
-            others = read(root + name, options)
+            others = read([root + name], options)
         except AsrbatchError as error:
             if name in listing.tables or _is_about(error, listing):
                 raise

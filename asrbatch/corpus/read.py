@@ -16,7 +16,7 @@ from asrbatch.corpus.combine import combine
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
 from asrbatch.corpus.sources import KaldiTable, flatten
-from asrbatch.corpus.splits import narrow_to_split
+from asrbatch.corpus.splits import narrow_to_split, rows_of_split
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.corpus.table import Corpus, Listing
 from asrbatch.corpus.tree import Tree, list_tree, printable
@@ -149,7 +149,9 @@ def read_locations(locations: list[str], options: CorpusOptions) -> list[Listing
         elif module := _layout_of(location, options):
             grouped.setdefault(module, []).append(location)
         else:
-            listings += _from([_read_table(location, options)], location)
+            listings += _from(
+                [rows_of_split(_read_table(location, options), location, options)], location
+            )
     for module, group in grouped.items():
         found = _reader(module).read_files(group, options)
         if len(found) == len(group):
@@ -213,7 +215,7 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
         return listings
     if options.split and (part := narrow_to_split(root, tree, options)):
         return read_locations(part, replace(options, split=None, within=root.rstrip("/")))
-    listings = contents.read_contents(root, tree, options, _read_among_audio)
+    listings = contents.read_contents(root, tree, options, read_locations)
     if sum(map(len, listings)):
         return listings
     names = [path[1:] for path in contents.manifests_in(tree)]
@@ -226,10 +228,6 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
         return read_locations([root.rstrip("/") + path for path in sorted(subtitles)], options)
     hint = f"give one of its manifests, such as {names[0]}" if names else "check the path"
     raise AsrbatchError(". ".join([f"{root} holds no audio files; {hint}", *listings[0].notes]))
-
-
-def _read_among_audio(location: str, options: CorpusOptions) -> list[Listing]:
-    return read_locations([location], options)
 
 
 def _read_laid_out(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] | None:

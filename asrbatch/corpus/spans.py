@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields, rule
-from asrbatch.corpus.arrays import Column, concat, flags, repeated, whole
+from asrbatch.corpus.arrays import Column, concat, flags, positions, repeated, whole
 from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.choices import NO_COLUMN, TIMES, Choice
 from asrbatch.corpus.lines import for_each_file
@@ -57,6 +57,8 @@ def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: Corpu
     if roles.get("end") and end.null_count:
         unreadable = pc.and_(end.is_null(), manifest.table[roles["end"][0].column].is_valid())
         listing.skip(pc.and_(start.is_valid(), unreadable), "it has a start but no end")
+    if end.null_count > start.null_count and "member" not in listing.columns:
+        _skip_endless(listing, start, end)
     listing.columns |= {"start": start, "end": end}
     _refuse_other_units(listing, manifest, roles, options)
 
@@ -107,6 +109,18 @@ def _settle_missing_starts(
         start, lost = pc.if_else(pa.array(zero), 0.0, start), lost & ~zero
     listing.skip(lost, "it has no start, though other rows cut its file")
     return start
+
+
+def _skip_endless(listing: Listing, start: Column, end: Column) -> None:
+    """Only a file's last segment may run to its end without saying so."""
+    audio = listing.columns["audio"]
+    latest = (
+        pa.table({"audio": audio, "start": start}).group_by("audio").aggregate([("start", "max")])
+    )
+    last = latest["start_max"].take(positions(audio, latest["audio"]))
+    listing.skip(
+        pc.and_(end.is_null(), pc.less(start, last)), "it has no end, though others follow it"
+    )
 
 
 def _refuse_unread_times(listing: Listing, manifest: Manifest, roles: Roles) -> None:
@@ -165,7 +179,7 @@ def _refuse_other_units(
     start, end = (whole(listing.columns[name]).fill_null(0).to_numpy() for name in ("start", "end"))
     last = np.maximum(start, end)
     timed = np.flatnonzero(last > 0)
-    lengths = np.where(end > 0, end - start, start)[timed]
+    lengths = np.where(end > 0, end - np.nan_to_num(start), start)[timed]
     if not len(timed) or np.median(lengths) < _SUSPECT_SECONDS:
         return
     timed = timed[np.argsort(last[timed])]

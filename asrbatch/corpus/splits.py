@@ -3,11 +3,14 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import replace
+from asrbatch.corpus.arrays import flags, replace
 from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import Tree
 from asrbatch.errors import UsageError
 
@@ -49,6 +52,20 @@ def of_split(root: str, names: list[str], options: CorpusOptions) -> list[str]:
         raise UsageError(f"{root} has no splits; leave out --split")
     split = pick_split(root, offered, options)
     return [name for name in names if split in words[name]]
+
+
+def rows_of_split(listing: Listing, location: str, options: CorpusOptions) -> Listing:
+    """A table's rows whose column `split` names the split."""
+    if options.split is None or options.within:
+        return listing
+    if "split" not in listing.extras:
+        listing.notes.append(f"{location} has no column named split, and was read whole.")
+        return listing
+    names = listing.extras["split"].cast(pa.string())
+    split = pick_split(location, sorted(pc.unique(names).drop_null().to_pylist()), options)
+    chosen = listing.select(np.flatnonzero(flags(pc.equal(names, split))))
+    chosen.notes, chosen.speakers_named = listing.notes, listing.speakers_named
+    return chosen
 
 
 def narrow_to_split(root: str, tree: Tree, options: CorpusOptions) -> list[str]:

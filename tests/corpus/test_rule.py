@@ -119,6 +119,19 @@ def test_a_lost_offset_is_not_zero(tmp_path, lost):
     assert "no start" in problems["u1"] and problems["u2"] is None
 
 
+def test_only_the_last_segment_may_lack_its_end(tmp_path):
+    path = write(tmp_path / "m.csv", "id,path,start,end\nu1,t.wav,1,\nu2,t.wav,3,4\nu3,t.wav,5,\n")
+    problems = rows(path, "problem")
+    assert "no end" in problems.pop("u1") and problems == {"u2": None, "u3": None}
+
+
+def test_a_split_is_picked_by_its_column(tmp_path):
+    path = write(tmp_path / "m.csv", "path,split\na.wav,train\nb.wav,dev\n")
+    assert list(rows(path, "id")) == ["a", "b"]
+    assert list(rows(path, "id", split="valid")) == ["b"]
+    assert "no split named 'test'" in refusal(path, split="test")
+
+
 def test_columns_that_could_each_be_the_audio_or_the_text(tmp_path):
     path = write(tmp_path / "m.csv", "wav,audio_path,text,transcription\na.wav,b.wav,one,two\n")
     assert "could each be the audio" in refusal(path)
