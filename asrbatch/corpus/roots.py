@@ -1,11 +1,11 @@
 """Finds the files that a manifest's paths mean."""
 
+import dataclasses
 import os
 import re
 import shlex
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,7 +41,7 @@ _MAY_BE_RESPELLED = opens_with(b"~.f\"'{$")
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
 
 
-@dataclass
+@dataclasses.dataclass
 class Homes:
     """Where a manifest's relative paths may start."""
 
@@ -81,6 +81,13 @@ class Homes:
         below = options.within or folder
         return cls(name, list(dict.fromkeys(likely)), others, below, options, working_first)
 
+    def with_named_ancestor(self, path: str) -> "Homes":
+        """A path such as data/wav/1.wav in /x/data/lists/train.csv says that it starts from /x."""
+        top, folder = path.partition("/")[0], parent(self.manifest) + "/"
+        named = [one for one in self.others if folder.startswith(f"{one.rstrip('/')}/{top}/")]
+        others = [one for one in self.others if one not in named]
+        return dataclasses.replace(self, likely=self.likely + named, others=others)
+
 
 def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
     """Absolute paths or URLs. All relative paths start from the same folder.
@@ -96,6 +103,7 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
     base = ""
     if pc.any(relative).as_py():
         sample = sample_of(paths, relative, homes.likely[0])
+        homes = homes.with_named_ancestor(sample[0])
         root = _stored_root(paths, homes) or _likely_root(sample, homes)
         if not root and by_name and (found := _find_by_name(paths, sample, homes)) is not None:
             return pc.if_else(relative, found, paths)

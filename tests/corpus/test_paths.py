@@ -24,6 +24,11 @@ def test_relative_paths_start_at_the_manifest_or_here_unless_told(tmp_path, monk
     assert rows(path, "audio", audio_root=f"../{home}") == expected
 
 
+def test_paths_that_name_the_manifests_folder_start_above_it(tmp_path):
+    path = listing(make(tmp_path, "data/wav/a.wav") / "data/lists/m.json", "data/wav/a.wav")
+    assert rows(path, "audio") == {"a": f"{tmp_path}/data/wav/a.wav"}
+
+
 def test_an_existing_out_keeps_its_path_root(tmp_path):
     make(tmp_path, "wav/a.wav", "lists/wav/a.wav")
     path, stored = listing(tmp_path / "lists/m.json", "wav/a.wav"), f"{tmp_path}/wav/a.wav"
