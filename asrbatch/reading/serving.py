@@ -19,6 +19,7 @@ from asrbatch.reading.scaling import Speaker
 from asrbatch.reading.snapshot import Snapshot
 from asrbatch.recipe import SPEED_RANGE, Recipe
 from asrbatch.store.arrays import SPLICED
+from asrbatch.store.rounding import as_stored
 
 
 def extract(
@@ -35,8 +36,10 @@ def extract(
     frames = _decode(snapshot, recipe, audio, sample_rate, span, id)
     own, kept = cmvn.empty(recipe.dim), []
     for block, spliced in chain.blocks(lambda start, end: frames[start:end], len(frames), recipe):
-        cmvn.accumulate(own, block)
-        kept.append(spliced if spliced is not None and rows.array == SPLICED else block)
+        cmvn.accumulate(own, block := as_stored(block, recipe))
+        if spliced is not None and rows.array == SPLICED:
+            block = as_stored(spliced, recipe)
+        kept.append(block)
     return rows.of_new(np.concatenate(kept), own, speaker)
 
 

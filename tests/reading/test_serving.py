@@ -59,6 +59,8 @@ def test_every_view(data, name):
     + [
         {"features": "waveform", "cmvn": "utterance", "norm_vars": True},
         {"cmvn": "speaker", "delta_order": 2, "subsample": 3, "subtract_mean": True},
+        {"compress": True, "cmvn": "speaker", "delta_order": 1},
+        {"compress": True, "preset": "whisper"},
     ],
     ids=str,
 )
