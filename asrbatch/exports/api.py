@@ -19,7 +19,8 @@ from asrbatch.reading import dataset
 from asrbatch.reading.views import View
 from asrbatch.recipe import Recipe
 
-_FREE_OPTIONS = {"dither", "seed"}  # toolkits themselves train with dither and serve without
+# Toolkits themselves train on dithered or compressed features, and serve without either.
+_FREE_OPTIONS = {"dither", "seed", "compress"}
 
 
 @public_call
@@ -32,10 +33,11 @@ def export(
     storage_options: Any = None,
     **options: Any,
 ) -> Exported:
-    """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".
+    """Write a finished OUT into the folder `dest`, as another toolkit's files.
 
-    `out` may be an open dataset or a subset of one. The options are the command line's:
-    `workers`, `scheduler`, `cluster`, `any_front_end` and `check_like`.
+    `target` is "kaldi", "lhotse", "wenet", "funasr" or "espnet". `out` may be an open dataset or
+    a subset of one. The options are the command line's: `workers`, `scheduler`, `cluster`,
+    `any_front_end`, `compress` and `check_like`.
     """
     target = str(target).lower()
     if target not in TARGETS:
@@ -48,6 +50,8 @@ def export(
     where = WorkerOptions(**take(WorkerOptions, options))
     how = ExportOptions(**take(ExportOptions, options))
     refuse_unknown(options, [*declared(WorkerOptions), *declared(ExportOptions)])
+    if how.compress and target != "kaldi":
+        raise UsageError(f"--compress writes Kaldi's compressed matrices; drop it for {target}")
 
     data = out if isinstance(out, dataset.Dataset) else dataset.open(out, check_like=how.check_like)
     data.generation  # noqa: B018  (refuses a dataset of several OUTs before DEST is made)
@@ -58,7 +62,7 @@ def export(
         _require_preset(data.recipe, target, writer.EXPECTS)
     start = partial(start_workers, where, client, preload=[writer.__name__])
     destination = Destination(files.resolve(dest), target, writer.NAMES)
-    job = ExportJob(data, destination, start)
+    job = ExportJob(data, destination, start, how.compress)
     if hasattr(writer, "check"):
         writer.check(job)
     with destination:

@@ -34,8 +34,10 @@ class ExportJob:
         data: Dataset,
         destination: Destination,
         start_workers: Callable[..., AbstractContextManager[Workers]],
+        compress: bool = False,
     ) -> None:
         self.data, self.destination, self._start_workers = data, destination, start_workers
+        self.compress = compress
         self.notes: list[str] = []
 
     @cached_property
@@ -75,9 +77,14 @@ class ExportJob:
                 "the features are listed by URL, which Kaldi and Lhotse cannot read; "
                 "to train, export to a folder that the trainer sees"
             )
+        if frames := self.data.recipe.front_end.padded_frames:
+            self.notes.append(
+                f"the features are not padded to the {frames:,} frames that the model takes, and "
+                "its padding is not zeros; asrbatch.open(OUT).padded has them whole"
+            )
         rows = b"" if self._chosen is None else self._chosen.to_numpy(zero_copy_only=False)
         contents = [__version__, self.data.generation.name, sha256(rows).hexdigest()]
-        return self.destination.features_folder(" ".join(contents))
+        return self.destination.features_folder(" ".join(contents + ["CM"] * self.compress))
 
     def run(self, makers: Sequence[Callable[[], Task]], few_utterances: int) -> list[Any]:
         """Each task's result, in order. A task is made only when a worker is ready for it.

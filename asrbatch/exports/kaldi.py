@@ -35,11 +35,13 @@ NAMES = (
 
 _UTTERANCES_PER_ARK = 20_000
 _STATS_AT_ONCE = 1024
+_MOST_COMPRESSED_VALUES = 1 << 24  # finding its quantiles holds a matrix in memory
 _FORBIDDEN = r"</?s>|\B#0\b|[^\P{Z} ]|\p{Cc}"
 
 
 def write(job: ExportJob) -> None:
     location, recipe = job.destination.location, job.data.recipe
+    front_end = recipe.front_end
     if not location.isprintable() or "|" in location:
         raise AsrbatchError(
             "Kaldi cannot read from a folder named with | or a line break; rename it"
@@ -60,6 +62,8 @@ def write(job: ExportJob) -> None:
         job.notes.append(
             f"{layout.TRANSFORM} keeps every frame; follow it by subsample-feats "
             f"--n={recipe.subsample}"
+            + ", less any last row that reaches past the end"
+            * front_end.drops_incomplete_splice
         )
     if len(recipe.speed) > 1:  # keeps an utterance's copies on one side of a validation split
         prefixes = "|".join(re.escape(speed_prefix(x)) for x in recipe.speed if x != 1)
@@ -119,7 +123,7 @@ def _add_features(job: ExportJob, names: KaldiNames, speakers: pa.Array, edges: 
     stats_arks = [f"{folder}/cmvn.{number + 1}.ark" for number in range(len(cuts))]
 
     def features_task(rows: np.ndarray, ark: str) -> Task:
-        return partial(_write_features, job.reader(FEATURES), table.take(rows), ark)
+        return partial(_write_features, job.reader(FEATURES), table.take(rows), ark, job.compress)
 
     def stats_task(cut: slice, ark: str) -> Task:
         rows = names.order[edges[cut.start] : edges[cut.stop]]
@@ -146,11 +150,20 @@ def _places(arks: list[str], offsets: Any) -> Callable[[np.ndarray], pa.Array]:
     return lambda rows: _joined(paths.take(numbers[rows]), pa.array(flat[rows]), separator=":")
 
 
-def _write_features(reader: ArrayReader, table: pa.Table, location: str) -> np.ndarray:
+def _write_features(
+    reader: ArrayReader, table: pa.Table, location: str, compress: bool
+) -> np.ndarray:
     """Each utterance's offset in the archive."""
     with files.open_write(location) as file, ArkWriter(file) as ark:
         keys, frames = table["key"].to_pylist(), table["frames"].to_pylist()
-        offsets = list(map(ark.add_blocks, keys, frames, batches.read_in_order(reader, table)))
+        most = _MOST_COMPRESSED_VALUES // reader.spec.dim if compress else 0
+        matrices = zip(keys, frames, batches.read_in_order(reader, table), strict=True)
+        offsets = [
+            ark.add_compressed(key, np.concatenate(list(blocks)))
+            if rows <= most
+            else ark.add_blocks(key, rows, blocks)
+            for key, rows, blocks in matrices
+        ]
     return np.array(offsets)
 
 

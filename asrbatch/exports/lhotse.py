@@ -103,7 +103,7 @@ def _cut(
         **{key: row[key] for key in ("text", "speaker") if row[key] is not None},
     }
     features = {
-        "type": _LHOTSE_TYPES.get(front_end.kind, front_end.kind),
+        "type": _feature_type(recipe),
         "num_frames": row["frames"],
         "num_features": recipe.dim,
         "frame_shift": shift / rate,
@@ -118,6 +118,13 @@ def _cut(
     cut = {"id": row["id"], **span, "channel": channel, "supervisions": [supervision]}
     cut |= {"features": features, "type": "MonoCut"}
     return cut | {"recording": recording} if recording else cut
+
+
+def _feature_type(recipe: Recipe) -> str:
+    """Lhotse mixes features by their type, which would be wrong for any further columns."""
+    kind = recipe.front_end.kind
+    has_more = recipe.delta_order or recipe.front_end.kaldi_confs()
+    return kind + "-extended" if has_more else _LHOTSE_TYPES.get(kind, kind)
 
 
 def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any] | None:

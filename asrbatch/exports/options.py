@@ -12,6 +12,7 @@ TARGETS = {
     "lhotse": "cuts with their features",
     "wenet": "global_cmvn, units.txt and data.list",
     "funasr": "am.mvn",
+    "espnet": "feats_stats.npz",
 }
 
 
@@ -20,3 +21,4 @@ class ExportOptions(LikeOptions):
     any_front_end: bool = option(
         False, "export features other than the target's preset; then set its front end to match"
     )
+    compress: bool = option(False, "kaldi: write a byte a value, as copy-feats --compress does")

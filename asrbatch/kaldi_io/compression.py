@@ -1,6 +1,8 @@
-"""Expands Kaldi's compressed matrices."""
+"""Kaldi's compressed matrices, both ways."""
 
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,6 +11,8 @@ Key = TypeVar("Key")
 Other = TypeVar("Other")
 
 _LEVELS = 256
+_TOP_CODE = 65535
+_FEW_ROWS = 8  # up to here, two bytes a value take no more room than quantiles
 _VALUES_AT_ONCE = 1 << 17  # of matrices and their tables, which then stay in the CPU's cache
 _KNOTS = (0, 64, 192, 255)
 # (4, 256): how much of each of a column's four quantiles a byte stands for.
@@ -22,6 +26,54 @@ class Quantized(NamedTuple):
     span: float
     quantiles: bytes  # four 16-bit codes a column
     codes: np.ndarray  # (rows, columns)
+
+
+def compress(matrix: np.ndarray) -> bytes:
+    """A float32 matrix from its token on. Each operation has Kaldi's precision, for its bytes."""
+    rows, low, high = len(matrix), matrix.min(), matrix.max()
+    if high == low:
+        high = np.float32(float(low) + (1 + abs(float(low))))
+    span = high - low
+    header = struct.pack("<ffii", low, span, *matrix.shape)
+    if rows <= _FEW_ROWS:
+        return b"CM2 " + header + _even_codes(matrix, low, span).astype("<u2").tobytes()
+
+    columns = np.ascontiguousarray(matrix.T)
+    codes = _even_codes(np.sort(columns)[:, [0, rows // 4, rows // 4 * 3, -1]], low, span)
+    # The four must rise, even in a constant column, so each leaves room for those above it.
+    ranks = np.arange(4)
+    codes = np.maximum.accumulate(codes - ranks, axis=1).clip(max=_TOP_CODE - 3) + ranks
+    quantiles = low + span * np.float32(1 / _TOP_CODE) * codes.astype(np.float32)
+    levels = np.empty(columns.shape, np.uint8)
+    _kernel()(columns, quantiles, levels)
+    return b"CM " + header + codes.astype("<u2").tobytes() + levels.tobytes()
+
+
+def _even_codes(values: np.ndarray, low: np.float32, span: np.float32) -> np.ndarray:
+    return (((values - low) / span * _TOP_CODE).astype(float) + 0.499).astype(int)
+
+
+@cache
+def _kernel() -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+    from asrbatch.compiled import compiled
+
+    return compiled(_place_among_quantiles)
+
+
+def _place_among_quantiles(columns: np.ndarray, quantiles: np.ndarray, levels: np.ndarray) -> None:
+    for column in range(len(columns)):
+        least, lower, upper, most = quantiles[column]
+        for row in range(columns.shape[1]):
+            value = columns[column, row]
+            if value < lower:
+                start, end, first, last = least, lower, _KNOTS[0], _KNOTS[1]
+            elif value < upper:
+                start, end, first, last = lower, upper, _KNOTS[1], _KNOTS[2]
+            else:
+                start, end, first, last = upper, most, _KNOTS[2], _KNOTS[3]
+            level = (value - start) / (end - start) * np.float32(last - first) + 0.5
+            # Quantiles that float32 cannot tell apart give NaN or infinity.
+            levels[column, row] = first + (int(min(level, last - first)) if level > 0 else 0)
 
 
 def expand_evenly(

@@ -9,6 +9,7 @@ import numpy as np
 
 from asrbatch import kaldi_io
 from asrbatch.files.local import start_writeback
+from asrbatch.kaldi_io.compression import compress
 
 _BATCH_BYTES = 1 << 20  # small enough for the cache, and for the allocator to reuse
 _BATCH_PIECES = 1024  # the most that one writev takes
@@ -52,6 +53,12 @@ class ArkWriter:
             if self._position == offset:
                 self._append(kaldi_io.matrix_header(block, rows))
             self._append(np.ascontiguousarray(block), block.nbytes)
+        return offset
+
+    def add_compressed(self, key: str, matrix: np.ndarray) -> int:
+        """The same as copy-feats --compress writes it, for a float32 matrix with rows."""
+        offset = self._append(f"{key} ".encode())
+        self._append(kaldi_io.BINARY + compress(matrix))
         return offset
 
     def _append(self, data: Any, size: int = 0) -> int:
