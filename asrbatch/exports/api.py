@@ -76,7 +76,7 @@ def _require_preset(recipe: Recipe, target: str, expects: Collection[str]) -> No
     frames = take(Recipe, preset)
     kind = FRONT_ENDS[preset["features"]]
     front_end = kind(**take(kind, preset))
-    wanted, ours = Recipe(front_end=front_end, **frames).feature_options(), recipe.feature_options()
+    wanted, ours = Recipe(front_end=front_end, **frames).view_options(), recipe.view_options()
     free = _FREE_OPTIONS | (set() if "stacking" in expects else {"splice", "subsample"})
     differences = [
         f"{flag(name)}={spell(ours[name])} (not {spell(value)})"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch import files
+from asrbatch import cmvn, files
 from asrbatch.errors import AsrbatchError
 from asrbatch.exports import batches, recordings
 from asrbatch.exports.job import ROWS_AT_ONCE, ExportJob, Task
@@ -29,7 +29,7 @@ NAMES = (
     *("feats.scp", "cmvn.scp", "utt2spk", "spk2utt", "text", "utt2num_frames", "utt2dur"),
     *("wav.scp", "segments", "frame_shift", "utt2id", "transcribed.list", layout.TRANSFORM),
     *("utt2uniq", "conf/mfcc.conf", "conf/fbank.conf", "conf/spectrogram.conf"),
-    *("conf/plp.conf", "conf/pitch.conf", "conf/pitch_process.conf"),
+    *("conf/plp.conf", "conf/pitch.conf", "conf/pitch_process.conf", "cmvn_opts"),
     *("reco2dur", "reco2file_and_channel", "vad.scp"),
 )
 
@@ -65,6 +65,13 @@ def write(job: ExportJob) -> None:
             + ", less any last row that reaches past the end"
             * front_end.drops_incomplete_splice
         )
+    if recipe.cmvn != "global":
+        options = f"--norm-means=true --norm-vars={spell(recipe.norm_vars)}"
+        job.destination.add("cmvn_opts", [f"{options}\n".encode()])
+        job.notes.append(
+            f"{layout.TRANSFORM} takes the output of: apply-cmvn {options} "
+            "--utt2spk=ark:utt2spk scp:cmvn.scp scp:feats.scp ark:-"
+        )
     if len(recipe.speed) > 1:  # keeps an utterance's copies on one side of a validation split
         prefixes = "|".join(re.escape(speed_prefix(x)) for x in recipe.speed if x != 1)
         originals = pc.replace_substring_regex(keys, f"^(?:{prefixes})", "", max_replacements=1)
@@ -77,7 +84,10 @@ def write(job: ExportJob) -> None:
 
 def _names(job: ExportJob) -> KaldiNames:
     ids = job.column("id")
-    names = kaldi_names(ids, job.column("speaker"))
+    speakers = job.column("speaker")
+    if job.data.recipe.cmvn == "utterance":  # Kaldi's way: each utterance is its own speaker
+        speakers = pa.nulls(len(ids), speakers.type)
+    names = kaldi_names(ids, speakers)
     if renamed := pc.sum(pc.not_equal(ids, names.utterances)).as_py():
         _add(job, "utt2id", names.order, names.utterances, ids)
         job.notes.append(
@@ -130,7 +140,8 @@ def _add_features(job: ExportJob, names: KaldiNames, speakers: pa.Array, edges: 
         numbers = pa.array(np.repeat(np.arange(cut.stop - cut.start), counts[cut]))
         members = table.select(["part", "offset", "sums_row"]).take(rows)
         members = members.append_column("speaker", numbers)
-        return partial(_write_stats, job.reader(SUMS), members, speakers[cut].to_pylist(), ark)
+        keys = speakers[cut].to_pylist()
+        return partial(_write_stats, job.reader(SUMS), recipe, members, keys, ark)
 
     results = job.run(
         [partial(features_task, *pair) for pair in zip(shares, arks, strict=True)]
@@ -168,7 +179,7 @@ def _write_features(
 
 
 def _write_stats(
-    reader: ArrayReader, table: pa.Table, speakers: list[str], location: str
+    reader: ArrayReader, recipe: Recipe, table: pa.Table, speakers: list[str], location: str
 ) -> np.ndarray:
     table = table.take(batches.stored_order(table))
     parts = table["part"].combine_chunks().dictionary_encode()
@@ -178,8 +189,11 @@ def _write_stats(
     for first in range(0, len(table), _STATS_AT_ONCE):
         some = np.arange(first, min(first + _STATS_AT_ONCE, len(table)))
         np.add.at(totals, owners[some], reader.gather(ranges.take(some).joined()))
+    stats = list(totals.reshape(len(speakers), 2, -1))
+    if recipe.cmvn != "global":  # feats.scp has any deltas already
+        stats = [cmvn.before_deltas(own, recipe.front_end.dim) for own in stats]
     with files.open_write(location) as file, ArkWriter(file) as ark:
-        offsets = list(map(ark.add, speakers, totals.reshape(len(speakers), 2, -1)))
+        offsets = list(map(ark.add, speakers, stats))
     return np.array(offsets)
 
 

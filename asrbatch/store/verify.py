@@ -1,6 +1,5 @@
 """Checks an OUT against itself: every checksum, the index, and the statistics."""
 
-from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import FEATURES, SPLICED, SUMS, ArraySpec
 from asrbatch.store.generation import Generation
+from asrbatch.store.normalized import Each, normalized_statistics
 from asrbatch.store.reader import ArrayReader
 from asrbatch.store.records import place_rows, read_record
 
@@ -131,10 +131,15 @@ def _list_parts(generation: Generation) -> list[Listed]:
     ]
 
 
-def find_problems(
-    generation: Generation,
-    each: Callable[[Callable, list[Listed]], Iterable[tuple[Listed, PartCheck]]],
-) -> tuple[list[str], list[str]]:
+def _normalized(generation: Generation, each: Each) -> np.ndarray:
+    from asrbatch.store.index import Index
+
+    readers = {name: ArrayReader(generation.out, spec) for name, spec in generation.arrays.items()}
+    index = Index(generation.read(layout.INDEX))
+    return normalized_statistics(index, readers, generation.recipe, each)
+
+
+def find_problems(generation: Generation, each: Each) -> tuple[list[str], list[str]]:
     """The problems, and the damaged parts. `each(function, items)` yields (item, its result)."""
     problems = [problem.partition("; ")[0] for problem in generation.problems()]
     damaged: list[str] = []
@@ -152,6 +157,8 @@ def find_problems(
             damaged.append(listed.part)
         for total, stats in zip(totals, result.stats, strict=False):
             total += stats
+    if not damaged and generation.recipe.cmvn != "global":
+        totals[1] = _normalized(generation, each)
     if not damaged and not all(map(_agree, totals, stored)):
         problems.append("the parts do not add up to the corpus's statistics")
     return problems, damaged
