@@ -10,8 +10,9 @@ FEATURES, SPLICED, SUMS = "features", "spliced", "sums"
 CHECKSUM_BYTES = 4
 # Overlapping rows are all that compresses, and the quickest levels find them.
 ZSTD_LEVEL = -12
-# On rounded features this comes within 3% of zstd's size, and is read in half the time.
-BLOSC = {"cname": "lz4hc", "clevel": 1, "blocksize": 1 << 20}
+# For rounded values. The first is nearly as small as zstd, and is read in half the time. It would
+# hide the repeats in spliced rows, since it shuffles single bits.
+_BLOSC = {FEATURES: ("lz4hc", "bitshuffle"), SPLICED: ("zstd", "shuffle")}
 
 _CHUNK_ROWS = 256
 _CHUNK_SAMPLES = 1 << 14  # where each row is one 16-bit sample
@@ -38,9 +39,10 @@ class ArraySpec(NamedTuple):
         return self.chunk_rows * self.dim * _ITEM_BYTES[self.dtype]
 
     @property
-    def shuffles_bits(self) -> bool:
-        """Whole bytes are shuffled in spliced rows, whose repeats would not survive it."""
-        return self.name != SPLICED
+    def blosc(self) -> dict[str, Any]:
+        """The settings that compress an array with a step."""
+        cname, shuffle = _BLOSC[self.name]
+        return {"cname": cname, "clevel": 1, "shuffle": shuffle, "blocksize": _MAX_CHUNK_BYTES}
 
     @property
     def index_bytes(self) -> int:
@@ -77,8 +79,7 @@ class ArraySpec(NamedTuple):
             zstd = _codec("zstd", level=ZSTD_LEVEL, checksum=False)
             return [_RAW, *[zstd] * self.compressed, _CHECKSUM]
         scale = {"offset": 0, "scale": 1 / self.step, "dtype": "<f4", "astype": "<i2"}
-        shuffle = "bitshuffle" if self.shuffles_bits else "shuffle"
-        blosc = _codec("blosc", typesize=2, shuffle=shuffle, **BLOSC)
+        blosc = _codec("blosc", typesize=2, **self.blosc)
         rounding = _codec("numcodecs.fixedscaleoffset", **scale)
         return [rounding, _RAW, *[blosc] * self.compressed, _CHECKSUM]
 

@@ -14,7 +14,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from xxhash import xxh3_64_intdigest
 
-from asrbatch.store.arrays import BLOSC, CHECKSUM_BYTES, ZSTD_LEVEL, ArraySpec
+from asrbatch.store.arrays import CHECKSUM_BYTES, ZSTD_LEVEL, ArraySpec
 
 ABSENT = 2**64 - 1
 TAG_BYTES = 8
@@ -40,7 +40,7 @@ def chunk_tag(shard_tag: int, chunk: int) -> bytes:
 
 def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
     if spec.step:
-        return _blosc(spec.shuffles_bits).decode(payload)
+        return _blosc(spec).decode(payload)
     if not hasattr(_per_thread, "decompressor"):
         import zstandard
 
@@ -50,17 +50,17 @@ def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
 
 def _compressor(spec: ArraySpec) -> Callable[[np.ndarray], bytes]:
     if spec.step:
-        return _blosc(spec.shuffles_bits).encode
+        return _blosc(spec).encode
     import zstandard
 
     return zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress  # type: ignore[return-value]
 
 
 @cache
-def _blosc(shuffles_bits: bool) -> Any:
+def _blosc(spec: ArraySpec) -> Any:
     from numcodecs import Blosc
 
-    return Blosc(shuffle=Blosc.BITSHUFFLE if shuffles_bits else Blosc.SHUFFLE, **BLOSC)
+    return Blosc(**spec.blosc | {"shuffle": getattr(Blosc, spec.blosc["shuffle"].upper())})
 
 
 class ArrayWriter:

@@ -75,7 +75,7 @@ def test_values_are_within_the_bound_and_statistics_are_theirs(corpus, tmp_path,
     assert np.array_equal(small.cmvn, statistics(small.spliced.values()))
     assert not asrbatch.verify(tmp_path / "small")
     sizes = [
-        sum(path.stat().st_size for path in (tmp_path / name).glob("*/parts/*/features/c/*/0"))
+        sum(path.stat().st_size for path in (tmp_path / name).glob("*/parts/*/*/c/*/0"))
         for name in ("small", "plain")
     ]
     assert sizes[0] < 0.5 * sizes[1]
