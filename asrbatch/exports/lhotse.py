@@ -14,6 +14,7 @@ from asrbatch import audio, files
 from asrbatch.errors import BadAudio
 from asrbatch.exports import batches, npy, recordings
 from asrbatch.exports.job import ExportJob, Task
+from asrbatch.features.extractor import Extractor
 from asrbatch.phrases import counted
 from asrbatch.recipe import Recipe
 from asrbatch.store.arrays import FEATURES
@@ -103,7 +104,7 @@ def _cut(
         **{key: row[key] for key in ("text", "speaker") if row[key] is not None},
     }
     features = {
-        "type": _feature_type(recipe),
+        "type": _feature_type(front_end),
         "num_frames": row["frames"],
         "num_features": recipe.dim,
         "frame_shift": shift / rate,
@@ -120,11 +121,10 @@ def _cut(
     return cut | {"recording": recording} if recording else cut
 
 
-def _feature_type(recipe: Recipe) -> str:
-    """Lhotse mixes features by their type, which would be wrong for any further columns."""
-    kind = recipe.front_end.kind
-    has_more = recipe.delta_order or recipe.front_end.kaldi_confs()
-    return kind + "-extended" if has_more else _LHOTSE_TYPES.get(kind, kind)
+def _feature_type(front_end: Extractor) -> str:
+    """Lhotse mixes features by their type, which would be wrong for columns such as pitch."""
+    kind = "-".join([front_end.kind, *front_end.kaldi_confs()][:2])
+    return _LHOTSE_TYPES.get(kind, kind)
 
 
 def _recording(row: dict[str, Any], recipe: Recipe, probe: Any) -> dict[str, Any] | None:

@@ -8,7 +8,13 @@ from asrbatch.errors import UsageError
 from asrbatch.exports import kaldi as kaldi_export
 from asrbatch.kaldi_io.writer import ArkWriter
 from tests.exports.common import read_list, validate_data_dir
-from tests.support import cli, kaldi
+from tests.support import DEMO_CORPUS, cli, kaldi
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo") / "out"
+    return asrbatch.run(DEMO_CORPUS / "en1", out, tokenizer=None, quiet=True)
 
 
 def test_any_matrix_has_kaldis_bytes(tmp_path):
