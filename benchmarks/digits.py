@@ -27,13 +27,13 @@ def recordings(folder: Path) -> list[dict[str, str]]:
     return [{"id": p.stem, "audio": str(p), "speaker": p.stem.split("_")[1]} for p in paths]
 
 
-def prepare(folder: Path, held_out: str, scratch: Path):
+def prepare(folder: Path, held_out: str, scratch: Path, kind=asrbatch.Mfcc, **options):
     """A training set without one speaker, and that speaker's test set with the same transform."""
     rows = recordings(folder)
     heard = pa.Table.from_pylist([row for row in rows if row["speaker"] != held_out])
     unheard = pa.Table.from_pylist([row for row in rows if row["speaker"] == held_out])
-    front_end = asrbatch.Mfcc(sample_frequency=8000)
-    train = asrbatch.run(heard, scratch / "train", features=front_end, quiet=True)
+    front_end = kind(sample_frequency=8000)
+    train = asrbatch.run(heard, scratch / "train", features=front_end, quiet=True, **options)
     return train, asrbatch.run(unheard, scratch / "test", like=scratch / "train", quiet=True)
 
 

@@ -1,10 +1,13 @@
-"""Fbank-80 and global statistics as Lhotse's users get them: python -m ... CORPUS OUT [SUFFIX]."""
+"""Fbank-80 and global statistics as Lhotse's users get them.
+
+python -m benchmarks.lhotse_job CORPUS OUT [SUFFIX [lilcom]]
+"""
 
 import sys
 from pathlib import Path
 
 import torch
-from lhotse import CutSet, Fbank, NumpyFilesWriter, RecordingSet
+from lhotse import CutSet, Fbank, LilcomChunkyWriter, NumpyFilesWriter, RecordingSet
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
@@ -13,9 +16,10 @@ if __name__ == "__main__":
     cuts = CutSet.from_manifests(RecordingSet.from_dir(corpus, f"*.{suffix}"))
     if suffix != "wav":
         cuts = cuts.resample(16000)
-    # Uncompressed, which is Lhotse's quickest storage and, like ours, lossless.
+    # Uncompressed is Lhotse's quickest storage and, like ours by default, lossless.
+    storage = LilcomChunkyWriter if "lilcom" in sys.argv[4:] else NumpyFilesWriter
     cuts = cuts.compute_and_store_features(
-        Fbank(), out, num_jobs=2, storage_type=NumpyFilesWriter, progress_bar=False
+        Fbank(), out, num_jobs=2, storage_type=storage, progress_bar=False
     )
     cuts.to_file(out / "cuts.jsonl.gz")
     cuts.compute_global_feature_stats(out / "stats.pkl")
