@@ -75,7 +75,6 @@ def test_a_kaldi_directory_and_lhotses_import_of_it_agree(tmp_path, name, count,
         ("lhotse/libri/audio.json", 1, MISSING),
         ("lhotse/libri/cuts.json", 1, MISSING),
         ("lhotse/libri/cuts_no_feats.json", 1, MISSING),
-        ("lhotse/lsmix/cuts.000000.jsonl.gz", 14, "the cut has no recording"),
     ],
 )
 def test_real_manifests_without_their_audio_are_skipped(tmp_path, name, count, cause):
@@ -91,8 +90,9 @@ def test_real_manifests_without_their_audio_are_skipped(tmp_path, name, count, c
         ("lhotse/ami/ES2011a_sups.jsonl.gz", "give the recordings too"),
         ("lhotse/mini_librispeech2/lhotse/features.jsonl.gz", "Lhotse's features"),
         ("lhotse/mini_librispeech/text", "give its folder"),
+        ("lhotse/lsmix/cuts.000000.jsonl.gz", "recording.000000.tar"),
         ("wenet/global_cmvn", "names no audio files"),
-        ("funasr/am.mvn", "no header with a column of audio files"),
+        ("funasr/am.mvn", "no column of audio files"),
     ],
 )
 def test_real_files_that_list_no_audio_are_refused(name, message):
@@ -118,7 +118,7 @@ def test_every_layout_gives_the_same_features(tmp_path):
     cut = {"id": "u", "start": 0.25, "duration": 0.5, "channel": 1, "recording": recording}
     sources = [
         wav,
-        make(tmp_path / "kaldi", wav_scp="r long.wav", segments="u r 0.25 0.75 1"),
+        make(tmp_path / "kaldi", wav_scp=f"r {long}", segments="u r 0.25 0.75 1"),
         jsonl(tmp_path / "cuts.jsonl.gz", cut | {"type": "MonoCut"}),
         jsonl(tmp_path / "nemo.json", {"audio_filepath": "u.wav", "duration": 0.56}),
         write(tmp_path / "list.csv", "id;file;start;end;channel\nu;long.wav;0,25;0,75;1"),
@@ -164,7 +164,8 @@ def test_folders_and_manifests_on_s3(s3_server):  # noqa: F811
         "\t".join([audio.removeprefix(url + "/"), *rest]) for audio, *rest in expected.values()
     ]
     s3_server.fs.pipe(f"{url}/lists/all.tsv", "\n".join(["path\ttext\tspeaker", *lines]).encode())
-    assert rows(f"{url}/lists/all.tsv", "audio", "text", "speaker") == expected
+    assert refusal(f"{url}/lists/all.tsv").endswith(f"--audio-root {url}")
+    assert rows(f"{url}/lists/all.tsv", "audio", "text", "speaker", audio_root=url) == expected
     assert "does not exist" in refusal(f"{url}/typo")
 
 
