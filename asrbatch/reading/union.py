@@ -51,7 +51,7 @@ def _require_one_tokenizer(members: Sequence[Snapshot]) -> None:
     """An OUT with neither a tokenizer nor transcripts goes with any."""
     rules: dict[int | None, str] = {}
     for member in sorted(members, key=lambda member: not member.generation.has_tokenizer):
-        checksum = member.generation.checksums.get(layout.TOKENIZER + "tokenizer.json")
+        checksum = member.generation.tokens_checksum
         if checksum is not None or member.summary["without_transcript"] < len(member):
             rules.setdefault(checksum, member.name)
     if len(rules) > 1:
