@@ -983,6 +983,7 @@ def export(
     storage_options: Any = None,
     check_like: bool = ...,
     any_front_end: bool = ...,
+    compress: bool = ...,
     workers: int | None = ...,
     scheduler: str | PathLike[str] | None = ...,
     cluster: str | PathLike[str] | None = ...,
@@ -991,15 +992,17 @@ def export(
     tls_key: str | PathLike[str] | None = ...,
     worker_timeout: float | None = ...,
 ) -> Exported:
-    """Write a finished OUT into the folder `dest`, for "kaldi", "lhotse", "wenet" or "funasr".
+    """Write a finished OUT into the folder `dest`, as another toolkit's files.
 
-    `out` may be an open dataset or a subset of one. The options are the command line's:
-    `workers`, `scheduler`, `cluster`, `any_front_end` and `check_like`.
+    `target` is "kaldi", "lhotse", "wenet", "funasr" or "espnet". `out` may be an open dataset or
+    a subset of one. The options are the command line's: `workers`, `scheduler`, `cluster`,
+    `any_front_end`, `compress` and `check_like`.
 
     Exporting:
         check_like: refuse the set if its training OUT has another tokenizer now (default: True)
         any_front_end: export features other than the target's preset; then set its front end to
             match
+        compress: kaldi: write a byte a value, as copy-feats --compress does
 
     Workers:
         workers: local worker processes (default: one per usable core)

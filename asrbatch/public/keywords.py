@@ -34,7 +34,7 @@ _NUMBER = re.compile(r"-?[0-9]+\.?[0-9]*(e[-+]?[0-9]+)?")
 _PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*")
 _PATH_METAVAR = re.compile(r"FILE|FOLDER|TOKENIZER|URL|DIR|OUT|PATH|ADDRESS|\.txt")
 _CONSTANTS = {"true": "True", "false": "False", "none": "None"}
-_TAKE_ANY_WORD, _PROSE = ("columns", "split"), ("or", "and", "to", "takes", "picks", "is", "names")
+_PROSE = ("or", "and", "to", "takes", "picks", "is", "names")  # not a split's name
 _PLAIN_PARAMETERS = (
     "page",
     "suspects",
@@ -89,9 +89,10 @@ def _respell(found: re.Match[str]) -> tuple[str, int] | None:
     if option.kind is bool and word not in _CONSTANTS:
         return name + ("=" if word == "takes" else "=True"), end
     is_value = "/" in word or _NUMBER.match(word) or _PLACEHOLDER.fullmatch(word)
-    if name in _TAKE_ANY_WORD and (name != "columns" or "=" in word) and word not in _PROSE:
-        is_value = bool(word)
-    if is_value or choices.issuperset(re.split("[,|]", word)):
+    is_own_word = (
+        "=" in word if name == "columns" else name == "split" and word not in ("", *_PROSE)
+    )
+    if is_value or is_own_word or choices.issuperset(re.split("[,|]", word)):
         return f"{name}={_literal(word)}", end + 1 + len(word)
     return f"{name}=", end
 
