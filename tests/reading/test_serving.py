@@ -3,6 +3,7 @@
 import io
 import shutil
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import soxr
 import asrbatch
 from asrbatch.presets import PRESETS
 from tests.reading.common import VIEWS, every_view, transcribed_rows
+from tests.store.test_released import released  # noqa: F401
 
 ROWS = transcribed_rows()[::6]
 SAMPLES = soundfile.read(ROWS[0]["audio"], dtype="int16")[0]
@@ -208,3 +210,24 @@ def test_audio_within_shards(tmp_path, name):
     data = asrbatch.run(tmp_path / name, tmp_path / "out", quiet=True)
     for id, path in paths.items():
         assert np.array_equal(data.audio[id], soundfile.read(path, dtype="int16")[0])
+
+
+def test_format_1_audio_is_checked_by_its_features(released, tmp_path):  # noqa: F811
+    path, out = tmp_path / "corpus" / "a.wav", tmp_path / "out"
+    path.parent.mkdir()
+    soundfile.write(path, SAMPLES, 16000)
+    assert not released(f"asrbatch.run({str(path.parent)!r}, {str(out)!r})").returncode
+    data = asrbatch.open(out)
+    assert np.array_equal(data.audio["a"], SAMPLES)
+    soundfile.write(path, SAMPLES[::-1], 16000)
+    with pytest.raises(asrbatch.BadAudio, match="not the samples that the run read"):
+        data.audio["a"]
+
+
+def test_threads(plain):
+    def extract(n):
+        return plain.normalized.extract(SAMPLES[n:], 22050, speaker="en1")
+
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(extract, range(12)))
+    assert all(np.array_equal(rows, extract(n)) for n, rows in enumerate(found))
