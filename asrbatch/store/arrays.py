@@ -12,7 +12,7 @@ CHECKSUM_BYTES = 4
 ZSTD_LEVEL = -12
 # For rounded values. The first is nearly as small as zstd, and is read in half the time. It would
 # hide the repeats in spliced rows, since it shuffles single bits.
-_BLOSC = {FEATURES: ("lz4hc", "bitshuffle"), SPLICED: ("zstd", "shuffle")}
+_BLOSC = {FEATURES: ("lz4", 9, "bitshuffle"), SPLICED: ("zstd", 1, "shuffle")}
 
 _CHUNK_ROWS = 256
 _CHUNK_SAMPLES = 1 << 14  # where each row is one 16-bit sample
@@ -41,8 +41,8 @@ class ArraySpec(NamedTuple):
     @property
     def blosc(self) -> dict[str, Any]:
         """The settings that compress an array with a step."""
-        cname, shuffle = _BLOSC[self.name]
-        return {"cname": cname, "clevel": 1, "shuffle": shuffle, "blocksize": _MAX_CHUNK_BYTES}
+        cname, clevel, shuffle = _BLOSC[self.name]
+        return {"cname": cname, "clevel": clevel, "shuffle": shuffle, "blocksize": _MAX_CHUNK_BYTES}
 
     @property
     def index_bytes(self) -> int:

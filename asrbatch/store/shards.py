@@ -40,7 +40,7 @@ def chunk_tag(shard_tag: int, chunk: int) -> bytes:
 
 def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
     if spec.step:
-        return _blosc(spec).decode(payload)
+        return _blosc().decompress(payload)
     if not hasattr(_per_thread, "decompressor"):
         import zstandard
 
@@ -48,19 +48,21 @@ def decompress(payload: bytes | memoryview, spec: ArraySpec) -> bytes:
     return _per_thread.decompressor.decompress(payload, max_output_size=spec.chunk_bytes)
 
 
-def _compressor(spec: ArraySpec) -> Callable[[np.ndarray], bytes]:
+def _compressor(spec: ArraySpec) -> Callable[[Any], bytes]:
     if spec.step:
-        return _blosc(spec).encode
+        shuffle = getattr(_blosc(), spec.blosc["shuffle"].upper())
+        return _blosc().Blosc(**spec.blosc | {"shuffle": shuffle}).encode
     import zstandard
 
-    return zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress  # type: ignore[return-value]
+    return zstandard.ZstdCompressor(level=ZSTD_LEVEL).compress
 
 
 @cache
-def _blosc(spec: ArraySpec) -> Any:
-    from numcodecs import Blosc
+def _blosc() -> Any:
+    """Imported only for an OUT that needs it, since that takes a tenth of a second."""
+    from numcodecs import blosc
 
-    return Blosc(**spec.blosc | {"shuffle": getattr(Blosc, spec.blosc["shuffle"].upper())})
+    return blosc
 
 
 class ArrayWriter:
