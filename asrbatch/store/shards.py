@@ -60,8 +60,14 @@ def _compressor(spec: ArraySpec) -> Callable[[Any], bytes]:
 @cache
 def _blosc() -> Any:
     """Imported only for an OUT that needs it, since that takes a tenth of a second."""
+    import multiprocessing
+
     from numcodecs import blosc
 
+    # Making its lock fixes the start method, which the user may have yet to choose.
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    blosc.compress(bytes(1), b"lz4", 1)
+    multiprocessing.set_start_method(chosen, force=True)
     return blosc
 
 

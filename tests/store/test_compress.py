@@ -1,6 +1,8 @@
 """--compress: the stated error, and that everything else describes what is stored."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -161,3 +163,12 @@ def test_an_out_remembers_it_through_updates_merging_and_like(corpus, tmp_path):
     assert len(merged.generation.parts) == 1 and not asrbatch.verify(out)
     assert all(np.array_equal(merged.spliced[id], whole.spliced[id]) for id in whole)
     assert np.array_equal(merged.cmvn, whole.cmvn)
+
+
+def test_reading_leaves_the_start_method_to_the_user(corpus, tmp_path):
+    asrbatch.run(corpus, tmp_path / "out", compress=True, **QUICK)
+    script = (
+        "import asrbatch, multiprocessing; asrbatch.open('out')['0'];"
+        "multiprocessing.set_start_method('spawn')"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
