@@ -13,6 +13,8 @@ from asrbatch.audio.byte_reader import ByteReader, InMemory, open_file
 from asrbatch.audio.decoded import FULL_SCALE, block_samples
 from asrbatch.errors import UsageError
 
+ONE_CHANNEL = "one channel"  # the name of samples in one dimension
+
 # Floats that peak below the first run from -1 to 1, and from the second on have the int16 scale.
 _UNIT_PEAK, _INT16_PEAK = 2, 32
 
@@ -26,9 +28,10 @@ def open_given(audio: Any, rate: Any) -> tuple[ByteReader, str]:
         audio = audio["array"], audio["sampling_rate"]
     if isinstance(audio, tuple) and len(audio) == 2 and rate is None:
         audio, rate = audio[::-1] if isinstance(audio[0], Real) else audio
+    name = "audio"
     if not isinstance(audio, bytes | bytearray | memoryview):
-        audio = _as_wav(audio, rate)
-    return InMemory(memoryview(bytearray(audio))), "audio"
+        audio, name = _as_wav(audio, rate), ONE_CHANNEL if np.ndim(audio) == 1 else name
+    return InMemory(memoryview(bytearray(audio))), name
 
 
 def wav_bytes(samples: np.ndarray, rate: int) -> bytes:

@@ -84,7 +84,7 @@ class Audio(ByUtterance[np.ndarray]):
     def _gives_stored_frames(self, id: str, samples: np.ndarray) -> bool:
         """Store format 1 has no digests."""
         view = View(Rows(self._selection, FEATURES, FEATURES))
-        again = view.extract(samples / 32768, self.sample_rate, id=id, channel=0)
+        again = view.extract(samples / 32768, self.sample_rate, id=id)
         return again.shape == view[id].shape and np.allclose(again, view[id], atol=_ROUNDING)
 
     def _row(self, id: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from asrbatch import cmvn
 from asrbatch.audio import Span, decode_spans
-from asrbatch.audio.given import open_given
+from asrbatch.audio.given import ONE_CHANNEL, open_given
 from asrbatch.errors import BadAudio, UsageError
 from asrbatch.features import chain
 from asrbatch.features.custom import CustomExtractor
@@ -77,6 +77,8 @@ def _decode(
         stream, most = front_end.raw_stream(id), (front_end.max_seconds or np.inf) * rate
         if not sample_rate and name.lower().endswith((".pcm", ".raw")):
             sample_rate = _corpus_option(snapshot, "pcm_rate")
+        if name == ONE_CHANNEL:  # the caller has picked it already
+            span = span._replace(channel=0)
         for piece in decode_spans(reader, name, [span], rate, sample_rate):
             if piece.error:
                 raise BadAudio(piece.error)

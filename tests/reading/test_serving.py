@@ -82,6 +82,12 @@ def test_a_recording_of_several_blocks(tmp_path):
     assert np.array_equal(data.extract(data.audio["long"], 16000, id="long"), data["long"])
 
 
+def test_the_runs_channel_is_taken(rows, tmp_path):
+    data = run(rows[-2:-1], tmp_path / "out", channel=1)
+    assert_extracts_what_is_stored(data)
+    assert np.array_equal(data.extract(data.audio["stereo"], 16000, id="stereo"), data["stereo"])
+
+
 def test_audio_in_every_form(plain, rows):
     path = rows[-2]["audio"]
     floats, rate = soundfile.read(path)
