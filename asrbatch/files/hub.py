@@ -2,7 +2,7 @@
 
 The Hub's own file system lists a file's whole folder before it reads the file, in every thread
 and process. Here a folder is listed once, and reading takes no API call at all. huggingface_hub
-supplies the endpoint, the token, and the wait that a 429 asks for.
+supplies the endpoint, the token and the connection.
 """
 
 import re
@@ -16,11 +16,11 @@ from urllib.parse import quote, unquote
 from fsspec import AbstractFileSystem
 from fsspec.config import conf
 from huggingface_hub import constants, get_session
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from asrbatch.errors import StorageError, UsageError
 from asrbatch.files.storage_options import options_for
-from asrbatch.files.waits import stall_seconds
+from asrbatch.files.waits import Wait, stall_seconds
 
 _PATH = re.compile(
     r"(?P<root>datasets/(?P<repo>[\w.-]+/[\w.-]+)"
@@ -29,6 +29,7 @@ _PATH = re.compile(
 _KEEP_LISTINGS_S = 300  # the span over which the Hub counts calls
 _KEEP_REDIRECTS_S = 20  # briefly, since a redirect leads to one version of a file
 _MOST_REDIRECTS = 1000
+_MOST_WAITS = 5
 
 Info = dict[str, Any]
 
@@ -156,13 +157,25 @@ def _tree(folder: str, recursive: bool) -> Iterator[Info]:
             url = response.links.get("next", {}).get("url")
 
 
+def _get_within_limit(url: str, headers: dict[str, str]) -> Any:
+    """Waits for as long as a 429 asks, which huggingface_hub's older releases do not."""
+    for _ in range(_MOST_WAITS):
+        response = get_session().get(url, headers=headers, timeout=stall_seconds())
+        reset = re.search(r"\bt=(\d+)", response.headers.get("RateLimit", ""))
+        if response.status_code != 429 or not reset:
+            break
+        with Wait("the Hub's limit on requests to pass"):
+            time.sleep(min(int(reset[1]), _KEEP_LISTINGS_S) + 1)
+    return response
+
+
 def _ask(path: str, url: str, headers: dict[str, str]) -> Any:
     """`url` may start at the endpoint. Errors that are not explained here are retried."""
     options = {**conf.get("hf", {}), **options_for(f"hf://{path}")}
     if url.startswith("/"):
         url = (options.get("endpoint") or constants.ENDPOINT).rstrip("/") + url
     headers = headers | build_hf_headers(token=options.get("token"))
-    response = http_backoff("GET", url, headers=headers, timeout=stall_seconds())
+    response = _get_within_limit(url, headers)
     status, code = response.status_code, response.headers.get("X-Error-Code")
     if code == "RevisionNotFound":
         raise StorageError(f"hf://{path}: the dataset has no such revision")

@@ -20,7 +20,7 @@ class _Handler(BaseHTTPRequestHandler):
         kind = "resolve" if "/resolve/" in url.path else url.path.split("/")[1]
         hub.calls[kind] += 1
         if hub.calls[kind] in hub.limited.get(kind, ()):
-            return self.reply(429, headers={"RateLimit": f'"{kind}";r=0;t=0'})
+            return self.reply(429, headers={"RateLimit": f'"{kind}";r=0;t={hub.reset}'})
         if kind != "cdn" and self.headers["Authorization"] != "Bearer hf_dummy":
             return self.reply(401, headers={"X-Error-Code": "RepoNotFound"})
         found = re.fullmatch(r"(/cdn|.*/me/speech/(tree|resolve)/[^/]+)/?(.*)", url.path)
@@ -72,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
 def hub_serving(folder):
     """`calls` counts requests by kind, and `limited` gives the numbers of those that get a 429."""
     with ThreadingHTTPServer((LOOPBACK, 0), _Handler) as hub:
-        hub.folder, hub.calls, hub.limited = folder, Counter(), {}
+        hub.folder, hub.calls, hub.limited, hub.reset = folder, Counter(), {}, 0
         hub.url = f"http://{LOOPBACK}:{hub.server_port}"
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         try:

@@ -1,6 +1,7 @@
 """Datasets at hf://, from a stand-in for the Hub."""
 
 import os
+import time
 
 import pytest
 
@@ -49,6 +50,15 @@ def test_listing_reads_no_audio_and_a_new_shard_is_seen(hub, tmp_path):
         assert hub.calls["bytes"] < 1 << 20
         write_parquet(hub.folder / "b.parquet", rows[4:])
         assert len(read(URL).table) == 5
+
+
+def test_a_429_is_waited_out_for_as_long_as_it_asks(hub, monkeypatch):
+    write_parquet(hub.folder / "a.parquet", clips()[:1])
+    hub.limited, hub.reset, waits = {"api": {1}}, 200, []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    with applying({"hf://": {"endpoint": hub.url, "token": "hf_dummy"}}):
+        assert len(read(URL).table) == 1
+    assert max(waits) == 201
 
 
 def test_a_pattern_of_arrow_files_at_a_revision(hub, tmp_path):
