@@ -177,3 +177,34 @@ def test_nemo(tmp_path, sharded):
     (tmp_path / "audio_0.tar").unlink()
     assert "audio_0.tar" in refusal(tmp_path)
     assert packed_bytes(tmp_path / "audio_1.tar") == {"_d_b": b"b"}
+
+
+def test_a_samples_members_need_not_be_neighbours(tmp_path):
+    names = ["a.wav", "a.txt", "b.wav", "b.txt", "c.wav", "d.wav", "d.txt", "c.txt", "e.txt"]
+    path = tar(tmp_path / "x.tar", {name: name[0] for name in names})
+    assert rows(path, "text") == {id: id for id in "abcd"}
+    assert packed_bytes(path) == {id: id.encode() for id in "abcd"}
+    assert read(path).transcripts_without_audio == 1
+
+
+def test_split_picks_among_the_shards_that_are_given(tmp_path):
+    for id, name in zip("abc", ("train-0", "train-1", "test-0"), strict=True):
+        tar(tmp_path / f"{name}.tar", {f"{id}.wav": id, f"{id}.txt": id})
+    listed = write(tmp_path / "all.list", "train-{0..1}.tar\ntest-0.tar\n")
+    for source in (tmp_path / "*.tar", listed):
+        assert list(rows(source, "text")) == ["a", "b", "c"]
+        assert list(rows(source, "text", split="train")) == ["a", "b"]
+    assert "takes train" in refusal(tmp_path / "train-*.tar", split="test")
+
+
+def test_split_picks_samples_by_their_field(tmp_path):
+    members = {}
+    for id, split in (("a", "train"), ("b", "test")):
+        members |= {f"{id}.wav": id, f"{id}.json": json.dumps({"text": id, "split": split})}
+    assert packed_bytes(tar(tmp_path / "x.tar", members), split="test") == {"b": b"b"}
+
+
+@pytest.mark.parametrize("name", ["x.tar", "x.tar.gz", "x.zip"])
+def test_a_clone_without_git_lfs_is_named_as_such(tmp_path, name):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 4\n")
+    assert "git lfs pull" in refusal(tmp_path / name)

@@ -1,6 +1,8 @@
 """What a dataset's columns and file names mean."""
 
+import pyarrow as pa
 import pytest
+from pyarrow import feather
 
 from tests.corpus.helpers import read, refusal, rows, write
 from tests.huggingface.common import clips, dataset, ids, write_parquet
@@ -176,3 +178,26 @@ def test_columns_by_number_and_dotted_path(tmp_path):
     shard = write_parquet(tmp_path / "a.parquet", table)
     found = rows(shard, "text", "speaker", columns="audio=1,text=3,speaker=meta.who")
     assert found == {row["id"]: ("hello", "a")}
+
+
+def test_a_column_may_hold_the_real_splits(tmp_path):
+    both = [clips()[0] | {"split": "train"}, clips()[1] | {"split": "test"}]
+    shard = write_parquet(tmp_path / "data" / "train-00000-of-00001.parquet", both)
+    for source in (tmp_path, shard, pa.Table.from_pylist(both), dataset(both)):
+        assert list(rows(source, "text")) == ids(both)
+        for row in both:
+            assert list(rows(source, "text", split=row["split"])) == [row["id"]]
+        assert "takes test, train" in refusal(source, split="dev")
+
+
+def test_audio_beside_the_shards_is_counted_unless_a_row_names_it(tmp_path):
+    named = clips()[1] | {"audio": {"bytes": None, "path": "named.wav"}}
+    write_parquet(tmp_path / "train.parquet", [clips()[0], named])
+    for name in ("named.wav", "extra.wav", "more.tar"):
+        write(tmp_path / name)
+    assert f"left out, such as {tmp_path}/extra.wav: 2." in " ".join(read(tmp_path).notes)
+
+
+def test_compressed_arrow_is_not_called_damaged(tmp_path):
+    feather.write_feather(pa.Table.from_pylist(clips()[:2]), tmp_path / "x.arrow", "zstd")
+    assert "stores its audio compressed" in refusal(tmp_path / "x.arrow")

@@ -67,7 +67,7 @@ def _locate(listing: Listing, members: pa.Table, rows: pa.Array, root: str) -> N
     listing.skip(pc.and_not(pc.starts_with(columns["audio"], root), inside), "missing file")
     if "member" in columns and pc.any(pc.and_(inside, columns["member"].is_valid())).as_py():
         name = members["audio"][0]
-        raise AsrbatchError(f"{name} holds Kaldi's arks or other containers; unpack it")
+        raise AsrbatchError(f"{name} holds Parquet shards or Kaldi's arks; unpack it")
     found = locating_columns(members.drop_columns("content").take(rows))
     own_source = columns["source"].cast(pa.string()) if "source" in columns else "file"
     found["source"] = pc.coalesce(found["source"].cast(pa.string()), own_source)

@@ -3,10 +3,13 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from itertools import compress
+from os.path import commonprefix
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch import files
 from asrbatch.corpus.archives import manifests
 from asrbatch.corpus.archives.contents import Archive, list_archives
 from asrbatch.corpus.archives.folders import read_as_folder
@@ -61,6 +64,12 @@ def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
     archives = list({re.sub(r"\.part\d+$", ".part0", name): None for name in given["archive"]})
     for shard_list in given["list"]:
         archives += _listed_shards(shard_list, options)
+    if options.split and archives[1:]:
+        places = list(map(files.without_secrets, archives))
+        top = parent(commonprefix(places))
+        paths = [place[len(top) :] for place in places]
+        wanted, options = _one_split(top, paths, options)
+        archives = list(compress(archives, map(set(wanted).__contains__, paths)))
     return _read(archives, given["nemo"], given["shar"], None, options)
 
 

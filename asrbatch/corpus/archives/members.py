@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from asrbatch.corpus.huggingface import LFS_CAUSE, LFS_POINTER
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.errors import BadAudio
 from asrbatch.files.archives import inflate
@@ -63,8 +64,12 @@ def list_members(settings: Settings, location: str) -> pa.Table:
     members, points = _Members(), list[inflate.SeekPoint]()
     try:
         with closing(Blocks(location)) as file:
-            start = bytes(file.read(0, 4))
-            if start in ZIP_MAGICS or location.lower().removesuffix(FIRST_PART).endswith(".zip"):
+            start = bytes(file.read(0, len(LFS_POINTER)))
+            if start == LFS_POINTER:
+                raise BadAudio(LFS_CAUSE)
+            if start[:4] in ZIP_MAGICS or location.lower().removesuffix(FIRST_PART).endswith(
+                ".zip"
+            ):
                 _list_zip(file, members)
             elif start[:2] == inflate.GZIP_MAGIC:
                 points = _list_gzip(file, members, settings.seek_points)

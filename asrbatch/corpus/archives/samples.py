@@ -1,4 +1,4 @@
-"""WebDataset and WeNet shards: neighbouring members with one key are the fields of one sample."""
+"""WebDataset and WeNet shards: the members with one key are the fields of one sample."""
 
 import json
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.paths import file_name
 from asrbatch.corpus.records import flatten, to_table
+from asrbatch.corpus.splits import rows_of_split
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import UsageError
@@ -32,6 +33,10 @@ class Samples(NamedTuple):
     keys: pa.Array  # of each member
     numbers: np.ndarray  # each member's sample
     fields: dict[str, np.ndarray]  # the members that hold each
+
+    @property
+    def total(self) -> int:
+        return int(self.numbers.max()) + 1
 
     @property
     def audio_fields(self) -> list[str]:
@@ -58,7 +63,7 @@ def find_samples(archive: Archive) -> Samples | None:
     samples = max(readings, key=Samples.paired)
     others = samples.fields.keys() - samples.audio_fields
     if (
-        2 * samples.paired() <= samples.numbers[-1] + 1
+        2 * samples.paired() <= samples.total
         or samples.fields.keys() & _FIELDS_OF_FOLDERS
         or (others == {"txt"} and pc.any(pc.match_substring(names, "/")).as_py())
         or (others == {"json"} and _lists_segments(samples))
@@ -69,7 +74,10 @@ def find_samples(archive: Archive) -> Samples | None:
 
 def _samples(archive: Archive, keys: Column, suffixes: Column) -> Samples:
     keys, codes = whole(keys), pc.dictionary_encode(whole(pc.utf8_lower(suffixes.fill_null(""))))
-    numbers = np.cumsum(np.append(False, flags(pc.not_equal(keys[1:], keys[:-1]))))
+    if pc.count_distinct(archive.members["member"]).as_py() == len(keys):
+        numbers = pc.dictionary_encode(keys).indices.to_numpy()
+    else:  # only its neighbours tell which sample a name that recurs belongs to
+        numbers = np.cumsum(np.append(False, flags(pc.not_equal(keys[1:], keys[:-1]))))
     indices = codes.indices.to_numpy()
     rows = np.split(np.argsort(indices, kind="stable"), np.cumsum(np.bincount(indices))[:-1])
     return Samples(
@@ -96,7 +104,7 @@ def read_samples(shards: Sequence[Samples], options: CorpusOptions) -> Listing:
         keys.append(samples.keys.take(rows))
         tables.append(table)
         problems += faults
-        lone += samples.numbers[-1] + 1 - len(np.unique(samples.numbers[rows]))
+        lone += samples.total - len(np.unique(samples.numbers[rows]))
     located, key = locating_columns(join_members(audio)), pa.chunked_array(keys)
     names, containers = located["member"], located["audio"]
     shard_names = [file_name(samples.archive.location) for samples in shards]
@@ -114,7 +122,7 @@ def read_samples(shards: Sequence[Samples], options: CorpusOptions) -> Listing:
     listing.columns["member"] = names
     listing.skip(np.array(list(map(bool, problems)), bool), problems.__getitem__)
     listing.transcripts_without_audio += int(lone)
-    return listing
+    return rows_of_split(listing, shards[0].archive.location, options)
 
 
 def _audio_rows(samples: Samples, options: CorpusOptions) -> np.ndarray:
@@ -124,6 +132,7 @@ def _audio_rows(samples: Samples, options: CorpusOptions) -> np.ndarray:
         wanted = choice.column.lower().lstrip(".")
         names = [name for name in names if wanted in (name, name.partition(".")[0])]
     rows = np.sort(np.concatenate([np.empty(0, int), *(samples.fields[name] for name in names)]))
+    rows = rows[np.argsort(samples.numbers[rows], kind="stable")]
     if not names or (len(names) > 1 and (np.diff(samples.numbers[rows]) == 0).any()):
         raise UsageError(
             f"the audio of the samples in {samples.archive.location} is "

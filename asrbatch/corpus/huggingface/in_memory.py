@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from asrbatch.corpus.huggingface.rows import chosen_audio, list_rows
 from asrbatch.corpus.huggingface.schema import audio_bytes, audio_column, small_columns
 from asrbatch.corpus.huggingface.shards import addresses
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.splits import pick_split
+from asrbatch.corpus.splits import pick_split, rows_of_split
 from asrbatch.corpus.table import Listing
 from asrbatch.errors import UsageError
 
@@ -39,13 +40,15 @@ def read_held(source: Any, options: CorpusOptions) -> list[Listing] | None:
     table = _with_bytes(source)
     if table is None or not audio_column(table.schema, chosen_audio(options), "the table"):
         return None
-    return _read_batches([table], table.schema, [], options)
+    listings = _read_batches([table], table.schema, [], options)
+    return [rows_of_split(listing, "the table", options) for listing in listings]
 
 
 def _read_dataset(dataset: Any, options: CorpusOptions) -> list[Listing]:
     if isinstance(dataset, Mapping):
         by_name = {str(name): split for name, split in dataset.items()}
         dataset = by_name[pick_split("the DatasetDict", list(by_name), options)]
+        options = replace(options, split=None)
     if not hasattr(dataset, "cache_files"):
         raise UsageError(
             "a streaming dataset can be read only in order; "
@@ -54,7 +57,8 @@ def _read_dataset(dataset: Any, options: CorpusOptions) -> list[Listing]:
     # The Arrow format applies select, filter and shuffle, and neither copies nor decodes.
     batches = dataset.with_format("arrow").iter(_BATCH_ROWS)
     mappings = _mappings(entry["filename"] for entry in dataset.cache_files)
-    return _read_batches(batches, dataset.data.schema, mappings, options)
+    listings = _read_batches(batches, dataset.data.schema, mappings, options)
+    return [rows_of_split(listing, "the Dataset", options) for listing in listings]
 
 
 def _with_bytes(frame: Any) -> pa.Table | None:

@@ -17,6 +17,7 @@ from asrbatch.corpus.huggingface.shards import OFFSET, SIZE, list_shard
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.paths import file_name, ids_from_paths
+from asrbatch.corpus.splits import rows_of_split
 from asrbatch.corpus.suffixes import AUDIO_SUFFIX
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import Tree
@@ -26,6 +27,7 @@ SOURCES = {"parquet": "parquet", "arrow": "range"}  # the audio source for each 
 
 _SHARD = r"(?i)\.(parquet|pq|arrow)$"
 _DESCRIPTION = r"^/README\.md$|/state\.json$"
+_OTHER_AUDIO = rf"(?i)({AUDIO_SUFFIX}|\.(tar|tgz|tar\.gz|zip))$"
 _MOST_NAMED = 5
 
 
@@ -41,15 +43,45 @@ def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] 
         listed = _list([files.join(root, name) for name in sample], options)
         if not any(map(_is_of_a_dataset, listed.values())):
             return None
-    chosen = splits.choose(root, splits.find_splits(root, shards, set(others)), options)
+    found = splits.find_splits(root, shards, set(others))
+    chosen = _choose(root, found, options)
     if missing := sorted(set(chosen) - set(shards)):
         raise AsrbatchError(
             f"{root} lacks {', '.join(missing):.300}, which its state.json lists; copy it again"
         )
     listings = _read([files.join(root, name) for name in chosen], options)
     for listing in listings[:1]:
-        listing.notes += _incomplete(root, chosen)
+        listing.notes += _incomplete(root, chosen) + _left_out(root, tree, listings)
+    return _rows_of_split(root, found, listings, options)
+
+
+def _choose(root: str, found: splits.Splits, options: CorpusOptions) -> list[str]:
+    """If there is only one split, --split is left to `_rows_of_split`."""
+    return splits.choose(root, found, options) if len(found) != 1 else next(iter(found.values()))
+
+
+def _rows_of_split(
+    root: str, found: splits.Splits, listings: list[Listing], options: CorpusOptions
+) -> list[Listing]:
+    """The shards of an only split, whatever its name, may hold the real splits in a column."""
+    if len(found) == 1 and any("split" in listing.extras for listing in listings):
+        return [rows_of_split(listing, root, options) for listing in listings]
+    splits.choose(root, found, options)  # which refuses a split that is not there
     return listings
+
+
+def _left_out(root: str, tree: Tree, listings: list[Listing]) -> list[str]:
+    """A dataset's folder may also hold samples, or the archives that it was made from."""
+    others = concat(root.rstrip("/"), tree.paths.filter(matches(tree.paths, _OTHER_AUDIO)))
+    for listing in listings if len(others) else []:
+        named = pc.unique(listing.columns["audio"].cast(pa.string()))
+        others = others.filter(pc.invert(pc.is_in(others, named)))
+    if not len(others):
+        return []
+    return [
+        f"Audio files and archives left out, such as {others[0]}: {len(others):,}. "
+        "Give them as the corpus to read them."
+    ]
 
 
 def _is_of_a_dataset(listed: pa.Table) -> bool:
@@ -74,7 +106,8 @@ def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
     names = {name[len(root) + 1 :]: name for name in locations}
     found = splits.by_name(root, list(names))
     if options.split:
-        return _read([names[name] for name in splits.choose(root, found, options)], options)
+        listings = _read([names[name] for name in _choose(root, found, options)], options)
+        return _rows_of_split(root, found, listings, options)
     listings = _read(locations, options)
     if listings and len(mixed := sorted({split for _, split in found})) > 1:
         listings[0].notes.append(f"These were read as one corpus: {', '.join(mixed):.300}.")

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.corpus.huggingface import LFS_CAUSE, LFS_POINTER
 from asrbatch.corpus.huggingface.schema import (
     audio_bytes,
     audio_column,
@@ -16,6 +17,7 @@ from asrbatch.corpus.huggingface.schema import (
     small_leaves,
 )
 from asrbatch.corpus.paths import file_name
+from asrbatch.errors import AsrbatchError
 from asrbatch.files.parquet import DamagedShard, ParquetShard, finding_damage, first_offset
 
 # The last two columns of a listing. A row that embeds no audio has no offset.
@@ -23,7 +25,6 @@ OFFSET, SIZE = "asrbatch offset", "asrbatch size"
 
 _ARROW_FILE_START = b"ARROW1\0\0"  # then the same messages as in a stream
 _ARROW_STREAM_END = b"\xff\xff\xff\xff\0\0\0\0"
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def list_shard(chosen: str | None, location: str) -> pa.Table:
@@ -36,8 +37,8 @@ def list_shard(chosen: str | None, location: str) -> pa.Table:
         with finding_damage(location):
             table, audio = (_list_arrow if is_arrow else _list_parquet)(location, chosen)
     except DamagedShard as error:
-        is_pointer = files.read(location, 0, len(_LFS_POINTER)) == _LFS_POINTER
-        cause = "a Git LFS pointer; run `git lfs pull`" if is_pointer else str(error)
+        is_pointer = files.read(location, 0, len(LFS_POINTER)) == LFS_POINTER
+        cause = LFS_CAUSE if is_pointer else str(error)
         return pa.table({}, metadata={"damage": cause})
     facts = {"audio": audio or "", "format": "arrow" if is_arrow else "parquet"}
     return table.replace_schema_metadata(facts)
@@ -101,7 +102,7 @@ def _list_arrow(location: str, chosen: str | None) -> tuple[pa.Table, str | None
             raise DamagedShard("it is empty")
         schema = pa.ipc.read_schema(first)
         audio = audio_column(schema, chosen, location)
-        tables = [_list_batch(schema.empty_table(), audio, 0)]
+        tables = [_list_batch(schema.empty_table(), audio, location)]
         end = file.tell()
         try:
             with finding_damage(location):
@@ -110,7 +111,8 @@ def _list_arrow(location: str, chosen: str | None) -> tuple[pa.Table, str | None
                     batch = pa.ipc.read_record_batch(message, schema)
                     batch.validate(full=True)  # first, since a damaged one crashes other calls
                     shift = end - body.size - body.address
-                    tables.append(_list_batch(pa.Table.from_batches([batch]), audio, shift, end))
+                    rows = pa.Table.from_batches([batch])
+                    tables.append(_list_batch(rows, audio, location, shift, end))
             if file.tell() != end + len(_ARROW_STREAM_END):
                 raise DamagedShard("it has no end mark")
         except DamagedShard as error:
@@ -125,7 +127,9 @@ def _open_arrow(location: str) -> IO[bytes]:
     return files.retrying(location, lambda: pa.memory_map(os.fsencode(location)))
 
 
-def _list_batch(batch: pa.Table, audio: str | None, shift: int, end: int = 0) -> pa.Table:
+def _list_batch(
+    batch: pa.Table, audio: str | None, location: str, shift: int = 0, end: int = 0
+) -> pa.Table:
     """`shift` leads from an address in memory to a place in the file."""
     # A copy, so that the batch's audio is let go.
     table = small_columns(batch, batch.column_names).take(np.arange(len(batch)))
@@ -133,12 +137,19 @@ def _list_batch(batch: pa.Table, audio: str | None, shift: int, end: int = 0) ->
         return _with_places(table, pa.nulls(len(table)))
     cells = audio_bytes(batch, audio).chunk(0)
     if cells.type == pa.binary_view():
-        raise DamagedShard("its audio is stored as views, which `datasets` does not write")
+        raise _not_in_place(location, "as views")
     offsets, sizes = pc.add(addresses(cells), shift), pc.binary_length(cells)
     inside = pc.and_(pc.greater(offsets, 0), pc.less_equal(pc.add(offsets, sizes), end))
     if pc.any(pc.and_not(pc.not_equal(sizes, 0), inside)).as_py():
-        raise DamagedShard("its audio is compressed, or lies outside it")
+        raise _not_in_place(location, "compressed")
     return _with_places(table, offsets, sizes)
+
+
+def _not_in_place(location: str, form: str) -> AsrbatchError:
+    return AsrbatchError(
+        f"{files.without_secrets(location)} stores its audio {form}, which cannot be read in "
+        "place; write the table as Parquet, or with save_to_disk"
+    )
 
 
 def addresses(cells: pa.Array) -> pa.Array:
