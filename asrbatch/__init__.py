@@ -25,6 +25,7 @@ _HOMES = {
     "Extractor": "features.extractor",
     "AudioSource": "audio.sources.base",
     "BadAudio": "errors",
+    "Audio": "reading.listening",
     "Mfcc": "features.options",
     "Fbank": "features.options",
     "Spectrogram": "features.options",

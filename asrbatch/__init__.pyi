@@ -33,6 +33,7 @@ from asrbatch.reading.dataset import Dataset as Dataset
 from asrbatch.reading.dataset import open as open
 from asrbatch.reading.frames import FrameBatch as FrameBatch
 from asrbatch.reading.frames import FrameBatches as FrameBatches
+from asrbatch.reading.listening import Audio as Audio
 from asrbatch.reading.mixing import mix as mix
 from asrbatch.reading.training import Batch as Batch
 from asrbatch.reading.training import Example as Example
@@ -50,6 +51,7 @@ from asrbatch.tokenizer.codec import Tokenizer as Tokenizer
 __version__: str
 __all__ = [
     "AsrbatchError",
+    "Audio",
     "AudioSource",
     "BadAudio",
     "Batch",
