@@ -208,3 +208,9 @@ def test_split_picks_samples_by_their_field(tmp_path):
 def test_a_clone_without_git_lfs_is_named_as_such(tmp_path, name):
     (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 4\n")
     assert "git lfs pull" in refusal(tmp_path / name)
+
+
+def test_shards_of_one_name_may_have_the_same_keys(tmp_path):
+    for language in ("en", "ko"):
+        tar(tmp_path / language / "0.tar", {"0.wav": language, "0.txt": language})
+    assert rows(tmp_path, "text") == {"en/0.tar/0": "en", "ko/0.tar/0": "ko"}

@@ -183,3 +183,10 @@ def test_a_stored_id_stays_when_a_new_shard_has_a_file_of_that_name(loose, tmp_p
     data = run(tmp_path / "set", tmp_path / "out")
     assert list(data) == ["0", "a-000000"]
     assert np.array_equal(data["0"], before)
+
+
+def test_a_nameless_rows_id_stays_when_a_shard_of_the_same_name_is_added(tmp_path):
+    for language, row in zip(("ko", "en"), clips(), strict=False):
+        write_parquet(tmp_path / language / "0.parquet", [{"audio": row["audio"]["bytes"]}])
+        data = run(tmp_path / "*" / "0.parquet", tmp_path / "out")
+    assert list(data) == ["0-000000", "en/0-000000"]

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
 from asrbatch.corpus.archives.contents import Archive, join_members, locating_columns
-from asrbatch.corpus.arrays import Column, concat, cut, flags, matches, whole
+from asrbatch.corpus.arrays import Column, concat, cut, flags, matches, repeated, whole
 from asrbatch.corpus.huggingface.rows import list_embedded
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
-from asrbatch.corpus.paths import file_name
+from asrbatch.corpus.paths import file_name, ids_from_paths
 from asrbatch.corpus.records import flatten, to_table
 from asrbatch.corpus.splits import rows_of_split
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
@@ -107,8 +107,8 @@ def read_samples(shards: Sequence[Samples], options: CorpusOptions) -> Listing:
         lone += samples.total - len(np.unique(samples.numbers[rows]))
     located, key = locating_columns(join_members(audio)), pa.chunked_array(keys)
     names, containers = located["member"], located["audio"]
-    shard_names = [file_name(samples.archive.location) for samples in shards]
-    shard = pa.array(shard_names).take(np.repeat(range(len(shards)), list(map(len, keys))))
+    shard_names = _shard_names([samples.archive.location for samples in shards])
+    shard = shard_names.take(np.repeat(range(len(shards)), list(map(len, keys))))
     # Ids are made as for loose files, whose suffix is what follows the last dot.
     located["member"] = concat(key, ".", cut(names, ".", last=True)[1])
     located["id"] = concat(shard, "/", key)
@@ -123,6 +123,12 @@ def read_samples(shards: Sequence[Samples], options: CorpusOptions) -> Listing:
     listing.skip(np.array(list(map(bool, problems)), bool), problems.__getitem__)
     listing.transcripts_without_audio += int(lone)
     return rows_of_split(listing, shards[0].archive.location, options)
+
+
+def _shard_names(locations: list[str]) -> Column:
+    """Shards of one name, as in a folder for each language, get their folders in front."""
+    names = pa.array(map(file_name, locations))
+    return pc.if_else(repeated(names), ids_from_paths(pa.array(locations)), names)
 
 
 def _audio_rows(samples: Samples, options: CorpusOptions) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import columns
-from asrbatch.corpus.arrays import Column, concat, matches
+from asrbatch.corpus.arrays import Column, concat, matches, replace
 from asrbatch.corpus.huggingface import splits
 from asrbatch.corpus.huggingface.rows import chosen_audio, list_rows
 from asrbatch.corpus.huggingface.shards import OFFSET, SIZE, list_shard
@@ -132,7 +132,8 @@ def _read(locations: list[str], options: CorpusOptions) -> list[Listing]:
             listings.append(columns.read_parquet(location, options))
         elif len(table):
             alike[table.schema, _fact(table, "audio"), _fact(table, "format")].append(location)
-    shard_ids = dict(zip(listed, ids_from_paths(pa.array(list(listed))).to_pylist(), strict=True))
+    stems = replace(ids_from_paths(pa.array(list(listed))), _SHARD, "")
+    shard_ids = dict(zip(listed, stems.to_pylist(), strict=True))
     for (_, audio, kind), shards in alike.items():
         counts = [len(listed[shard]) for shard in shards]
         table = pa.concat_tables([listed.pop(shard) for shard in shards])

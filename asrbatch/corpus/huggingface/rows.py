@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import Column, blank_to_null, concat, flags, repeated, whole
+from asrbatch.corpus.arrays import Column, blank_to_null, concat, flags, repeated, replace, whole
 from asrbatch.corpus.columns import list_table
 from asrbatch.corpus.huggingface.schema import leaf
 from asrbatch.corpus.options import CorpusOptions
@@ -81,7 +81,8 @@ def list_embedded(
     file_ids = _file_ids(located["member"])
     nameless = pa.array(flags(file_ids.is_null()) | repeated(file_ids))
     located["id"] = pc.if_else(nameless, row_names, file_ids)
-    located["member"] = pc.coalesce(located["member"], row_names)
+    # Without the folders, which depend on the other shards, so that an update knows the row.
+    located["member"] = pc.coalesce(located["member"], replace(row_names, ".*/", ""))
     if {"id", "raw_transcription"} <= set(table.column_names) and "id" not in options.chosen:
         # FLEURS numbers the sentence, which several speakers read.
         table = table.rename_columns({"id": "sentence_number"})
