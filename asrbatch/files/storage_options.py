@@ -11,6 +11,7 @@ import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -32,6 +33,7 @@ _FORMS = "NAME=VALUE pairs, a JSON object, or a JSON or YAML file"
 _numbers = itertools.count()
 _calls: dict[int, ByPrefix] = {}
 _kept: dict[int, ByPrefix] = {}
+_own_call: ContextVar[ByPrefix | None] = ContextVar("own_call", default=None)
 
 
 def options_for(url: str) -> Options:
@@ -58,9 +60,11 @@ def in_force() -> ByPrefix:
 @contextmanager
 def applying(scope: ByPrefix) -> Iterator[None]:
     _calls[number := next(_numbers)] = scope
+    token = _own_call.set(scope)
     try:
         yield
     finally:
+        _own_call.reset(token)
         del _calls[number]
 
 
@@ -75,10 +79,16 @@ def _call_with(scope: ByPrefix, function: Callable, *arguments: Any) -> Any:
 
 
 class KeptOptions:
-    """Keeps the options that `location` has now, for as long as this object lives."""
+    """Keeps the options that `location` has now, for as long as this object lives.
 
-    def __init__(self, location: str, options: Options | None = None) -> None:
+    `of_call` is all that this thread's call was given, for `applying` to other places later.
+    """
+
+    def __init__(
+        self, location: str, options: Options | None = None, of_call: ByPrefix | None = None
+    ) -> None:
         self._location = location
+        self.of_call = (_own_call.get() or {}) if of_call is None else of_call
         self._options = options_for(location) if options is None else options
         if "://" in location:
             _kept[number := next(_numbers)] = {_normal(location): self._options}
@@ -88,14 +98,15 @@ class KeptOptions:
         from multiprocessing.context import get_spawning_popen
 
         # A DataLoader's worker is started through a private pipe. Any other pickle may travel.
-        options = self._options if get_spawning_popen() else public(self._options)
-        return _receive, (self._location, options)
+        sent: Callable[[Options], Options] = dict if get_spawning_popen() else public
+        of_call = {prefix: sent(options) for prefix, options in self.of_call.items()}
+        return _receive, (self._location, sent(self._options), of_call)
 
 
-def _receive(location: str, options: Options) -> KeptOptions:
+def _receive(location: str, options: Options, of_call: ByPrefix) -> KeptOptions:
     """Where the options are known already, they may have their secrets."""
     known = options_for(location)
-    return KeptOptions(location, known if public(known) == options else options)
+    return KeptOptions(location, known if public(known) == options else options, of_call)
 
 
 def public(options: Mapping[str, Any]) -> Options:

@@ -7,6 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Generator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
@@ -73,7 +74,7 @@ class JobHandle:
         generation = open_generation(self.out)
         if excess := excess_skips(self._options, generation):
             warnings.warn(excess, SkippedWarning, stacklevel=2)
-        return Dataset(generation)
+        return Dataset(replace(generation, storage=self._storage))
 
     def __await__(self) -> Generator[Any, None, "Dataset"]:
         while not self.done():
