@@ -6,10 +6,10 @@ from contextlib import suppress
 from asrbatch import files
 from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import matches
+from asrbatch.corpus.json_blocks import first_record
 from asrbatch.corpus.lhotse import read_cuts, read_recordings
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
-from asrbatch.corpus.records import first_record
 from asrbatch.corpus.splits import of_split
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import Tree

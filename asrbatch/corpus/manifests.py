@@ -14,9 +14,11 @@ from asrbatch.corpus.arrays import Column
 from asrbatch.corpus.columns import distinct_names, is_decoration, list_manifest, list_table
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.folder import look_beside
+from asrbatch.corpus.json_blocks import first_record
+from asrbatch.corpus.json_rows import read_flat
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, stems
-from asrbatch.corpus.records import first_record, flatten, read_flat
+from asrbatch.corpus.records import flatten
 from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.rule import Manifest, find_column
 from asrbatch.corpus.suffixes import AUDIO_NAME
