@@ -41,7 +41,8 @@ _MOST_MANIFESTS_TRIED = 20
 
 
 def manifests_in(tree: Tree) -> list[str]:
-    return sorted(_matching(tree.others, f"{MANIFEST}|{_OTHER_MANIFESTS}").to_pylist())
+    names = _matching(tree.others, f"{MANIFEST}|{_OTHER_MANIFESTS}").to_pylist()
+    return sorted(name for name in names if not name.endswith(".info.json"))  # yt-dlp's
 
 
 def _matching(paths: Column, pattern: str) -> Column:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ from asrbatch.corpus.arrays import (
 from asrbatch.corpus.choices import Choice
 from asrbatch.corpus.columns import distinct_names
 from asrbatch.corpus.headers import (
+    CODE,
     MAX_COLUMNS,
     NAMES_AUDIO,
     QUOTED,
@@ -64,11 +66,21 @@ def read_delimited(
 def _space_to_tabs(lines: Lines, dialect: Dialect, chosen: dict[str, Choice]) -> None:
     """Where only spaces divide the cells, a transcript in the last column takes the rest."""
     numbers = {role: int(one.column) for role, one in chosen.items() if one.column.isdecimal()}
-    last = min(max(numbers.values(), default=2), MAX_COLUMNS)
+    last = min(max(numbers.values(), default=0) or _first_word(lines), MAX_COLUMNS)
     width = last + (numbers.get("text", 0) < last and bool(numbers))
     trimmed = pc.utf8_trim_whitespace(pc.replace_substring(lines.text, "\t", " "))
     lines.text = pc.binary_join(pc.utf8_split_whitespace(trimmed, max_splits=width - 1), "\t")
     dialect.separator, dialect.names, dialect.quoting = "\t", [""] * width, False
+
+
+def _first_word(lines: Lines) -> int:
+    """The first column, from the second on, that holds more than numbers, codes and files."""
+    rows = [line.split(None, MAX_COLUMNS)[1:] for line in lines.text[:WITHIN_ROWS].to_pylist()]
+    coded = (
+        all(re.fullmatch(CODE, cell[:200]) or NAMES_AUDIO.search(cell) for cell in column)
+        for column in list(zip(*rows, strict=False))[:-1]
+    )
+    return 2 + sum(takewhile(bool, coded))
 
 
 def _repair(lines: Lines, dialect: Dialect) -> tuple[np.ndarray, dict[int, str]]:

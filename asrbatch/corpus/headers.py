@@ -29,7 +29,7 @@ _HEADERLESS = {
         "sentence_number path raw_transcription transcription letters num_samples gender",
     ),
 }
-_CODE = r"[\d\s.,]*|[!-~]*[\d_][!-~]*(?<![.?!])"  # a number, or a name such as p225
+CODE = r"[\d\s.,]*|[!-~]*[\d_][!-~]*(?<![.?!])"  # a number, or a name such as p225
 
 
 @dataclass
@@ -104,6 +104,10 @@ def _by_content(head: list[str], chosen: dict[str, Choice]) -> Dialect:
     width = len(rows[0]) if rows else 1
     if separator in "\t|":  # a text seldom holds these, so they all divide cells
         width = max(map(len, rows), default=1)
+    numbered = any(choice.column.isdecimal() for choice in chosen.values())
+    if separator in ",;" and width > 2 and not numbered and not rows[0][1].startswith(" "):
+        # Where a space follows only a later comma, that one is a sentence's.
+        width = next((n for n, cell in enumerate(rows[0]) if n and cell.startswith(" ")), width)
     while dialect.first_row and len(above := dialect.split_loosely(head[dialect.first_row - 1])):
         if len(_trimmed(above)) != width:
             break
@@ -112,7 +116,6 @@ def _by_content(head: list[str], chosen: dict[str, Choice]) -> Dialect:
             break
         dialect.first_row -= 1  # a file with a suffix that is not known
     if not dialect.names:
-        numbered = any(choice.column.isdecimal() for choice in chosen.values())
         dialect.names = [""] * width if numbered else _evident_names(rows, width)
     dialect.quoting |= dialect.names == ["path", "text"]
     return dialect
@@ -140,7 +143,7 @@ def _evident_names(rows: list[list[str]], width: int) -> list[str]:
         return [first]
     texts = [cells[1].strip() for cells in rows if len(cells) > 1]
     is_label = all(" " not in text for text in texts) and 2 * len(set(texts)) <= len(texts)
-    if is_label or all(re.fullmatch(_CODE, text) or NAMES_AUDIO.search(text) for text in texts):
+    if is_label or all(re.fullmatch(CODE, text) or NAMES_AUDIO.search(text) for text in texts):
         return [""] * width
     pairs = [(cells[1][:200], cells[2][:200]) for cells in rows if len(cells) == 3 and cells[2]]
     alike = width == 3 and median(SequenceMatcher(None, *pair).ratio() for pair in pairs) > 0.6

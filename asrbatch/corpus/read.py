@@ -16,7 +16,7 @@ from asrbatch.corpus.combine import combine
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
 from asrbatch.corpus.sources import KaldiTable, flatten
-from asrbatch.corpus.splits import narrow_to_split, rows_of_split
+from asrbatch.corpus.splits import audio_of_split, narrow_to_split, rows_of_split
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
 from asrbatch.corpus.table import Corpus, Listing
 from asrbatch.corpus.tree import Tree, list_tree, printable
@@ -164,8 +164,9 @@ def read_locations(locations: list[str], options: CorpusOptions) -> list[Listing
 
 
 def _remote_files(locations: list[str]) -> set[str]:
-    """Those that one listing shows to be files, which saves two requests for each shard."""
-    urls = list(filter(files.is_object_store, locations)) if len(locations) > 2 else []
+    """Those that are files, asked for all at once and not shard after shard."""
+    urls = [url for url in locations if files.is_object_store(url) or files.is_web(url)]
+    urls = urls if len(locations) > 2 else []
     return {
         url for url, stamp in zip(urls, files.stamps(urls), strict=True) if stamp and stamp.size
     }
@@ -215,7 +216,11 @@ def _read_folder(root: str, options: CorpusOptions) -> list[Listing]:
         return listings
     if options.split and (part := narrow_to_split(root, tree, options)):
         return read_locations(part, replace(options, split=None, within=root.rstrip("/")))
-    listings = contents.read_contents(root, tree, options, read_locations)
+    if options.split:
+        tree = audio_of_split(root, tree, options)
+    listings = contents.read_contents(root, tree, replace(options, split=None), read_locations)
+    if options.split:  # those of the other splits were left out on purpose
+        listings[0].transcripts_without_audio = 0
     if sum(map(len, listings)):
         return listings
     names = [path[1:] for path in contents.manifests_in(tree)]

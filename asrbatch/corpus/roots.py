@@ -39,6 +39,7 @@ _PLACEHOLDER = r"(?i:(?:\$?\{|\$)\w*(?:root|folder|dir|path)\w*\}?/+)"  # such a
 _RESPELLED = rf"""^(~|\./|file://|".*"$|'.*'$|{_PLACEHOLDER})"""
 _MAY_BE_RESPELLED = opens_with(b"~.f\"'{$")
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
+_FOLDERS_TRIED = 50
 
 
 @dataclasses.dataclass
@@ -189,6 +190,10 @@ def _likely_root(sample: list[str], homes: Homes) -> str | None:
 def _refuse_other_root(sample: list[str], homes: Homes, placeholder: str | None) -> None:
     """If the files are nowhere, each is reported as missing."""
     near = homes.others[:1] if files.is_url(homes.manifest) else homes.others
+    if near and not files.is_url(homes.manifest) and not homes.options.within:
+        own = parent(homes.manifest)
+        inner = sorted(name for name in files.names(own) if "." not in name)[:_FOLDERS_TRIED]
+        near = near + [files.join(own, name) for name in inner]
     for folder in near:
         if found := _found_in(folder, sample):
             raise AsrbatchError(

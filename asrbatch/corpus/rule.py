@@ -96,7 +96,9 @@ class Manifest:
             f"{self.name} {cause}. Its first row is: {', '.join(cells[:_MOST_COLUMNS_SHOWN])}. "
             f"Say which column is which, such as {flags}"
         )
-        error.cells = tuple(value for value in self.first.values() if isinstance(value, str))
+        error.cells = tuple(
+            value.strip() for value in self.first.values() if isinstance(value, str)
+        )
         error.is_about_times = not readings[0].keys().isdisjoint(TIMES)
         return error
 
@@ -213,13 +215,14 @@ def _find_audio(manifest: Manifest, roles: Roles) -> None:
 def no_audio(manifest: Manifest) -> Unclear:
     if manifest.has_header or len(names := list(manifest.first)) < 2:
         return manifest.unclear("names no audio files", {"audio": "NAME", "text": "NAME"})
-    reading = {"audio": "1", "text": manifest.handle(_wordiest(manifest, names[1:]))}
-    return manifest.unclear("has no header, and no column of audio files", reading)
+    text = manifest.handle(_wordiest(manifest, names[1:]))
+    readings = [{"audio": audio, "text": text} for audio in ("1", "2") if audio != text]
+    return manifest.unclear("has no header, and no column of audio files", *readings)
 
 
 def _wordiest(manifest: Manifest, names: list[str]) -> str:
-    """Of equals, the last: speakers and languages usually come first."""
-    return max(names[::-1], key=lambda name: _letters(manifest.sample(name)))
+    """Repeats do not count. Of equals, the last: speakers and languages usually come first."""
+    return max(names[::-1], key=lambda name: _letters([*{*manifest.sample(name)}]))
 
 
 def _refuse_unread_text(manifest: Manifest, roles: Roles) -> None:

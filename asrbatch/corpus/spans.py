@@ -1,8 +1,9 @@
 """Which part of its recording each row of a table means, in seconds."""
 
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +20,10 @@ from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError, BadAudio, UsageError
 
 _TIME_LIKE = r"^(?!\d{4}-\d\d-)[\[({]?[\d\s.,:>-]*\d[\d\s.,:>-]*(m?s)?[\])}]?$"
+_CLOCK = r"^\d+(:\d\d){1,2}([.,]\d+)?$"
 _TIME_WORDS = {
-    "start": r"start|begin|onset|offset|\b(from|beg|st|t ?0|[tx] ?min)\b",
-    "end": r"\b(end|ends|to|until|finish|stop|t ?1|[tx] ?max)\b|endtime",
+    "start": r"start|begin|onset|offset|시작|[开開]始|^in$|\b(from|beg|st|t ?0|[tx] ?min)\b",
+    "end": r"\b(end|ends|to|until|finish|stop|t ?1|[tx] ?max)\b|endtime|종료|结束|終了|^out$",
     "duration": r"\b(len|length|dur|duration)\b",
 }
 _BOTH_TIMES = r"\b(timestamps?|span|interval|times)\b"
@@ -34,6 +36,8 @@ def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: Corpu
     """Give the listing its `start` and `end`, or for whole files its `declared_seconds`."""
     _refuse_unread_times(listing, manifest, roles)
     if not roles.get("start") and not roles.get("end"):
+        if "start" not in roles and roles.get("id"):  # without ids, such rows are refused
+            _skip_rivals(listing, listing.columns["audio"])
         try:
             duration = _seconds(listing, manifest, roles, options)["duration"]
         except AsrbatchError:
@@ -59,6 +63,9 @@ def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: Corpu
         listing.skip(pc.and_(start.is_valid(), unreadable), "it has a start but no end")
     if end.null_count > start.null_count and "member" not in listing.columns:
         _skip_endless(listing, start, end)
+    if end.null_count:
+        is_whole = pc.and_(end.is_null(), pc.equal(start.fill_null(0), 0))
+        _skip_rivals(listing, pc.if_else(is_whole, listing.columns["audio"], None))
     listing.columns |= {"start": start, "end": end}
     _refuse_other_units(listing, manifest, roles, options)
 
@@ -138,6 +145,8 @@ def _refuse_unread_times(listing: Listing, manifest: Manifest, roles: Roles) -> 
             named[role] = found[0]
     if len(pair := [name for name in numeric if re.search(_BOTH_TIMES, words[name])]) == 2:
         named = dict(zip(("start", "end"), pair, strict=True))
+    if not named and len(lacking) == 2:
+        named = dict(zip(lacking, _rising_pair(manifest, numeric), strict=False))
     if named:
         cause = f"has {' and '.join(map(repr, named.values()))}, which may say where to cut"
     elif numeric and (varying := _varying_within_files(listing, manifest, numeric)):
@@ -149,22 +158,50 @@ def _refuse_unread_times(listing: Listing, manifest: Manifest, roles: Roles) -> 
     raise manifest.unclear(cause, reading, {lacking[0]: NO_COLUMN})
 
 
+def _rising_pair(manifest: Manifest, names: list[str]) -> tuple[str, ...]:
+    """Neighbours that look like a start and an end: clock times, or decimals without a name."""
+    form = _CLOCK if manifest.has_header else rf"{_CLOCK}|^\d+\.\d+$"
+    for pair in pairwise(name for name in names if manifest.mostly(name, form)):
+        with suppress(AsrbatchError):
+            start, end = (to_numbers(manifest.table[name], name, manifest.place) for name in pair)
+            if (pc.mean(pc.less(start, end)).as_py() or 0) > 0.9:
+                return pair
+    return ()
+
+
 def _words(name: str) -> str:
     return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 def _varying_within_files(listing: Listing, manifest: Manifest, names: list[str]) -> list[str]:
-    audio = listing.columns["audio"]
-    for name in listing.columns.keys() & {"member_offset", "channel"}:
-        audio = concat(audio, "\0", listing.columns[name].cast(pa.string()).fill_null(""))
-    rows = np.flatnonzero(repeated(audio) & flags(pc.is_valid(audio)))
-    if not len(rows):
+    audio, shared = _shared_audio(listing, listing.columns["audio"])
+    if not shared.any():
         return []
-    same = manifest.table.filter(pc.equal(audio, audio[rows[0]]))
-    texts = listing.columns.get("raw_text")
-    if texts is not None and len(pc.unique(texts.filter(pc.equal(audio, audio[rows[0]])))) == 1:
-        return []
+    same = manifest.table.filter(pc.equal(audio, audio[shared.argmax()]))
     return [name for name in names if not manifest.is_plain(name) or len(same[name].unique()) > 1]
+
+
+def _shared_audio(listing: Listing, audio: Column) -> tuple[Column, np.ndarray]:
+    """Each row's audio, and which rows share theirs, unless they share their transcript too."""
+    for name in listing.columns.keys() & {"member", "member_offset", "channel"}:
+        audio = concat(audio, "\0", listing.columns[name].cast(pa.string()).fill_null(""))
+    shared = repeated(audio) & flags(pc.is_valid(audio))
+    if shared.any() and "raw_text" in listing.columns:
+        rows = pa.table({"audio": audio, "text": listing.columns["raw_text"]}).filter(shared)
+        texts = rows.group_by("audio").aggregate([("text", "count_distinct")])
+        rivalled = texts["audio"].filter(pc.greater(texts["text_count_distinct"], 1))
+        shared = flags(pc.is_in(audio, whole(rivalled)))
+    return audio, shared
+
+
+def _skip_rivals(listing: Listing, audio: Column) -> None:
+    """Rows with different transcripts cannot each be the whole of one file."""
+    if "raw_text" in listing.columns:
+        listing.skip(
+            _shared_audio(listing, audio)[1],
+            "another row gives its file another transcript: add columns of times, or "
+            "--columns start=none if each row is the whole file",
+        )
 
 
 def _refuse_other_units(

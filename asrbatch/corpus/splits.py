@@ -21,14 +21,19 @@ _SYNONYMS = (
 )
 
 
+class _NoSplits(UsageError):
+    """No name tells of a split."""
+
+
 def pick_split(root: str, names: Sequence[str], options: CorpusOptions, remark: str = "") -> str:
     """The one of `names` that is meant. Without --split, there must be only one."""
     listed = f"{', '.join(names):.400}{remark}"
     if options.split is None:
         if len(names) == 1:
             return names[0]
+        usual = next((name for name in names if name.lower() in _SYNONYMS[0]), names[0])
         raise UsageError(
-            f"{root} holds several splits: {listed}; pick one, such as with --split {names[0]}"
+            f"{root} holds several splits: {listed}; pick one, such as with --split {usual}"
         )
     wanted = options.split.lower()
     alike = next((group for group in _SYNONYMS if wanted in group), ())
@@ -49,7 +54,7 @@ def of_split(root: str, names: list[str], options: CorpusOptions) -> list[str]:
         return found
     offered = sorted({word for name in names for word in words[name] if word in known})
     if not offered:
-        raise UsageError(f"{root} has no splits; leave out --split")
+        raise _NoSplits(f"{root} has no splits; leave out --split")
     split = pick_split(root, offered, options)
     return [name for name in names if split in words[name]]
 
@@ -69,9 +74,27 @@ def rows_of_split(listing: Listing, location: str, options: CorpusOptions) -> Li
 
 
 def narrow_to_split(root: str, tree: Tree, options: CorpusOptions) -> list[str]:
-    """The manifests at the top of a folder that are named after the split, else such folders."""
+    """The manifests at the top of a folder that are named after the split, else such folders.
+
+    None of them, if only folders further down are named so.
+    """
     tops = pc.unique(replace(tree.paths, r"^/([^/]*/?).*$", r"\1")).to_pylist()
     lists = r"(?i)\.(csv|tsv|jsonl?|list|trn)(\.gz)?$"
-    found = of_split(root, sorted(t for t in tops if t[-1] == "/" or re.search(lists, t)), options)
+    try:
+        found = of_split(
+            root, sorted(t for t in tops if t[-1] == "/" or re.search(lists, t)), options
+        )
+    except _NoSplits:
+        return []
     found = [name for name in found if name[-1] != "/"] or found
     return [files.join(root, name.rstrip("/")) for name in found]
+
+
+def audio_of_split(root: str, tree: Tree, options: CorpusOptions) -> Tree:
+    """The tree without other splits' audio, where they share transcripts, as in AISHELL."""
+    folders = replace(tree.paths, r"[^/]*$", "")
+    names = sorted(pc.unique(folders.filter(tree.is_audio)).to_pylist())
+    inside = pc.is_in(folders, pa.array(of_split(root, names, options), pa.string()))
+    return Tree(
+        tree.paths.filter(pc.or_(inside, pc.invert(tree.is_audio))), tree.misnamed, tree.links
+    )

@@ -34,7 +34,10 @@ from asrbatch.corpus.sphinx import read_transcriptions
 from asrbatch.corpus.suffixes import AUDIO_NAME
 from asrbatch.corpus.table import Listing
 
-_LISTS = r"(?i)(\.trans\.txt|/(trans|transcript(ion)?s?|text|aishell_transcript[^/]*)\.txt|/text)$"
+_LISTS = (
+    r"(?i)(\.trans\.txt|/(trans|transcript(ion)?s?(_utf8)?|text|aishell_transcript[^/]*)\.txt"
+    r"|/text)$"
+)
 _SPHINX = r"(?i)\.transcription$"
 _TRN = r"(?i)\.trn$"
 _KSPON_AUDIO = r"(?i)\.pcm$|/KsponSpeech_[^/]*$"
@@ -42,10 +45,15 @@ _TIMIT_STEM = r"(?i)^s[aix]\d+$"
 _SIDECARS = (r"(?i)\.lab$", r"(?i)\.normalized\.txt$", r"(?i)\.txt$")  # the first wins
 DOCUMENTS = (
     r"(?i)/(read_?me|licen[cs]e|copying|notice|changelog|speakers?|chapters|books|notes?|info)"
-    r"\b[^/]*$|\.original\.txt$"
+    r"\b[^/]*$|\.(original\.txt|info\.json)$"
 )
-# HTK's and Festival's labels: two or more lines, each of two numbers and a name.
-_ALIGNMENT = r"(?s)^((.*\n)?#\n)?(\s*[\d.]+[ \t]+[\d.]+[ \t]+[^\d\s][^\n]*(\n|$)){2,}\s*$"
+_TIME_MARKS = (
+    # HTK's and Festival's labels: two or more lines, each of two numbers and a name.
+    r"(?s)^((.*\n)?#\n)?(\s*[\d.]+[ \t]+[\d.]+[ \t]+[^\d\s][^\n]*(\n|$)){2,}\s*$"
+    r"|^\d+\.\d+\t\d+\.\d+\t"  # Audacity's
+    r"|\d:\d\d[.,]\d+ *--> *\d"  # subtitles, and what Whisper prints
+    r"|^\s*[\[(]?\d+(:\d\d)+\b.*\n[\[(]?\d+(:\d\d)+\b"  # lines that start with their time
+)
 _SAMPLE_LINES = 200
 # In a sentence, a space follows a comma or a semicolon.
 _THIRD_CELL = re.compile(
@@ -179,12 +187,14 @@ def _add_sidecars(
         encodings = [encoding] + ["cp949"] * (kspon and encoding == "utf-8")
         paths = concat(root, sidecars.take(pc.if_else(wanted, found, None)))
         texts = read_transcripts(listing, paths, *encodings).filter(wanted)
-        if pc.all(matches(texts, _ALIGNMENT)).as_py():
+        if (timed := matches(texts, _TIME_MARKS)).true_count:
             listing.notes.append(
-                f"Files such as {root}{sidecars[found.filter(wanted)[0].as_py()]} hold time "
-                "marks, and were not taken for transcripts."
+                f"Files such as {paths.filter(wanted).filter(timed)[0]} hold time marks, and "
+                "were not taken for transcripts."
             )
-            return sidecars[:0]
+            if timed.true_count == len(texts):
+                return sidecars[:0]
+            texts = pc.if_else(timed, None, texts)
         texts = _without_labels(texts, whole(audio.stem.filter(wanted)))
         listing.columns["raw_text"] = pc.replace_with_mask(text, wanted, texts)
     lone = pc.and_not(unpaired(found, len(sidecars)), matches(sidecars, DOCUMENTS))

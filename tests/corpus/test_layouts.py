@@ -5,6 +5,9 @@ import json
 import pytest
 
 import asrbatch
+from asrbatch.corpus.options import CorpusOptions
+from asrbatch.corpus.splits import pick_split
+from asrbatch.errors import AsrbatchError
 from tests.corpus.helpers import jsonl, make, read, refusal, rows, silence, write
 
 
@@ -270,3 +273,50 @@ def test_headerless_audio_at_another_rate(tmp_path):
         write(tmp_path / "c" / name, bytes(32000))
     data = run(tmp_path / "c", tmp_path / "out", pcm_rate=8000, sample_frequency=8000)
     assert {id: len(data[id]) for id in data} == {"a": 198, "b": 198}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "[00:00.000 --> 00:02.000]  one\n",
+        "1\n00:00:01,000 --> 00:00:02,000\none\n",
+        "1.000000\t2.000000\tone\n",
+        "[00:01] one\n[00:05] two\n",
+    ],
+)
+def test_a_text_file_with_times_is_no_transcript(tmp_path, content):
+    write(make(tmp_path, "a.wav", "b.wav") / "a.txt", content)
+    write(tmp_path / "b.txt", "10:30 is late")
+    assert rows(tmp_path, "text") == {"a": None, "b": "10:30 is late"}
+    assert "a.txt hold time marks" in read(tmp_path).notes[0]
+
+
+def test_splits_that_share_their_transcripts(tmp_path):
+    make(tmp_path, "wav/train/S0002/a.wav", "wav/dev/S0724/b.wav")
+    write(tmp_path / "transcript/aishell_transcript_v0.8.txt", "a one\nb two\n")
+    assert rows(tmp_path, "text", split="validation") == {"b": "two"}
+    assert not read(tmp_path, split="dev").transcripts_without_audio
+    assert "no split named" in refusal(tmp_path, split="test")
+    assert "has no splits" in refusal(tmp_path / "wav/dev", split="dev")
+
+
+def test_jsut(tmp_path):
+    write(make(tmp_path, "basic/wav/B_0001.wav") / "basic/transcript_utf8.txt", "B_0001:水を\n")
+    assert rows(tmp_path, "text") == {"B_0001": "水を"}
+
+
+def test_audio_one_folder_down_is_pointed_out(tmp_path):
+    path = write(make(tmp_path, "kss/1/a.wav", "LICENSE") / "m.csv", "path,text\n1/a.wav,one\n")
+    assert f"{tmp_path}/kss are meant" in refusal(path)
+    path.rename(tmp_path / "metadata.csv")
+    assert rows(tmp_path, "text") == {"a": "one"}
+
+
+def test_yt_dlps_description_of_a_video_is_no_manifest(tmp_path):
+    write(make(tmp_path, "a.wav") / "a.info.json", '{"id": "x", "title": "My talk"}')
+    assert not any("info.json" in note for note in read(tmp_path).notes)
+
+
+def test_the_split_that_is_suggested_is_train():
+    with pytest.raises(AsrbatchError, match=r"split.{1,2}train"):
+        pick_split("corpus", ["test", "train"], CorpusOptions())

@@ -242,3 +242,54 @@ def test_columns_in_any_order_under_any_synonym_never_give_other_rows(tmp_path):
             assert "could each be" in str(error), seed
             assert rows(path, *SYNONYMS, columns=names) == expected, seed
     assert taken > 50
+
+
+def test_rows_with_different_transcripts_are_not_each_the_whole_file(tmp_path):
+    body = "u1,t.wav,one\nu2,t.wav,two\nu3,a.wav,same\nu4,a.wav,same\nu5,b.wav,alone\n"
+    path = write(tmp_path / "m.csv", f"id,path,text\n{body}")
+    skipped = {id: problem for id, problem in rows(path, "problem").items() if problem}
+    assert list(skipped) == ["u1", "u2"]
+    assert "--columns start=none" in skipped["u1"]
+    assert not any(rows(path, "problem", columns="start=none").values())
+    write(
+        path, "id,path,start,end,text\nu1,t.wav,,,a\nu2,t.wav,0,,b\nu3,a.wav,0,1,c\nu4,b.wav,,,d\n"
+    )
+    assert [bool(problem) for problem in rows(path, "problem").values()] == [1, 1, 0, 0]
+    write(path, "id,path,offset,text\nu1,t.wav,0,a\nu2,t.wav,0,b\n")
+    assert all(rows(path, "problem").values())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,in,out,text\na.wav,1,2,one\nb.wav,4,6,two\n",
+        "path,von,bis,text\na.wav,0:00:01,0:00:02,one\nb.wav,0:00:04,0:00:06,two\n",
+        "path,开始时间,结束时间,text\na.wav,1,2,one\nb.wav,4,6,two\n",
+        "a.wav 1.0 2.0 one\nb.wav 4.0 6.0 two\n",
+    ],
+)
+def test_times_are_noticed_where_each_file_has_one_row(tmp_path, content):
+    path = write(tmp_path / "m.txt", content)
+    columns = advised(path)
+    if "start" not in columns:
+        columns = advised(path, columns=columns)
+    found = rows(path, "start", "end", "text", columns=columns)
+    assert found == {"a": (1, 2, "one"), "b": (4, 6, "two")}
+
+
+@pytest.mark.parametrize("line", ["{0}.wav p225 {1}", "u1{0} {0}.wav 2000.0 {1}", "{0}.wav {1}"])
+def test_the_advice_for_a_list_divided_by_spaces_leaves_codes_out(tmp_path, line):
+    texts = {"a": "take 1 more", "b": "2 words"}
+    path = write(tmp_path / "m.lst", "\n".join(line.format(*item) for item in texts.items()))
+    assert rows(path, "text", columns=advised(path)) == texts
+
+
+def test_no_advice_cuts_a_sentence_at_its_comma(tmp_path):
+    path = write(tmp_path / "m.csv", "a.wav,hello, there\nb.wav,bye now\n")
+    assert "put double quotes around" in refusal(path)
+
+
+def test_a_folders_list_whose_second_column_names_the_files(tmp_path):
+    write(make(tmp_path, "x_1.wav") / "line_index.csv", "EN1, x_1, Hello there\n")
+    assert "audio=2,text=3" in refusal(tmp_path)
+    assert rows(tmp_path, "text", columns="audio=2,text=3") == {"x_1": "Hello there"}

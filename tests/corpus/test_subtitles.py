@@ -295,3 +295,36 @@ def test_an_update_does_not_cut_a_stored_recording(tmp_path):
         write(folder / name, SRT)
     ids = ["new-00000500-00002000", "new-00003000-00004250", "old"]
     assert list(asrbatch.run(folder, tmp_path / "out", tokenizer=None)) == ids
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["Ann Lee: one", "Bo: two: three"], [("one", "Ann Lee"), ("two: three", "Bo")]),
+        (["ANN: one", "two", "- BO: x\n- ANN: y"], [("one", "ANN"), ("two", None), ("x y", None)]),
+        (
+            ["He said: go", "NASA: a name", "x"],
+            [("He said: go", None), ("NASA: a name", None), ("x", None)],
+        ),
+        (["[Music] so [door] yes&lrm;", "a (b) c"], [("so yes", None), ("a (b) c", None)]),
+    ],
+)
+def test_names_and_sounds_are_not_speech(tmp_path, texts, expected):
+    folder = beside(tmp_path, "talk.srt", srt(*((n, n + 1, text) for n, text in enumerate(texts))))
+    assert [cue[2:] for cue in said(folder, "speaker")] == expected
+
+
+def test_frames_are_not_taken_for_milliseconds(tmp_path):
+    folder = beside(tmp_path, "talk.srt", "1\n00:00:01:12 --> 00:00:02:20\none\n")
+    assert "bad subtitles" in rows(folder, "problem")["talk"]
+
+
+def test_an_stm_may_spell_a_recording_in_two_ways(tmp_path):
+    folder = beside(tmp_path, "all.stm", "talk 1 s 1 2 one\nTalk.wav 1 s 3 4 two\n")
+    assert said(folder) == [(1, 2, "one"), (3, 4, "two")]
+
+
+def test_a_textgrids_pauses_are_no_utterances(tmp_path):
+    tiers = {"발화": [(0, 1, "<sil>"), (1, 2, "silent")], "silences": [(1, 2, "sounding")]}
+    folder = beside(tmp_path, "talk.TextGrid", textgrid(tiers))
+    assert said(folder, "speaker") == [(1, 2, "silent", None)]

@@ -10,8 +10,11 @@ from asrbatch.corpus.subtitles.cues import BadSubtitles, Cue
 _TIMES = re.compile(r"(?m)^.*\d[:：]\d.*(?:->|→|[–—]>).*$")
 _MARKUP = re.compile(
     r"<rt\b[^<>]*>[^<]*"  # a reading aid above the text
-    r"|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}|[♪♫\u200e\u200f\u202a-\u202e]"
+    r"|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}"
 )
+_UNSPOKEN = re.compile(r"\[[^\[\]]*\]")  # a sound amid the words
+_SIGNS = re.compile(r"[♪♫\u200e\u200f\u202a-\u202e]")
+_NAME = re.compile(r"([^\W\d][\w.'()-]*(?: [\w.'()-]+){0,4}): +(?=\S)")
 _LINE_BREAK = re.compile(r"\n|\\N|<br\s*/?>")
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>|^\[([^\[\]]+)\]:")  # the second is WhisperX's
 _CHANGE_OF_SPEAKER = re.compile(r"^(?:\[[^\[\]]+\]:|>>+|[-–](?!\d))\s*")
@@ -30,6 +33,8 @@ def read_srt(text: str) -> list[Cue]:
     import srt
 
     text = "\n".join(map(str.strip, text.split("\n"))).strip() + "\n"
+    if frames := re.search(r"(?m)^\d+(:\d\d){3} *-->.*", text):  # of a rate that is not given
+        raise _unreadable(frames[0])
     # The parser would take the 5 in 00:00:01,5 for 5 ms.
     text = _TIMES.sub(lambda line: re.sub(r"(?<=:\d\d[,.])\d+", _milliseconds, line[0]), text)
     try:
@@ -82,16 +87,15 @@ def _unreadable(text: str) -> BadSubtitles:
 
 def _caption(start: float, end: float, text: str) -> _Caption:
     voices = {html.unescape("".join(names)).strip() for names in _VOICE.findall(text)}
-    lines = [
-        " ".join(html.unescape(_MARKUP.sub("", line)).split()) for line in _LINE_BREAK.split(text)
-    ]
-    lines = [_CHANGE_OF_SPEAKER.sub("", line) for line in lines]
+    lines = [html.unescape(_MARKUP.sub("", line)) for line in _LINE_BREAK.split(text)]
+    lines = [_CHANGE_OF_SPEAKER.sub("", " ".join(_SIGNS.sub("", line).split())) for line in lines]
     return _Caption(
         start, end, list(filter(None, lines)), voices.pop() if len(voices) == 1 else None
     )
 
 
 def _cues(captions: list[_Caption]) -> list[Cue]:
+    captions = _without_names(captions)
     carried = [0, *(_carried_lines(*pair) for pair in pairwise(captions))][: len(captions)]
     # In a file whose captions do not roll, a repeated line was said twice.
     could_roll = [n for n, c in zip(carried, captions, strict=True) if n or len(c.lines) > 1]
@@ -99,9 +103,35 @@ def _cues(captions: list[_Caption]) -> list[Cue]:
     cues = []
     for (start, end, lines, speaker), repeated in zip(captions, carried, strict=True):
         said = " ".join(line for line in lines[repeated * rolls :] if not _SOUND.fullmatch(line))
+        said = " ".join(_UNSPOKEN.sub("", said).split())
         if said and not _SOUND.fullmatch(said):
             cues.append(Cue(start, end, said, speaker))
     return _without_lingering(cues)
+
+
+def _without_names(captions: list[_Caption]) -> list[_Caption]:
+    """`Name: words` gives the speaker if nearly all captions start so, as Zoom's do, or if several
+    names alone are in capitals, as in subtitles for the deaf."""
+    firsts = [_NAME.match(c.lines[0]) for c in captions if c.lines and not c.speaker]
+    is_usual = sum(map(bool, firsts)) >= max(2, 0.8 * len(captions))
+
+    def name_in(line: str, number: int) -> re.Match | None:
+        name = _NAME.match(line)
+        in_capitals = name and name[1].isupper() and not line.isupper()
+        return name if in_capitals or (is_usual and not number) else None
+
+    def without(caption: _Caption, names: list[re.Match | None]) -> _Caption:
+        pairs = zip(caption.lines, names, strict=True)
+        lines = [line[name.end() :] if name else line for line, name in pairs]
+        speaker = names[0][1] if names[0] and not any(names[1:]) else None
+        return caption._replace(lines=lines, speaker=caption.speaker or speaker)
+
+    found = [[name_in(line, number) for number, line in enumerate(c.lines)] for c in captions]
+    if sum(bool(name) for names in found for name in names) < 2:
+        return captions
+    return [
+        without(c, names) if any(names) else c for c, names in zip(captions, found, strict=True)
+    ]
 
 
 def _carried_lines(before: _Caption, caption: _Caption) -> int:

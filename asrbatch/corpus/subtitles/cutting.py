@@ -126,7 +126,10 @@ def _pair(
             if row is None:
                 lone.append(f"{name} in {location}" if name else location)
             elif not beside or _folder(recordings.locations[row]) == _folder(location):
-                found.setdefault(row, []).append(_Subtitles(location, cues))
+                own = found.setdefault(row, [])
+                if cues and own and own[-1].location == location:  # it spells the name in two ways
+                    cues = [*(own.pop().cues or []), *cues]
+                own.append(_Subtitles(location, cues))
     return found, lone
 
 

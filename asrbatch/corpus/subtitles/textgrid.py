@@ -20,9 +20,10 @@ _TIER_NAME = re.compile(
     r"(?is)(?:(?P<name>.+) - )?(?:(?P<phones>phones?|phonemes?)|(?P<words>words?)"
     r"|(?P<speakers>speakers?)|(?P<notes>notes?|comments?|noises?|events?|translations?|gloss)"
     r"|utterances?|utts?|sentences?|text|transcripts?|transcriptions?|ort|orthography|speech"
-    r"|segments?|phrases?|ipus?|silences|default|)"
+    r"|segments?|phrases?|ipus?|silences|default|발화|전사|문장|)"
 )
 _PAUSES = ("sil", "sp", "<sil>", "<eps>")
+_PRAAT_SILENCES = ("silent", "sounding")
 
 
 def read_textgrid(
@@ -43,7 +44,7 @@ def read_textgrid(
             _need_speakers({name: tiers[name] for name in names}, location)
         # A forced alignment marks the words of an utterance, not utterances.
         if names and kinds[names[0]] == "words" and "phones" in kinds.values():
-            words = [cue for name in names for cue in tiers[name] if cue.text not in _PAUSES]
+            words = [cue for name in names for cue in tiers[name]]
             return words if joins else join(in_order(words), math.inf)
     cues = [cue for name in names for cue in tiers[name]]
     turns = [name for name in tiers if kinds[name] == "speakers" and name not in names]
@@ -76,7 +77,8 @@ def _parse(text: str) -> Tiers:
             name = tier["name"]
             speaker = match["name"] if (match := _TIER_NAME.fullmatch(name)) else name
             cues = [Cue(float(a), float(b), label, speaker) for a, b, label in tier["entries"]]
-            tiers.setdefault(name, []).extend(cue for cue in cues if cue.text)
+            unspoken = ("", *_PAUSES, *_PRAAT_SILENCES * (name == "silences"))
+            tiers.setdefault(name, []).extend(cue for cue in cues if cue.text not in unspoken)
     except (ValueError, IndexError):
         raise BadSubtitles("has a tier or a time that cannot be read") from None
     # It stops without a word at an interval that it cannot read.
