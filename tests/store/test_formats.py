@@ -1,7 +1,7 @@
 """An OUT of each store format, as that format's first release wrote it. Never regenerate one.
 
 format-1 is four utterances of the demo corpus and one bad file, in two parts, made with
-`--dither=0 --vocab-size 70`.
+`--dither=0 --vocab-size 70`. format-2 is three utterances in a part that held four.
 """
 
 import shutil
@@ -57,3 +57,16 @@ def test_format_1_exports(out, tmp_path):
     assert "4 audio files cannot be found" in "".join(notes)  # the fixture was made elsewhere
     again = asrbatch.run(tmp_path / "data/feats.scp", tmp_path / "again")
     assert checksum(again) == 1268107645
+
+
+def test_format_2_opens_whole_and_takes_an_update(tmp_path):
+    out = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "out")
+    data = asrbatch.open(out)
+    assert asrbatch.verify(data) == []
+    assert (list(data), data.cmvn[0, -1]) == (["en1-1-0000", "en1-1-0002", "ko1-1-0001"], 575)
+    assert (checksum(data), checksum(data.spliced)) == (2250163731, 3833736094)
+    assert data.token_ids["ko1-1-0001"] == [59, 20, 25, 57, 22, 58, 21, 24]
+    # The same bytes at other paths, so only the digests can show that nothing is new.
+    moved = [next(DEMO_CORPUS.rglob(f"{id}.flac")) for id in data]
+    updated = asrbatch.run(moved, out, dither=0, splice=1, vocab_size=60)
+    assert updated.generation.parts == data.generation.parts
