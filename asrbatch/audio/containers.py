@@ -24,6 +24,7 @@ _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 # The file's bytes, its duration in 100 ns, the milliseconds of that which are lead-in, and flags.
 _ASF_FIELDS = struct.Struct("<24xQ16xQ8xQI")
 _ASF_HEADER_BYTES = 1 << 20  # cover art may come first
+_MOST_BOXES = 20  # at the top of an M4A file
 _CLOCKED = ("m4a", "webm", "flv", "avi", "asf")
 _MAX_JITTER_S, _MAX_START_JITTER_S = 0.1, 0.01
 _MAX_GAP_S, _MAX_OVERLAP_S = 3600, 1
@@ -38,6 +39,8 @@ def has_clock(source: ByteReader) -> bool:
 def open_container(
     source: ByteReader, start: int, demuxer: str, by_clock: bool = False
 ) -> DecodedAudio:
+    if _is_joined(source, start, demuxer):
+        raise BadAudio("damaged: a second file follows the first; join them with ffmpeg")
     decoder = Decoder(source, start, source.size, demuxer)
     container, stream = decoder.container, decoder.stream
     if demuxer in ("m4a", "wv"):  # the others guess a track's length from its bit rate
@@ -49,7 +52,8 @@ def open_container(
         if alone or _declared_bytes(source, start, demuxer) > source.size - start:
             decoder.declared_s = (container.duration or 0) / 1e6
     elif demuxer == "asf":
-        decoder.declared_s = _seconds_of_cut_asf(source, start)
+        size, seconds = _asf_declares(source, start)
+        decoder.declared_s = seconds if size > source.size - start else 0
     elif demuxer == "avi" and _is_cut_avi(source, start):
         decoder.declared_s = float(stream.frames * (stream.time_base or 0))
     frames = decoder.frames()
@@ -79,14 +83,32 @@ def _follow_clock(frames: Iterator[Any], container: Any) -> Iterator[Any]:
         yield frame
 
 
-def _seconds_of_cut_asf(reader: ByteReader, start: int) -> float:
-    """The duration that a WMA or WMV file declares, or 0 if it has all its bytes."""
+def _is_joined(reader: ByteReader, start: int, demuxer: str) -> bool:
+    """Of M4A or WMA files that were joined with `cat`, FFmpeg reads only the first."""
+    if demuxer == "asf":
+        size = _asf_declares(reader, start)[0]
+        # An index, which the size may leave out, can come first.
+        return 0 < size < reader.size - start and _ASF_PROPERTIES in bytes(
+            reader.read(start + size, _ASF_HEADER_BYTES)
+        )
+    position = start
+    for _ in range(_MOST_BOXES if demuxer == "m4a" else 0):
+        size, name, long_size = struct.unpack(">I4sQ", bytes(reader.read(position, 16)).ljust(16))
+        if name == b"ftyp" and position > start:
+            return True
+        position += long_size if size == 1 else size
+        if not size or name == b"moof" or position >= reader.size:  # fragments may be joined
+            break
+    return False
+
+
+def _asf_declares(reader: ByteReader, start: int) -> tuple[int, float]:
+    """A WMA or WMV file's bytes and seconds, or zeros if it was streamed."""
     fields = bytes(reader.read(start, _ASF_HEADER_BYTES)).partition(_ASF_PROPERTIES)[2]
     if len(fields) < _ASF_FIELDS.size:
-        return 0
+        return 0, 0
     size, duration, lead_in, flags = _ASF_FIELDS.unpack_from(fields)
-    is_streamed = flags & 1
-    return 0 if is_streamed or size <= reader.size - start else duration / 1e7 - lead_in / 1e3
+    return (0, 0) if flags & 1 else (size, duration / 1e7 - lead_in / 1e3)
 
 
 def _is_cut_avi(reader: ByteReader, position: int) -> bool:

@@ -205,3 +205,10 @@ def test_a_run_takes_the_rate_of_headerless_audio_and_counts_short_files(tmp_pat
     assert len(asrbatch.run(corpus, out)["a"]) == 98
     assert "1 utterance from files that hold up to 0.2 s less" in capfd.readouterr().err
     assert len(asrbatch.run(corpus, out, pcm_rate=8000)["a"]) == 198
+
+
+@pytest.mark.parametrize("name", ["a.wma", "a.m4a"])
+def test_wma_and_m4a_files_that_were_joined(save, tmp_path, name):
+    ffmpeg(wav(speech(1)), output=tmp_path / name)
+    (result,) = cut(save(2 * (tmp_path / name).read_bytes()), [Span()])
+    assert_cause(result, "damaged: a second file")
