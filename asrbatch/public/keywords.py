@@ -30,6 +30,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _NEXT_WORD = re.compile(r" ([^\s;]*[^\s;,.:)])")
+_OTHER_VALUE = re.compile(r" \(not ([^\s()]+)\)")
 _NUMBER = re.compile(r"-?[0-9]+\.?[0-9]*(e[-+]?[0-9]+)?")
 _PLACEHOLDER = re.compile(r"[A-Z][A-Z_]*")
 _PATH_METAVAR = re.compile(r"FILE|FOLDER|TOKENIZER|URL|DIR|OUT|PATH|ADDRESS|\.txt")
@@ -81,13 +82,15 @@ def _respell(found: re.Match[str]) -> tuple[str, int] | None:
         return (f"{name}=", end) if is_mistyped else None
     option = options[name]
     if value is not None:
+        if other := _OTHER_VALUE.match(found.string, end):
+            return f"{name}={_literal(value)} (not {_literal(other[1])})", other.end()
         return f"{name}={_literal(value)}", end
     following = _NEXT_WORD.match(found.string, end)
     word = following[1] if following else ""
     if "/" in word and not takes_path(option):
         return None  # part of a path with spaces
     if option.kind is bool and word not in _CONSTANTS:
-        return name + ("=" if word == "takes" else "=True"), end
+        return name + ("=" if word in ("takes", "is") else "=True"), end
     is_value = "/" in word or _NUMBER.match(word) or _PLACEHOLDER.fullmatch(word)
     is_own_word = (
         "=" in word if name == "columns" else name == "split" and word not in ("", *_PROSE)

@@ -42,8 +42,12 @@ class SpecAugment:
         if self.fill != "mean" and not isinstance(self.fill, int | float | np.number):
             raise UsageError(f"fill takes a number or 'mean', not {self.fill!r}")
 
-    def __call__(self, example: "Example", random: np.random.Generator) -> "Example":
-        features = np.require(example.features, requirements=["C", "W"])
+    def __call__(
+        self, example: "Example", random: np.random.Generator, frames: int | None = None
+    ) -> "Example":
+        """Only the first `frames` are changed, if the rest is padding."""
+        whole = np.require(example.features, requirements=["C", "W"])
+        features = whole[:frames]
         chance, *uniform = random.random(1 + 2 * (self.frequency_masks + self.time_masks)).tolist()
         if chance >= self.probability or not features.size:
             return example
@@ -66,7 +70,7 @@ class SpecAugment:
         count = min(self.time_masks, math.ceil(most / self.time_width))
         for _ in range(count):
             features[span(frames, min(self.time_width, int(most / count)))] = fill
-        return example._replace(features=features)
+        return example._replace(features=whole)
 
 
 def _mean(features: np.ndarray) -> float:

@@ -185,9 +185,10 @@ class _UtteranceCmvn(ByUtterance[np.ndarray]):
 
 class _TokenIds(ByUtterance[list[int] | None]):
     def __getitem__(self, id: str) -> list[int] | None:
-        snapshot = self._selection.snapshot
-        text = snapshot.index.texts[self._selection.require(id)]
-        return None if text is None else snapshot.require_tokenizer().encode(text)
+        snapshot, position = self._selection.snapshot, self._selection.require(id)
+        if (text := snapshot.index.texts[position]) is None:
+            return None
+        return snapshot.encoding_at(position).require_tokenizer().encode(text)
 
 
 class _SpeakerCmvn(ByUtterance[np.ndarray]):

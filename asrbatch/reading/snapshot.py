@@ -54,6 +54,14 @@ class Snapshot:
     def summary(self) -> dict[str, Any]:
         return self.generation.summary
 
+    def member_at(self, position: int) -> "Snapshot":
+        """The snapshot of the OUT that holds an utterance."""
+        return self
+
+    def encoding_at(self, position: int) -> "Snapshot":
+        """The snapshot whose tokenizer encodes an utterance."""
+        return self
+
     def positions_of(self, other: "Snapshot") -> np.ndarray:
         """Where the utterances of `other`, whose members are among ours, stand in our index."""
         return np.arange(len(self))

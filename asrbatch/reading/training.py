@@ -154,18 +154,21 @@ class Examples:
         )
         examples.features = []
         texts = [index.texts[position] for position in in_index]
-        tokens = [snapshot.encode(t or "").astype(np.int64) if self.tokens else None for t in texts]
-        for n, features in enumerate(self._rows.fill(in_index, examples.padded)):
+        tokens = [
+            snapshot.encoding_at(at).encode(text or "").astype(np.int64) if self.tokens else None
+            for at, text in zip(in_index, texts, strict=True)
+        ]
+        rows = self._rows
+        spoken = rows.spoken_frames(in_index).tolist() if isinstance(rows, PaddedRows) else None
+        for n, features in enumerate(rows.fill(in_index, examples.padded)):
             example = Example(ids[n], index.speaker(in_index[n]), texts[n], features, tokens[n])
             examples.features.append(features)
-            examples.append(
-                self._transforms(example, positions[n]) if self._transforms else example
-            )
-        if isinstance(self._rows, PaddedRows):
-            for n, spoken in enumerate(self._rows.spoken_frames(in_index).tolist()):
-                if isinstance(examples[n], Example):
-                    examples[n] = marked = _PaddedExample(*examples[n])
-                    marked.spoken_frames = spoken
+            if self._transforms:
+                example = self._transforms(example, positions[n], spoken[n] if spoken else None)
+            if spoken and isinstance(example, Example):
+                example = _PaddedExample(*example)
+                example.spoken_frames = spoken[n]
+            examples.append(example)
         return examples
 
     def sampler(

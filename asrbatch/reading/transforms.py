@@ -44,10 +44,14 @@ class Transforms:
             self._steps.append((function, _takes_random(function)))
         self._is_random = any(takes for _, takes in self._steps)
 
-    def __call__(self, example: Any, position: int) -> Any:
+    def __call__(self, example: Any, position: int, spoken: int | None) -> Any:
+        """`spoken` is how many frames come before the padding, in a padded view."""
         random = self._generator(example.id, position) if self._is_random else None
         for function, takes_random in self._steps:
-            example = function(example, random=random) if takes_random else function(example)
+            keywords: dict[str, Any] = {"random": random} if takes_random else {}
+            if isinstance(function, SpecAugment):
+                keywords["frames"] = spoken
+            example = function(example, **keywords)
             if example is None or isinstance(example, np.ndarray):
                 raise UsageError(
                     f"{function!r} must return the example, as in example._replace(features=...)"

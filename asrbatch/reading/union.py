@@ -43,23 +43,34 @@ def require_one_front_end(members: Sequence[Snapshot]) -> None:
             how = how or f"{other.recipe.describe()} (not {first.recipe.describe()})"
             raise UsageError(
                 f"{other.name} has another front end than {first.name}: {how}; "
-                f"make it with --like {first.name}"
+                f"run it again with --overwrite, and the same options or --like {first.name}"
             )
 
 
 def _require_one_tokenizer(members: Sequence[Snapshot]) -> None:
-    """An OUT with neither a tokenizer nor transcripts goes with any."""
-    rules: dict[int | None, str] = {}
+    """An OUT with neither a tokenizer nor transcripts goes with any.
+
+    Whisper's language and task may differ, since each OUT encodes its own transcripts.
+    """
+    rules: dict[int | None, Snapshot] = {}
     for member in sorted(members, key=lambda member: not member.generation.has_tokenizer):
         checksum = member.generation.tokens_checksum
         if checksum is not None or member.summary["without_transcript"] < len(member):
-            rules.setdefault(checksum, member.name)
-    if len(rules) > 1:
-        (_, first), (checksum, other), *_ = rules.items()
-        has = "no tokenizer, unlike" if checksum is None else "another tokenizer than"
+            rules.setdefault(checksum, member)
+    distinct = list(rules.values())
+    for other in distinct[1:]:
+        first, ours = distinct[0].name, distinct[0].require_tokenizer()
+        if other.tokenizer is not None and ours.differs_only_in_prefix(other.tokenizer):
+            continue
+        has = "no tokenizer, unlike" if other.tokenizer is None else "another tokenizer than"
+        advice = (
+            "#language=CODE, with its own language"
+            if ours.is_whisper
+            else ", or give both one that 'asrbatch tokenizer train' made from all their text"
+        )
         raise UsageError(
-            f"{other} has {has} {first}; run it again with --tokenizer {first}/tokenizer, or "
-            "give both one that 'asrbatch tokenizer train' made from all their text"
+            f"{other.name} has {has} {first}; "
+            f"run it again with --tokenizer {first}/tokenizer{advice}"
         )
 
 
@@ -186,6 +197,17 @@ class Union(Snapshot):
     @cached_property
     def index(self) -> UnionIndex:
         return UnionIndex(self._members)
+
+    def member_at(self, position: int) -> Snapshot:
+        return self._members[self.index.owners[position]]
+
+    def encoding_at(self, position: int) -> Snapshot:
+        return self._first_with[self.member_at(position).generation.tokens_checksum]
+
+    @cached_property
+    def _first_with(self) -> dict[int | None, Snapshot]:
+        """OUTs with one tokenizer share it, so that it is loaded once."""
+        return {member.generation.tokens_checksum: member for member in reversed(self._members)}
 
     def positions_of(self, other: Snapshot) -> np.ndarray:
         keys = {member.key for member in other.members}

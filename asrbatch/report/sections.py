@@ -190,7 +190,13 @@ def statistics(generation: Generation) -> Markup:
     if len(recipe.offsets) > 1:
         words += f" Splicing repeats the columns {len(recipe.offsets)} times."
     if recipe.like:
-        words += " The orange marks are the training set's, which the transform uses."
+        words += " The orange marks are the training set's"
+        words += ", which the transform uses." if recipe.cmvn == "global" else "."
+    if recipe.cmvn != "global":
+        words += (
+            f" These are the stored values. The transform comes after each {recipe.cmvn}'s"
+            " normalisation, and has other statistics."
+        )
     figures = (
         tag("div", tag("h3", name), charts.columns(f"{name} of each column", values, training))
         for name, values, training in zip(("Mean", "Deviation"), own, marks, strict=True)

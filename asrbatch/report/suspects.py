@@ -16,6 +16,7 @@ from asrbatch.report.readable import ReadableDataset
 from asrbatch.store import layout, like, overlap
 from asrbatch.store.generation import Generation, open_generation
 from asrbatch.store.index import decode_index
+from asrbatch.tokenizer.codec import Tokenizer
 
 _SOURCE = ["audio", "container", "member"]
 _COLUMNS = [*overlap.COLUMNS, *_SOURCE, "seconds", "speed", "clipped", "distance"]
@@ -33,7 +34,7 @@ _LETTERS_PER_S, _SPARE_LETTERS = 30, 10
 _SLOW_BELOW_MEDIAN, _SLOW_LETTERS_PER_S, _SILENT_ENDS_S = 4, (0.5, 3), 4
 _LETTERS_PER_SYLLABLE = 2.5
 _SYLLABLE_LEAD_BYTES = (0xE3, 0xED)  # in UTF-8: kana, Chinese characters and Hangul
-_BATCH_ROWS = 1 << 16
+_BATCH_ROWS, _ENCODED_ROWS = 1 << 16, 1 << 12
 
 
 class Sign(NamedTuple):
@@ -120,6 +121,8 @@ def find_signs(index: pa.Table, generation: Generation) -> list[Sign]:
             _too_long(letters, spoken),
             _too_short(letters, spoken, index["text"].is_valid().to_numpy()),
         ]
+        if (tokenizer := _external_tokenizer(generation)) and tokenizer.is_whisper:
+            signs.append(_too_many_tokens(index["text"], tokenizer))
     signs.append(_duplicates(index))
     if layout.OVERLAP in generation.checksums:
         signs.append(_in_training_set(index, generation))
@@ -199,6 +202,23 @@ def _too_short(letters: np.ndarray, seconds: np.ndarray, transcribed: np.ndarray
     rows = _worst_first(transcribed & (letters < limit * (seconds - _SILENT_ENDS_S)), -rates)
     rule = f"it has under {limit:.1f} letters a second, even with {_SILENT_ENDS_S} s of silence."
     return Sign("transcript too short", rule, "letters/s", rates, rows)
+
+
+def _external_tokenizer(generation: Generation) -> Tokenizer | None:
+    info = generation.tokenizer_info()
+    return Tokenizer(generation.tokenizer_files()) if info and "library" in info else None
+
+
+def _too_many_tokens(texts: pa.ChunkedArray, tokenizer: Tokenizer) -> Sign:
+    """A token holds at least a byte, so only the longest texts are encoded."""
+    most, counts = tokenizer.most_text_tokens, np.zeros(len(texts), np.int64)
+    long = np.flatnonzero(pc.binary_length(texts).fill_null(0).to_numpy() > most)
+    for start in range(0, len(long), _ENCODED_ROWS):
+        rows = long[start : start + _ENCODED_ROWS]
+        encoded = tokenizer.library.encode_batch(texts.take(rows).to_pylist(), special=False)
+        counts[rows] = list(map(len, encoded))
+    rule = f"its text has over {most} tokens, which is all that Whisper has room for."
+    return Sign("too many tokens", rule, "tokens", counts, _worst_first(counts > most, counts))
 
 
 def _letters(texts: pa.ChunkedArray) -> np.ndarray:

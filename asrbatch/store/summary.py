@@ -4,8 +4,11 @@ import json
 from typing import Any
 
 from asrbatch import files
+from asrbatch.errors import UsageError
 from asrbatch.options import spell
 from asrbatch.phrases import counted, duration, size, table
+from asrbatch.presets import MODEL_PRESETS
+from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation, current_generation
 from asrbatch.store.lease import ACTIVE, latest_run
@@ -30,7 +33,7 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         ("utterances", f"{facts['listed']:,} listed: {fates}"),
         ("audio", f"{duration(facts['seconds'])}, {counted(facts['frames'], 'frame')}{speakers}"),
         ("features", recipe.describe()),
-        *_audio_rows(facts, recipe.front_end.sample_rate),
+        *_audio_rows(generation),
     ]
     if recipe.speed != (1,):
         rows.append(("copies", f"at --speed={spell(recipe.speed)}; each counts as an utterance"))
@@ -60,13 +63,28 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
     return rows + [("note", note) for note in notes]
 
 
-def _audio_rows(facts: dict[str, Any], rate: int) -> list[tuple[str, str]]:
-    rows = []
+def _could_run_at(generation: Generation, rate: int) -> bool:
+    """Not if a training set or a model decides the rate, or the front end's options forbid it."""
+    stored = generation.recipe.to_json()
+    for_model = MODEL_PRESETS.keys() & generation.manifest.get("preset", {})
+    if generation.recipe.like or for_model or "sample_frequency" not in stored["front_end"]:
+        return False
+    try:
+        Recipe.from_json(stored | {"front_end": stored["front_end"] | {"sample_frequency": rate}})
+    except UsageError:
+        return False
+    return True
+
+
+def _audio_rows(generation: Generation) -> list[tuple[str, str]]:
+    rows, facts, rate = [], generation.summary, generation.recipe.front_end.sample_rate
     sources = {int(source): count for source, count in facts["source_rates"].items()}
     if others := [f"{n:,} from {source} Hz" for source, n in sources.items() if source != rate]:
         text = f"to {rate} Hz: {', '.join(others)}"
         if max(sources) < rate:
-            text += f". No audio reaches {rate} Hz, so try --sample-frequency={max(sources)}"
+            text += f". No audio reaches {rate} Hz"
+            if _could_run_at(generation, max(sources)):
+                text += f", so try --sample-frequency={max(sources)}"
         rows.append(("resampled", text))
     if count := facts["averaged"]:
         rows.append(("channels", f"averaged in {counted(count, 'utterance')}; --channel picks one"))

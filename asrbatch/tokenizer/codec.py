@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import math
 import operator
 import reprlib
 import unicodedata
@@ -10,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.tokenizer import whisper
 from asrbatch.tokenizer.libraries import HuggingFace, Library, SentencePiece
 from asrbatch.tokenizer.options import TokenizerOptions
 
@@ -71,6 +73,22 @@ class Tokenizer:
             raise
         except Exception as error:
             raise AsrbatchError(f"{kind.file} is damaged ({error}); train it again") from None
+
+    @cached_property
+    def is_whisper(self) -> bool:
+        return self.is_external and self.pieces("")[:1] == [whisper.START]
+
+    def differs_only_in_prefix(self, other: "Tokenizer") -> bool:
+        """Whether both are one Whisper's, for whatever language and task."""
+        if not (self.is_whisper and other.is_whisper):
+            return False
+        ours, theirs = (one.files[HuggingFace.file] for one in (self, other))
+        return whisper.without_prefix(ours) == whisper.without_prefix(theirs)
+
+    @cached_property
+    def most_text_tokens(self) -> float:
+        """That its model takes for a transcript, besides the special tokens around it."""
+        return whisper.MOST_LABELS + 1 - len(self.encode("")) if self.is_whisper else math.inf
 
     def encode(self, text: str) -> list[int]:
         """With the special tokens that the tokenizer puts around a text, as Whisper's does."""

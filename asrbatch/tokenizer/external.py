@@ -4,13 +4,19 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from asrbatch.errors import AsrbatchError, UsageError
+from asrbatch.phrases import counted
 from asrbatch.tokenizer import wav2vec2, whisper
 from asrbatch.tokenizer.codec import CONFIG, INFO, Files, Tokenizer, encode_info, rates
 from asrbatch.tokenizer.libraries import HuggingFace, SentencePiece
 
-Uses = tuple[int, Counter[int]]  # of a text: its words, and how often each id occurs
+
+class Uses(NamedTuple):
+    words: int
+    ids: Counter[int]
+    too_long: int  # lines with more tokens than the model takes
 
 
 def adopt(files: Files, settings: Mapping[str, str], source: str) -> Tokenizer:
@@ -57,22 +63,30 @@ def _converted(files: Files, source: str) -> bytes:
 
 def count_uses(tokenizer: Tokenizer, blocks: Iterable[bytes]) -> Uses:
     """By whole lines, since its tokens may hold or cross a space."""
-    words, uses = 0, Counter[int]()
+    words, uses, too_long = 0, Counter[int](), 0
     for block in blocks:
         lines = block.decode().split("\n")
         words += sum(len(line.split()) for line in lines)
         for ids in tokenizer.library.encode_batch(lines, special=False):
             uses.update(ids)
-    return words, uses
+            too_long += len(ids) > tokenizer.most_text_tokens
+    return Uses(words, uses, too_long)
 
 
 def merge_uses(parts: list[Uses]) -> Uses:
-    return sum(words for words, _ in parts), sum((uses for _, uses in parts), Counter[int]())
+    words, uses, too_long = zip(*parts, strict=True)
+    return Uses(sum(words), sum(uses, Counter[int]()), sum(too_long))
 
 
 def measured(tokenizer: Tokenizer, total: Uses) -> Files:
     """The same files, with these rates in info.json."""
-    words, uses = total
+    words, uses, too_long = total
     by_token = {tokenizer.tokens[id]: count for id, count in uses.items()}
+    note = (
+        f"Whisper takes {whisper.MOST_LABELS} labels, and training fails on "
+        f"{counted(too_long, 'transcript')} with more; 'asrbatch report OUT --suspects FILE' "
+        "lists such utterances, for --exclude"
+    )
     info = tokenizer.info | rates(by_token, words, tokenizer.library.unknown)
+    info["notes"] = [note] if too_long else []
     return tokenizer.files | {INFO: encode_info(info)}

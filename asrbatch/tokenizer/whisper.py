@@ -7,6 +7,7 @@ from typing import Any
 from asrbatch.errors import UsageError
 
 START, END, NO_TIMESTAMPS = "<|startoftranscript|>", "<|endoftext|>", "<|notimestamps|>"
+MOST_LABELS = 448  # the model's positions; it adds START itself, so that is no label
 SETTINGS = ("language", "task")
 _TASKS = ("transcribe", "translate")
 _NAMES = """
@@ -67,6 +68,11 @@ def with_prefix(content: bytes, config: Mapping[str, Any]) -> bytes:
         },
     }
     return json.dumps(document, ensure_ascii=False).encode()
+
+
+def without_prefix(content: bytes) -> Any:
+    """Equal for the tokenizer.json of one Whisper in any language and task."""
+    return json.loads(content) | {"post_processor": None}
 
 
 def _special(token: str, type_id: int = 0) -> dict[str, Any]:

@@ -90,3 +90,40 @@ def test_the_model_gives_the_same_transcripts(processor, tmp_path):
     shortest = data.utterances.sort_by("seconds")["id"][:2]
     ours, expected = transcribe_both_ways(data.subset(shortest), processor)
     assert ours == expected and all(len(text.split()) > 2 for text in ours)
+
+
+def test_masks_fall_on_the_speech_and_not_on_the_padding(whisper):
+    augment = asrbatch.SpecAugment(probability=1, frequency_masks=0, time_fraction=0.5, fill=9)
+    view = whisper.padded.subset(min_duration=1)
+    examples = view.examples(transform=[lambda example: example._replace(text=""), augment])
+    inputs = examples.model_inputs(list(examples))
+    masked = (inputs["input_features"] == 9).all(1)
+    assert masked.any() and not masked[inputs["attention_mask"] == 0].any()
+
+
+def test_outs_in_two_languages_keep_their_own_labels(whisper, tmp_path):
+    row = transcribed_rows()[-1] | {"id": "other"}
+    tokenizer = f"{whisper.outs[0]}/tokenizer#language=ko"
+    options = {"preset": "whisper", "tokenizer": tokenizer, "quiet": True}
+    korean = asrbatch.run(pa.Table.from_pylist([row]), tmp_path / "ko", **options)
+    expected = dict(whisper.token_ids) | dict(korean.token_ids)
+    assert {whisper.tokenizer.tokens[ids[1]] for ids in expected.values()} == {"<|en|>", "<|ko|>"}
+    assert dict(asrbatch.open(korean.outs + whisper.outs).token_ids) == expected
+    examples = pickle.loads(pickle.dumps(asrbatch.mix([whisper, korean]).padded.examples()))
+    assert {example.id: example.tokens.tolist() for example in examples} == expected
+
+
+def test_transcripts_with_more_labels_than_the_model_takes_are_named(whisper, tmp_path, capsys):
+    clip = transcribed_rows()[0]["audio"]
+    table = {
+        "id": ["fits", "long"],
+        "audio": [clip] * 2,
+        "text": ["a" + " a" * n for n in (443, 444)],
+    }
+    options = {"preset": "whisper", "tokenizer": f"{whisper.outs[0]}/tokenizer"}
+    data = asrbatch.run(pa.table(table), tmp_path / "out", **options)
+    examples = data.padded.examples()
+    assert [examples.model_inputs([one])["labels"].shape[1] for one in examples] == [448, 449]
+    assert "training fails on 1 transcript with more" in capsys.readouterr().err
+    suspects = asrbatch.find_suspects(data).to_pylist()
+    assert [row["id"] for row in suspects if row["sign"] == "too many tokens"] == ["long"]

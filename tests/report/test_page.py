@@ -6,13 +6,14 @@ import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
 import asrbatch
 from asrbatch.report import charts, suspects
 from asrbatch.report.notebook import dataset_html
-from tests.report.common import HOSTILE_ID, HOSTILE_TEXT, demo_rows, enlarge, run
+from tests.report.common import HOSTILE_ID, HOSTILE_TEXT, demo_rows, enlarge, run, speech
 from tests.support import cli, need_module, need_program, real_data
 
 
@@ -157,3 +158,22 @@ def test_the_page_and_a_picture_on_s3(s3_server):
 def test_a_dev_set_is_drawn_against_its_training_set(clean, tmp_path):
     run(demo_rows()[:1], tmp_path, like=clean.generation.out)
     assert page_of(tmp_path).count('class="mark"') == 2 * 13
+    assert "which the transform uses" in page_of(tmp_path)
+
+
+def test_marks_are_not_called_the_transforms_after_normalising_by_speaker(tmp_path):
+    training = run(demo_rows()[:2], tmp_path / "train", cmvn="speaker")
+    page = page_of(run(demo_rows()[2:3], tmp_path / "dev", like=training))
+    assert "which the transform uses" not in page and "has other statistics" in page
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"like": None}, {"preset": "nemo"}, {"features": "whisper"}, {"high_freq": 7600}],
+)
+def test_a_lower_rate_is_suggested_only_where_it_can_be_had(clean, tmp_path, options):
+    soundfile.write(clip := str(tmp_path / "phone.wav"), speech()[::2], 8000)
+    options = {"like": clean} if "like" in options else options
+    page = page_of(run([{"audio": clip}], tmp_path / "out", **options))
+    assert "No audio reaches 16000 Hz" in page
+    assert ("--sample-frequency=8000" in page) == (not options)
