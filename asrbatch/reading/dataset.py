@@ -170,7 +170,8 @@ class Dataset(View):
         """
         from asrbatch.report.plot import plot_utterance
 
-        return plot_utterance(self, id, image, start=start, end=end, audio=audio)
+        with self._snapshot.reaching_audio(max(self._selection.find(id), 0)):
+            return plot_utterance(self, id, image, start=start, end=end, audio=audio)
 
     def _repr_html_(self) -> str:
         from asrbatch.report.notebook import dataset_html

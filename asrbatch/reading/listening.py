@@ -49,7 +49,8 @@ class Audio(ByUtterance[np.ndarray]):
 
         row, moved_to = self._row(id), None if audio is None else files.resolve(audio)
         try:
-            samples = samples_again(row, self.sample_rate, moved_to)
+            with self._selection.snapshot.reaching_audio(self._selection.require(id)):
+                samples = samples_again(row, self.sample_rate, moved_to)
             if not row["sample_digest"] and not self._gives_stored_frames(id, samples):
                 raise BadAudio(CHANGED)
             return samples

@@ -33,7 +33,8 @@ def extract(
 ) -> np.ndarray:
     snapshot = rows.selection.snapshot
     recipe = _recipe_with(snapshot, features)
-    frames = _decode(snapshot, recipe, audio, sample_rate, span, id)
+    with snapshot.members[0].reaching_audio():
+        frames = _decode(snapshot, recipe, audio, sample_rate, span, id)
     own, kept = cmvn.empty(recipe.dim), []
     for block, spliced in chain.blocks(lambda start, end: frames[start:end], len(frames), recipe):
         cmvn.accumulate(own, block := as_stored(block, recipe))

@@ -1,6 +1,7 @@
 """One generation, open for reading: what all of its views and subsets share."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from asrbatch import cmvn, files
 from asrbatch.errors import UsageError, redact
+from asrbatch.files.storage_options import applying
 from asrbatch.nnet import Nnet
 from asrbatch.reading.speakers import SpeakerStats
 from asrbatch.store import layout
@@ -57,6 +59,11 @@ class Snapshot:
     def member_at(self, position: int) -> "Snapshot":
         """The snapshot of the OUT that holds an utterance."""
         return self
+
+    def reaching_audio(self, position: int = 0) -> AbstractContextManager[None]:
+        """Applies the storage options that an utterance's OUT was opened or made with."""
+        storage = self.member_at(position).generation.storage
+        return applying(storage.of_call if storage else {})
 
     def encoding_at(self, position: int) -> "Snapshot":
         """The snapshot whose tokenizer encodes an utterance."""
