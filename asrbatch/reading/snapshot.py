@@ -100,8 +100,8 @@ class Snapshot:
     def require_tokenizer(self) -> "Tokenizer":
         if self.tokenizer is None:
             raise UsageError(
-                f"{self.name} has no tokenizer, so no token ids; "
-                "run again with transcripts and --tokenizer bpe"
+                f"{self.name} has no tokenizer, so no token ids; run again with transcripts and "
+                "--tokenizer FOLDER_OR_URL for a pretrained model's own, or else --tokenizer bpe"
             )
         return self.tokenizer
 

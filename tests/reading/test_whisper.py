@@ -1,6 +1,7 @@
 """`data.padded` and its batches, against Whisper's own processor and model."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -104,8 +105,12 @@ def test_masks_fall_on_the_speech_and_not_on_the_padding(whisper):
 def test_outs_in_two_languages_keep_their_own_labels(whisper, tmp_path):
     row = transcribed_rows()[-1] | {"id": "other"}
     tokenizer = f"{whisper.outs[0]}/tokenizer#language=ko"
-    options = {"preset": "whisper", "tokenizer": tokenizer, "quiet": True}
-    korean = asrbatch.run(pa.Table.from_pylist([row]), tmp_path / "ko", **options)
+    run = partial(asrbatch.run, pa.Table.from_pylist([row]), tmp_path / "ko", preset="whisper")
+    with pytest.raises(asrbatch.UsageError, match="a pretrained model's own"):
+        run().token_ids["other"]
+    with pytest.raises(asrbatch.UsageError, match="/tokenizer#language=CODE"):
+        asrbatch.mix([tmp_path / "ko", whisper])
+    korean = run(tokenizer=tokenizer)
     expected = dict(whisper.token_ids) | dict(korean.token_ids)
     assert {whisper.tokenizer.tokens[ids[1]] for ids in expected.values()} == {"<|en|>", "<|ko|>"}
     assert dict(asrbatch.open(korean.outs + whisper.outs).token_ids) == expected
