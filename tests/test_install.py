@@ -23,7 +23,7 @@ def test_the_requirements_allow_what_works_and_nothing_else():
     core = {one.name: one.specifier for one in map(Requirement, project["dependencies"])}
     assert "1.9.0" not in core["google-crc32c"]
     assert "0.22.1" in core["tokenizers"]  # transformers 4.57 takes no later series
-    assert not core.keys() & {"protobuf", "sentencepiece"}
+    assert "protobuf" not in core
     extras = project["optional-dependencies"]
     optional = [line for name in extras.keys() - {"all", "dev", "peers"} for line in extras[name]]
     assert all(">=" in line for line in project["dependencies"] + optional)

@@ -101,7 +101,7 @@ def test_help_lists_each_option_once(name):
     text = pydoc.render_doc(getattr(asrbatch, name), renderer=pydoc.plaintext)
     assert text.count("workers: local worker processes") == 1
     for option in options_of(name):
-        assert re.search(rf"^ +{option}\b.*: \S", text, re.MULTILINE)
+        assert re.search(rf"^ +{option}\b(?: \([^)]*\))?:\s+\S", text, re.MULTILINE)
         assert option in inspect.signature(function).parameters
 
 

@@ -221,7 +221,7 @@ def test_mistakes(outs, tmp_path, capsys):
     out = outs[0].generation.out
     (tmp_path / "file").touch()
     for arguments, message in (
-        ([out, "espnet", tmp_path], "the targets are kaldi, lhotse, wenet, funasr"),
+        ([out, "htk", tmp_path], "the targets are kaldi, lhotse, wenet, funasr"),
         ([tmp_path, "kaldi", tmp_path / "data"], "is not an asrbatch OUT"),
         ([out, "kaldi", tmp_path / "file"], "is a file"),
         ([out, "kaldi", out], "not overwritten"),

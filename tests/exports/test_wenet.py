@@ -54,7 +54,7 @@ def test_wenets_labels_spell_the_transcripts(tmp_path, options):
     "options, message",
     [
         ({"text_rule": "lower"}, "--text-rule upper"),
-        ({"text_rule": "no-punctuation", "algorithm": "unigram"}, "--text-rule upper"),
+        ({"text_rule": "lower,no-punctuation", "algorithm": "unigram"}, "--text-rule upper"),
         ({"markers": "[你好]"}, "cut the marker"),
         ({"markers": "[NOISE]", "algorithm": "syllable"}, "cut the marker"),
         ({"algorithm": "word"}, "our word units"),

@@ -71,7 +71,7 @@ def test_the_summary_counts_what_was_changed_or_skipped(tmp_path):
         (["run", "DEMO", "OUT", "--resume"], "the form is 'asrbatch run CORPUS... OUT [options]'"),
         (["run", "DEMO", "OUT", "--speed", "0.9", "1.1"], "joined by commas"),
         (["run", "DEMO", "OUT", "--tokenizer=train/tokenizer"], "to --like"),
-        (["info", "MINE", "--nj=4"], "the form is 'asrbatch info PATH'"),
+        (["info", "MINE", "--nj=4"], "the form is 'asrbatch info PATH [options]'"),
         (["tokenizer", "train", "a", "b", "--tokenizer=bpe"], "did you mean --algorithm"),
         (["tokenizer", "encode", "a", "b"], "the form is 'asrbatch tokenizer encode DIR"),
         (["rnu"], "did you mean run"),
