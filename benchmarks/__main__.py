@@ -23,6 +23,7 @@ AREAS = [
     "loader",
     "compress",
     "compress_accuracy",
+    "duplicates",
     "formats",
     "manifests",
     "tokenizers",
