@@ -25,7 +25,7 @@ stub: $(INSTALLED)  ## after changing an option or a public name
 	$(VENV)/bin/python tools/write_stub.py
 
 reference: $(INSTALLED)  ## the API reference, from the docstrings
-	$(VENV)/bin/pdoc --no-show-source --output-directory build/reference asrbatch
+	$(VENV)/bin/python tools/write_reference.py
 
 tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
 	.ci/install-tools --benchmarks
