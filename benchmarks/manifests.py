@@ -180,7 +180,7 @@ FORMATS: list[tuple[str, str, Callable, bool]] = [
 
 
 def _generated(bench: Bench, name: str, write: Callable, count: int, korean: bool) -> Path:
-    folder = bench.folder / f"manifests-{count}"
+    folder = bench.folder / f"manifests-{count}" / name  # apart, or one would be another's root
     if not (folder / name).exists():
         folder.mkdir(parents=True, exist_ok=True)
         write(partial := bench.scratch(f"partial-{name}"), list(utterances(count, korean)))

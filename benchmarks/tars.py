@@ -70,7 +70,7 @@ def _samples(corpus: Path) -> Iterator[dict]:
 def _shards(corpus: Path) -> Path:
     from webdataset import ShardWriter
 
-    folder = corpus.with_name(f"{corpus.name}.shards")
+    folder = corpus.with_name(f"{corpus.name}.tars")
     if not folder.exists():
         (partial := corpus.with_name("partial")).mkdir(exist_ok=True)
         with ShardWriter(f"{partial}/%04d.tar", maxsize=_SHARD_BYTES, verbose=0) as writer:

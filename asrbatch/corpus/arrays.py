@@ -15,6 +15,8 @@ Column = Any  # an Arrow array, chunked or not
 
 _BATCH_ROWS = 1 << 15
 _MOST_THREADS = 4
+_HASHED_BYTES = 32
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STRING_BYTES = 1 << 30  # one array of type string ends at 2 GB
 
 
@@ -88,8 +90,25 @@ def repeated(column: Column) -> np.ndarray:
     """Which rows hold a value that another row holds too."""
     if is_ascending(column):
         return np.zeros(len(column), bool)
+    if column.type == pa.string() and not column.null_count and len(column) > _BATCH_ROWS:
+        # Sorting numbers is several times as fast as Arrow's table of strings.
+        hashes = np.sort(np.concatenate(list(in_threads(_hash_endings, batches(column)))))
+        if (hashes[1:] != hashes[:-1]).all():
+            return np.zeros(len(column), bool)
     codes = pc.dictionary_encode(widened(column), null_encoding="encode").indices.to_numpy()
     return np.bincount(codes)[codes] > 1
+
+
+def _hash_endings(batch: pa.Array) -> np.ndarray:
+    """A hash of each string's length and last bytes, where names and paths differ."""
+    lengths = pc.binary_length(batch).to_numpy()
+    data = np.concatenate([np.zeros(_HASHED_BYTES, np.uint8), raw_bytes(batch)])
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=1)  # one starts at every byte
+    ends, hashes = np.cumsum(lengths) + _HASHED_BYTES, lengths.astype(np.uint64)
+    for back in range(8, _HASHED_BYTES + 1, 8):
+        foreign_bits = 8 * np.clip(back - lengths, 0, 8).astype(np.uint64)  # of the row before
+        hashes = (hashes ^ hashes >> 29) * _MIXER + (words[ends - back] >> foreign_bits)
+    return hashes
 
 
 def stacked(parts: list[Column | None], sizes: list[int]) -> pa.ChunkedArray:

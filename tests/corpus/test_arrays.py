@@ -1,0 +1,20 @@
+from collections import Counter
+from unittest.mock import patch
+
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asrbatch.corpus import arrays
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text("a\0가", max_size=45), max_size=12), st.data())
+def test_repeats_are_found_whatever_stands_beside_them(names, data):
+    copies = data.draw(st.lists(st.sampled_from(names), max_size=1)) if names else []
+    names = data.draw(st.permutations(names + copies))
+    column = pa.chunked_array([names[:2], ["cut", *names[2:]]], pa.string())
+    column = pa.chunked_array([column.chunk(0), column.chunk(1)[1:]])
+    counts = Counter(names)
+    with patch.object(arrays, "_BATCH_ROWS", 3):
+        assert arrays.repeated(column).tolist() == [counts[name] > 1 for name in names]
