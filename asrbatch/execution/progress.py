@@ -14,6 +14,7 @@ SILENT_LIMIT = 4  # for a process that neither reports nor computes: it was stop
 IDLE_LIMIT = 20  # for one that reports, but whose task does nothing: a deadlock, or a dead mount
 _REPORT_EVERY = 0.1
 _LEAST_WORK_S = 1e-4
+_LEAST_OVERDUE_S = 0.5  # or the reporting thread's own CPU time would pass for work
 
 
 class Report(NamedTuple):
@@ -30,7 +31,8 @@ class Reporter:
     def due(self) -> Report | None:
         if time.monotonic() < self._reported_at + _REPORT_EVERY * stall_seconds():
             return None
-        others = time.process_time() - time.thread_time()
+        # Time that this thread spends between the two clocks makes the difference dip.
+        others = max(self._before, time.process_time() - time.thread_time())
         worked = others - self._before > _LEAST_WORK_S
         self._before, self._reported_at = others, time.monotonic()
         return Report(worked, longest_wait())
@@ -57,8 +59,8 @@ class Watch:
         self._unchecked += slept
         if min(self.idle, self._unchecked) > self._stall / 4:
             (own, below), self._cpu, self._unchecked = self._cpu, cpu_seconds(self._pid), 0
-            holds_gil = self._silent > self._stall / 4 and self._cpu[0] != own
-            if holds_gil:
+            is_overdue = self._silent > max(self._stall / 4, _LEAST_OVERDUE_S)
+            if is_overdue and self._cpu[0] != own:  # compiled code holds the GIL
                 self.hear(Report(True, None))
             elif self._cpu[1] != below:
                 self.idle = 0

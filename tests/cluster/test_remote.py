@@ -114,7 +114,7 @@ def test_ctrl_c_stops_the_running_task(cluster, client, gated, tmp_path):
 
 def test_a_failure_drops_the_other_tasks(client):
     with pytest.raises(ValueError, match="negative"), start_workers(WorkerOptions(), client) as own:
-        results = own.map(time.sleep, [-1] * 2 + [0.5] * 500)
+        results = own.map(time.sleep, [-1, 0.5, 0.5, 0.5] * 170)
         list(results)
     wait_until(lambda: not on_scheduler(client), "the tasks to go", 10)
 

@@ -126,7 +126,7 @@ def test_transcripts_with_more_labels_than_the_model_takes_are_named(whisper, tm
         "text": ["a" + " a" * n for n in (443, 444)],
     }
     options = {"preset": "whisper", "tokenizer": f"{whisper.outs[0]}/tokenizer"}
-    data = asrbatch.run(pa.table(table), tmp_path / "out", **options)
+    data = asrbatch.run(pa.table(table), tmp_path / "out", columns="start=none", **options)
     examples = data.padded.examples()
     assert [examples.model_inputs([one])["labels"].shape[1] for one in examples] == [448, 449]
     assert "training fails on 1 transcript with more" in capsys.readouterr().err
