@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from benchmarks.harness import Bench, Timing, time_command
+from tests.servers import S3Server
 
 JOBS = 2
 _SPLICE = "<Splice> <InputDim> 13 <OutputDim> 143 <BuildVector> -5:5 </BuildVector>"
@@ -50,3 +51,12 @@ def run_kaldi(
         "nnet-concat --binary=false splice.nnet 'cmvn-to-nnet cmvn.stats - |' final.nnet",
     ]
     return time_command("\n".join(script), folder, OPENBLAS_NUM_THREADS="1"), folder
+
+
+def run_kaldi_from_s3(bench: Bench, server: S3Server, corpus: Path, remote: str) -> Timing:
+    """Through `curl` pipes, on the copy of `corpus` at `remote`."""
+    lines = []
+    for path in sorted(corpus.rglob("*.wav")):
+        url = server.fs.sign(f"{remote}/{path.relative_to(corpus)}", expiration=3600)
+        lines.append(f"{path.stem} curl -sf '{url}' |")
+    return run_kaldi(bench, lines)[0]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import inputs
 from benchmarks.harness import ASRBATCH, ROOT, Bench, Row, Timing, time_command
-from benchmarks.kaldi_jobs import run_kaldi
+from benchmarks.kaldi_jobs import run_kaldi_from_s3
 from tests.servers import S3Server
 
 _HOURS, _SHORT_HOURS, _S3_HOURS = 12, 6, 6
@@ -86,11 +86,7 @@ def _from_s3(bench: Bench) -> Row:
         server.fs.put(f"{loose}/", remote, recursive=True, batch_size=8)
         command = [ASRBATCH, "run", shards, "--dither=0"]
         ours = min(time_command([*command, server.folder()]) for _ in range(2))
-        lines = []
-        for path in sorted(loose.rglob("*.wav")):
-            url = server.fs.sign(f"{remote}/{path.relative_to(loose)}", expiration=3600)
-            lines.append(f"{path.stem} curl -sf '{url}' |")
-        peer = run_kaldi(bench, lines)[0]
+        peer = run_kaldi_from_s3(bench, server, loose, remote)
     note = "Kaldi reads loose files through `curl` pipes, and writes to disk"
     name = f"{_S3_HOURS} h of WAV in Parquet, S3 to S3"
     return Row(name, ours.seconds, peer.seconds, "Kaldi", note=note)

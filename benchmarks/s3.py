@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks import inputs
 from benchmarks.harness import ASRBATCH, Bench, Row, time_command
-from benchmarks.kaldi_jobs import run_kaldi
+from benchmarks.kaldi_jobs import run_kaldi_from_s3
 from tests.servers import S3Server, delayed
 
 _HOURS = 6
@@ -21,11 +21,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         with delayed(server.endpoint, _DELAY_S) as endpoint:
             command.append(f"--storage-options=endpoint_url={endpoint}")
             far = min(time_command([*command, server.folder()]) for _ in range(2))
-        lines = []
-        for path in sorted(corpus.rglob("*.wav")):
-            url = server.fs.sign(f"{remote}/{path.relative_to(corpus)}", expiration=3600)
-            lines.append(f"{path.stem} curl -sf '{url}' |")
-        peer = run_kaldi(bench, lines)[0]
+        peer = run_kaldi_from_s3(bench, server, corpus, remote)
     note = "Kaldi reads `curl` pipes, and writes to disk"
     yield Row(f"{_HOURS} h of WAV, S3 to S3", ours.seconds, peer.seconds, "Kaldi", note=note)
     name = f"the same, with {1000 * _DELAY_S:g} ms added to each request"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.harness import ASRBATCH, Bench, Row, time_command
-from benchmarks.kaldi_jobs import run_kaldi
+from benchmarks.kaldi_jobs import run_kaldi_from_s3
 from benchmarks.runs import run_command
 from tests.servers import S3Server
 
@@ -43,11 +43,7 @@ def _from_s3(bench: Bench) -> Iterator[Row]:
         command = [ASRBATCH, "run", packed, "--dither=0"]
         ours = min(time_command([*command, server.folder()]) for _ in range(2))
         to_disk = run_command(bench, packed, "--dither=0", repeats=2)
-        lines = []
-        for path in sorted(wav.rglob("*.wav")):
-            url = server.fs.sign(f"{loose}/{path.relative_to(wav)}", expiration=3600)
-            lines.append(f"{path.stem} curl -sf '{url}' |")
-        peer = run_kaldi(bench, lines)[0]
+        peer = run_kaldi_from_s3(bench, server, wav, loose)
     note = "Kaldi reads loose files through `curl` pipes, and writes to disk"
     yield Row("6 h of WAV in tars, S3 to disk", to_disk.seconds, peer.seconds, "Kaldi", note=note)
     yield Row("6 h of WAV in tars, S3 to S3", ours.seconds, peer.seconds, "Kaldi", note=note)
