@@ -1,5 +1,6 @@
 """Steps on whole Arrow columns that the readers share."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,7 @@ Column = Any  # an Arrow array, chunked or not
 _BATCH_ROWS = 1 << 15
 _MOST_THREADS = 4
 _HASHED_BYTES = 32
+_SORTED_BYTES = 24
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_STRING_BYTES = 1 << 30  # one array of type string ends at 2 GB
 
@@ -47,6 +49,18 @@ def concat(*pieces: Column | str) -> Column:
 def blank_to_null(column: Column) -> Column:
     blank = pc.equal(column, "")
     return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
+
+
+def trimmed(column: Column) -> Column:
+    """Without white space at either end. Batches that have none are not kept twice."""
+
+    def trim(batch: pa.Array) -> pa.Array:
+        shorter = pc.utf8_trim_whitespace(batch)
+        return shorter if len(raw_bytes(shorter)) < len(raw_bytes(batch)) else batch
+
+    if isinstance(column, pa.Array):
+        return trim(column)
+    return map_batches(column, trim)
 
 
 def positions(keys: Column, among: Column) -> Column:
@@ -128,6 +142,41 @@ def stacked(parts: list[Column | None], sizes: list[int]) -> pa.ChunkedArray:
 def is_ascending(column: Column) -> bool:
     """Whether the values are sorted, with none twice."""
     return len(column) < 2 or bool(pc.all(pc.less(column[:-1], column[1:])).as_py())
+
+
+def sort_order(column: Column) -> pa.Array:
+    """As Arrow's `sort_indices`, for strings without nulls. Equal ones come in any order."""
+    keys = _sort_keys(column)
+    order = np.argsort(keys)
+    keys = keys[order]
+    tied = np.append(keys[1:] == keys[:-1], False)
+    tied[1:] |= tied[:-1].copy()
+    if tied.any():
+        rows = order[tied]
+        order[tied] = rows[pc.sort_indices(widened(column).take(rows))]
+    return pa.array(order)
+
+
+def _sort_keys(column: Column) -> np.ndarray:
+    """Numbers in the order of the strings' first bytes, which sort ten times as fast.
+
+    Each position is one digit, whose base is the range of the bytes that occur there.
+    """
+    ends = pc.min_max(column).as_py().values()
+    start = len(os.path.commonprefix([end.encode() for end in ends]))
+
+    def by_position(batch: pa.Array) -> np.ndarray:
+        heads = pc.binary_slice(batch.cast(pa.binary()), start, start + _SORTED_BYTES)
+        padded = pc.ascii_rpad(heads.view(pa.string()), _SORTED_BYTES, "\0")
+        return raw_bytes(padded).reshape(-1, _SORTED_BYTES).T.copy()
+
+    keys, room = np.zeros(len(column), np.uint64), 1 << 64
+    for digits in np.concatenate(list(in_threads(by_position, batches(column))), axis=1):
+        base = int(digits.max() - digits.min()) + 1
+        if base > 1 and (room := room // base):
+            keys *= base
+            keys += digits - digits.min()
+    return keys
 
 
 def raw_bytes(batch: pa.Array) -> np.ndarray:

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches
+from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches, trimmed
 from asrbatch.corpus.fields import role_of
 from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError
@@ -31,7 +31,7 @@ def to_strings(column: Column, name: str, place: Place) -> Column:
 
 def to_names(column: Column, name: str, place: Place) -> Column:
     """Ids, paths or speakers: space around them means nothing."""
-    return blank_to_null(pc.utf8_trim_whitespace(to_strings(column, name, place)))
+    return blank_to_null(trimmed(to_strings(column, name, place)))
 
 
 def to_numbers(column: Column, name: str, place: Place) -> Column:

@@ -21,6 +21,7 @@ from asrbatch.corpus.arrays import (
     in_threads,
     map_batches,
     matches,
+    opens_with,
     raw_bytes,
 )
 from asrbatch.corpus.choices import Choice
@@ -85,7 +86,7 @@ def _first_word(lines: Lines) -> int:
 
 def _repair(lines: Lines, dialect: Dialect) -> tuple[np.ndarray, dict[int, str]]:
     """Which lines start a record, and a regular form of each record that has none."""
-    keep = ~flags(matches(lines.text, rf'^([\s{re.escape(dialect.separator)}]|"")*$'))
+    keep = ~flags(map_batches(lines.text, partial(_is_blank, separator=dialect.separator)))
     keep[: dialect.first_row] = False
     if dialect.first_row:  # the header again, where files were concatenated
         keep &= ~flags(pc.equal(lines.text, lines.text[dialect.first_row - 1]))
@@ -110,6 +111,12 @@ def _repair(lines: Lines, dialect: Dialect) -> tuple[np.ndarray, dict[int, str]]
             cells = ['"' + cell.replace('"', '""') + '"' for cell in cells]
         repaired[row] = dialect.separator.join(cells)
     return keep, repaired
+
+
+def _is_blank(lines: pa.Array, separator: str) -> pa.Array:
+    if not opens_with(b' \t\f"' + separator.encode())(lines):
+        return pa.repeat(False, len(lines))
+    return matches(lines, rf'^([\s{re.escape(separator)}]|"")*$')
 
 
 def _is_regular(lines: pa.Array, dialect: Dialect) -> pa.Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import first_true
+from asrbatch.corpus.arrays import first_true, map_batches, trimmed
 from asrbatch.corpus.keyed import Keyed
 from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions
@@ -22,8 +22,8 @@ def read_trn_lines(locations: Sequence[str], encoding: str) -> Keyed:
     (paths, texts), origin = lines.cut("::"), lines.origin
     if (row := first_true(pc.is_null(texts))) is not None:
         raise AsrbatchError(f"{origin(row)} must hold an audio file, ' :: ' and a transcript")
-    paths = forward_slashes(pc.utf8_trim_whitespace(paths))
-    return Keyed(paths, pc.utf8_ltrim_whitespace(texts), origin)
+    paths = forward_slashes(trimmed(paths))
+    return Keyed(paths, map_batches(texts, pc.utf8_ltrim_whitespace), origin)
 
 
 def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:

@@ -6,6 +6,7 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,7 @@ from asrbatch.corpus.arrays import (
     first_true,
     holds,
     in_python,
+    map_batches,
     matches,
     opens_with,
     positions,
@@ -111,7 +113,7 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
         if not root:
             _refuse_other_root(sample[:: len(sample) // 20 + 1], homes, unset[0] if unset else None)
         base = (root or homes.likely[0]).rstrip("/") + "/"
-        joined = concat(base, paths)
+        joined = map_batches(paths, partial(concat, base))
         paths = joined if pc.all(relative).as_py() else pc.if_else(relative, joined, paths)
     return _match_unicode_form(paths, base)
 

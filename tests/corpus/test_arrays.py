@@ -18,3 +18,15 @@ def test_repeats_are_found_whatever_stands_beside_them(names, data):
     counts = Counter(names)
     with patch.object(arrays, "_BATCH_ROWS", 3):
         assert arrays.repeated(column).tolist() == [counts[name] > 1 for name in names]
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab", max_size=3), st.lists(st.text("az\0가", max_size=30), min_size=1, max_size=12))
+def test_strings_sort_by_their_bytes(prefix, endings):
+    # Some differ only past the bytes that the keys hold.
+    names = [prefix + "z" * (30 * (row % 2)) + ending for row, ending in enumerate(endings)]
+    column = pa.chunked_array([names[:2], names[2:]], pa.string())
+    with patch.object(arrays, "_BATCH_ROWS", 3):
+        order = arrays.sort_order(column).to_pylist()
+    assert sorted(order) == list(range(len(names)))
+    assert [names[row] for row in order] == sorted(names, key=str.encode)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from posixpath import dirname, join, normpath
 from typing import Any
 
-import yaml
 from fsspec.utils import glob_translate
 
 from asrbatch import files
@@ -95,6 +94,8 @@ def _saved(root: str, state: str) -> list[str]:
 
 def _declared(root: str, shards: list[str]) -> Splits:
     """By the `configs` at the top of the README. Splits that were not downloaded are left out."""
+    import yaml
+
     text = files.read(files.join(root, "README.md")).decode("utf-8-sig", "replace")
     splits: Splits = {}
     with suppress(yaml.YAMLError, KeyError, TypeError, AttributeError):  # it declares none
