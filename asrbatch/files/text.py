@@ -4,9 +4,11 @@ import codecs
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from importlib import import_module
+from itertools import islice
 from typing import IO
 
 import numpy as np
@@ -63,9 +65,9 @@ def too_long(place: str) -> AsrbatchError:
     )
 
 
-def count_lines(block: bytes) -> int:
+def count_lines(block: bytes | memoryview) -> int:
     if len(block) < SMALL_FILE_BYTES:
-        return block.count(b"\n")
+        return bytes(block).count(b"\n")
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
@@ -108,6 +110,19 @@ class TextDecoder:
 
 def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
     """The file as UTF-8, cut anywhere, and the number of the line where each piece starts."""
+    chunks = _decode_chunks(location, encoding)
+    yield from islice(chunks, 1)
+    # Only a longer file, once the caller wants more than its start, is read ahead in a thread.
+    if not (chunk := next(chunks, None)):
+        return
+    with closing(chunks), ThreadPoolExecutor(1) as pool:
+        while chunk:
+            following = pool.submit(next, chunks, None)
+            yield chunk
+            chunk = following.result()
+
+
+def _decode_chunks(location: str, encoding: str) -> Generator[tuple[int, bytes]]:
     decoder, line, size, final = TextDecoder(location, encoding), 1, SMALL_FILE_BYTES, False
     with open_decompressed(location) as file:
         while not final:
@@ -115,13 +130,15 @@ def read_chunks(location: str, encoding: str) -> Iterator[tuple[int, bytes]]:
             size, final = BLOCK_BYTES if len(data) == size else size, not data
             if encoding == "utf-8" and (plain := _plain_lines(data)):
                 head = decoder.decode(data[: plain.start], line)
-                tail = decoder.decode(data[plain.stop :], line + count_lines(data))
+                count = head.count("\n") + count_lines(memoryview(data)[plain])
+                tail = decoder.decode(data[plain.stop :], line + count)
                 chunk = b"".join([head.encode(), memoryview(data)[plain], tail.encode()])
             else:
                 chunk = decoder.decode(data, line, final).encode()
+                count = count_lines(chunk)
             if chunk:
                 yield line, chunk
-                line += count_lines(chunk)
+                line += count
 
 
 def _plain_lines(data: bytes) -> slice | None:
