@@ -1,15 +1,14 @@
 """JSON that is not one flat record to a row: keyed by id, or with lists of utterances inside."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from asrbatch.corpus import fields
 from asrbatch.corpus.choices import Choice
+from asrbatch.corpus.json_blocks import Record, parse_text
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.records import flatten, to_table
 from asrbatch.corpus.rule import Manifest
@@ -19,9 +18,6 @@ from asrbatch.files.text import read_chunks
 
 MAX_DOCUMENT_BYTES = 1 << 30
 
-Row = dict[str, Any]
-
-_GAP = re.compile(r"[\s,]*")
 _MOST_DEPTH = 20
 _LAYOUT_TEXTS = re.findall(r"text=([^,]+)", ",".join(row[1] for row in fields.LAYOUTS.values()))
 
@@ -35,7 +31,7 @@ def read_document(location: str, encoding: str, chosen: dict[str, Choice]) -> Ma
                 f"{location} is nested JSON over the limit of {MAX_DOCUMENT_BYTES >> 30} GB; "
                 "write it as JSON lines, with one utterance to a line"
             )
-    records = parse(b"".join(chunks).decode(), location)
+    records = parse_text(b"".join(chunks).decode(), location)
     del chunks
     if len(records) == 1:
         records = _by_key(records[0], chosen) or records
@@ -47,31 +43,14 @@ def read_document(location: str, encoding: str, chosen: dict[str, Choice]) -> Ma
     return to_manifest(rows, origin, location, lists)
 
 
-def to_manifest(rows: list[Row], origin: Origin, location: str, lists: tuple[str, ...]) -> Manifest:
+def to_manifest(
+    rows: list[Record], origin: Origin, location: str, lists: tuple[str, ...]
+) -> Manifest:
     table = to_table(rows, origin) if rows else pa.table({})
     return Manifest(table, origin, location, dict(rows[0]) if rows else {}, True, True, lists)
 
 
-def parse(text: str, location: str) -> list[Row]:
-    """The objects in a text of any number of JSON objects, or of arrays of them."""
-    decoder, records, position = json.JSONDecoder(strict=False), [], 0
-    while (position := _GAP.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise AsrbatchError(
-                f"{location} line {error.lineno} is not valid JSON ({error.msg} at column "
-                f"{error.colno}); fix that line"
-            ) from None
-        except (ValueError, RecursionError):
-            raise AsrbatchError(f"{location} is JSON that is too large or too deep") from None
-        records += value if isinstance(value, list) else [value]
-    if not all(isinstance(record, dict) for record in records):
-        raise AsrbatchError(f"{location} must hold one JSON object for each utterance")
-    return records
-
-
-def _by_key(document: Row, chosen: dict[str, Choice]) -> list[Row]:
+def _by_key(document: Record, chosen: dict[str, Choice]) -> list[Record]:
     """The records of an object that is keyed by id, or by file."""
     values = list(document.values())
     if all(re.search(AUDIO_NAME, key) for key in document) and {*map(type, values)} == {str}:
@@ -88,7 +67,7 @@ def _by_key(document: Row, chosen: dict[str, Choice]) -> list[Row]:
     return [{"id": key} | record for key, record in document.items()]
 
 
-def nested_lists(records: Iterable[Row], chosen: dict[str, Choice]) -> tuple[str, ...]:
+def nested_lists(records: Iterable[Record], chosen: dict[str, Choice]) -> tuple[str, ...]:
     """The lists whose items are utterances: those that --columns reaches into, or else the only
     ones that lead to a transcript."""
     typed = {fields.fold(choice.column) for choice in chosen.values()}
@@ -113,7 +92,7 @@ def _role(lists: tuple[str, ...], name: str) -> str | None:
     return fields.role_of(name.removeprefix(f"{lists[-1]}.") if lists else name)
 
 
-def _fields(record: Row, lists: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+def _fields(record: Record, lists: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each field's dotted name, with the lists on the way to it."""
     for name, value in flatten(record, f"{lists[-1]}." if lists else "").items():
         if not isinstance(value, list):
@@ -122,7 +101,7 @@ def _fields(record: Row, lists: tuple[str, ...] = ()) -> Iterator[tuple[tuple[st
             yield from _fields(value[0], (*lists, name))
 
 
-def unnest(record: Row, lists: tuple[str, ...], prefix: str = "") -> Iterator[Row]:
+def unnest(record: Record, lists: tuple[str, ...], prefix: str = "") -> Iterator[Record]:
     """A flat row for each item of the innermost list, with the fields of all that hold it."""
     row = flatten(record, prefix)
     if not lists:

@@ -1,7 +1,9 @@
-"""Cuts JSON lines and JSON arrays into blocks of records, one to a line, and parses them."""
+"""The JSON parser: Arrow's for blocks of regular records, and Python's for whatever else."""
 
+import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -11,31 +13,81 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from asrbatch.corpus.arrays import flags, raw_bytes
+from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
 from asrbatch.corpus.lines import split_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
 from asrbatch.files.text import BLOCK_BYTES, MAX_LINE_BYTES, read_chunks, too_long, whole_lines
 
+Record = dict[str, Any]
+
 _READ = pyarrow.json.ReadOptions(use_threads=False, block_size=BLOCK_BYTES + MAX_LINE_BYTES)
+_DECODER = json.JSONDecoder(strict=False)
+_GAP = re.compile(r"[\s,]*")
 
 
-def first_record(location: str, encoding: str) -> dict[str, Any]:
-    block, numbers = next(read_blocks(location, encoding))
-    return load_record(block[: block.index(b"\n")], f"{location} line {numbers[0]}")
+def parse_text(text: str, location: str, line: int = 1) -> list[Record]:
+    """The objects in a text of any number of JSON objects, or of arrays of them."""
+    records, end = [], 0
+    while (start := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            start = error.pos
+            fault = f"is not valid JSON ({error.msg} at column {error.colno}); fix that line"
+        except (ValueError, RecursionError):
+            fault = "is not valid JSON (too large or too deep); fix that line"
+        else:
+            values = value if isinstance(value, list) else [value]
+            if all(isinstance(record, dict) for record in values):
+                records += values
+                continue
+            fault = "must hold one JSON object for each utterance"
+        line += text.count("\n", 0, start)
+        raise AsrbatchError(f"{location} line {line} {fault}")
+    return records
 
 
-def load_record(line: bytes, place: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line.rstrip(b", \t").decode(), strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = "too large or too deep"
-        if isinstance(error, json.JSONDecodeError):
-            cause = f"{error.msg} at column {error.colno}"
-        raise AsrbatchError(f"{place} is not valid JSON ({cause}); fix that line") from None
-    if not isinstance(record, dict):
-        raise AsrbatchError(f"{place} must hold one JSON object for each utterance")
-    return record
+def _each_record(block: bytes, numbers: np.ndarray, location: str) -> Iterator[Record]:
+    for text, line in zip(io.BytesIO(block), numbers, strict=True):
+        records = parse_text(text[:-1].decode(), location, line)
+        if len(records) != 1 or text.lstrip().startswith(b"["):
+            raise AsrbatchError(
+                f"{location} line {line} must hold one JSON object for each utterance"
+            )
+        yield records[0]
+
+
+def first_record(location: str, encoding: str) -> Record:
+    return next(_each_record(*next(_read_blocks(location, encoding)), location))
+
+
+def parse_blocks(
+    location: str,
+    encoding: str,
+    by_arrow: Callable[[bytes, Record], pa.Table | None],
+    by_python: Callable[[Iterator[Record], Origin], pa.Table],
+    convert: Callable[[pa.Table, Origin], Any] = lambda table, _: table,
+) -> Iterator[tuple[Any, Origin]]:
+    """For each block of records, what `convert` makes of its table, and their lines.
+
+    `by_arrow` gets the block and its first record. If it gives up, `by_python` gets the records.
+    """
+
+    def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
+        block, numbers = item
+        origin, records = Origin([location], numbers), _each_record(block, numbers, location)
+        table = by_arrow(block, first := next(records))
+        if table is None or len(table) != len(numbers) or _has_null_line(table, block):
+            table = by_python(chain([first], records), origin)
+        return convert(table, origin), origin
+
+    return in_threads(parse, _read_blocks(location, encoding))
+
+
+def _has_null_line(table: pa.Table, block: bytes) -> bool:
+    """Older Arrows take the line `null` for a record without values."""
+    return all(column.null_count for column in table.columns) and b"\nnull" in block
 
 
 def parse_block(block: bytes, schema: pa.Schema, others: str = "ignore") -> pa.Table | None:
@@ -49,7 +101,7 @@ def parse_block(block: bytes, schema: pa.Schema, others: str = "ignore") -> pa.T
     return None
 
 
-def read_blocks(location: str, encoding: str) -> Iterator[tuple[bytes, np.ndarray]]:
+def _read_blocks(location: str, encoding: str) -> Iterator[tuple[bytes, np.ndarray]]:
     """Records, one to a line, and the line of the file where each starts."""
     chunks, empty = read_chunks(location, encoding), True
     for line, chunk in chunks:

@@ -1,18 +1,21 @@
 """JSON records that are one row each, with whatever fields they have."""
 
+import math
 import re
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import in_threads, stacked
-from asrbatch.corpus.json_blocks import load_record, parse_block, read_blocks
+from asrbatch.corpus.arrays import stacked
+from asrbatch.corpus.json_blocks import Record, parse_block, parse_blocks
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.records import PLAIN_FIELDS, flatten, holds_names, to_table
 
+# A null offset becomes NaN, to tell it from a missing one, which means 0.
 _NULL_OFFSET = re.compile(rb'("offset"\s*:\s*)null')
 
 
@@ -22,21 +25,12 @@ def read_flat(location: str, encoding: str, typed: dict[str, str]) -> tuple[pa.T
     `typed` gives the role of each field that --columns names.
     """
 
-    def parse(item: tuple[bytes, np.ndarray]) -> tuple[pa.Table, np.ndarray]:
-        block, origin = item[0], Origin([location], item[1])
-        if has_null := b"null" in block:  # unlike a missing offset, which means 0
-            block = _NULL_OFFSET.sub(rb"\1NaN", block)
-        first = load_record(block[: block.index(b"\n")], origin(0))
-        table = _parse_flat(block, first, typed)
-        # Older Arrows take the line `null` for a record.
-        if table is None or len(table) != len(item[1]) or (has_null and b"\nnull" in block):
-            lines = enumerate(block.split(b"\n")[:-1])
-            table = to_table(
-                [flatten(load_record(line, origin(row))) for row, line in lines], origin
-            )
-        return table, item[1]
+    def by_python(records: Iterator[Record], origin: Origin) -> pa.Table:
+        rows = [r | {"offset": math.nan} if r.get("offset", 0) is None else r for r in records]
+        return to_table(list(map(flatten, rows)), origin)
 
-    tables, numbers = zip(*in_threads(parse, read_blocks(location, encoding)), strict=True)
+    blocks = parse_blocks(location, encoding, partial(_parse_flat, typed=typed), by_python)
+    tables, origins = zip(*blocks, strict=True)
     names = dict.fromkeys(name for table in tables for name in table.column_names)
     sizes = list(map(len, tables))
     columns = {
@@ -45,11 +39,13 @@ def read_flat(location: str, encoding: str, typed: dict[str, str]) -> tuple[pa.T
         )
         for name in names
     }
-    return pa.table(columns), Origin([location], np.concatenate(numbers))
+    return pa.table(columns), Origin([location], np.concatenate([one.numbers for one in origins]))
 
 
 def _parse_flat(block: bytes, first: dict[str, Any], typed: dict[str, str]) -> pa.Table | None:
     flat = flatten(first)
+    if b"null" in block:
+        block = _NULL_OFFSET.sub(rb"\1NaN", block)
     if not all(map(str.isprintable, flat)):
         return None
     if any(isinstance(value, list) for value in flat.values()):

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from asrbatch.corpus import documents
 from asrbatch.corpus.arrays import Column, concat, replace, unpaired, whole
 from asrbatch.corpus.columns import list_manifest
+from asrbatch.corpus.json_blocks import Record, parse_text
 from asrbatch.corpus.lines import read_texts
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
@@ -70,10 +71,10 @@ def _read(labels: pa.Array, options: CorpusOptions) -> tuple[Manifest, np.ndarra
     """The labels' rows, the file of each, and why any file could not be read."""
     texts, faults = read_texts(labels, options.encoding)
     problems = {row: f"unreadable label: {fault}" for row, fault in faults.items()}
-    locations, records = labels.to_pylist(), dict[int, list[documents.Row]]()
+    locations, records = labels.to_pylist(), dict[int, list[Record]]()
     for file, text in enumerate(texts):
         try:
-            records[file] = documents.parse(text.as_py() or "", locations[file])
+            records[file] = parse_text(text.as_py() or "", locations[file])
         except AsrbatchError as error:
             problems[file] = f"unreadable label: {error}"
     if len(problems) == len(labels) and options.columns:

@@ -26,10 +26,12 @@ from asrbatch.corpus.table import Listing
 from asrbatch.errors import AsrbatchError
 
 _SOURCE = {"type": str, "channels": [float], "source": str}
-_RECORDING = {"id": str, "sources": [_SOURCE], "transforms": [{"name": str}]}
-_SPAN = {"id": str, "start": float, "duration": float, "channel": [float]}
-_SUPERVISION = {**_SPAN, "recording_id": str, "text": str, "speaker": str}
-_CUT = {**_SPAN, "type": str, "recording": _RECORDING, "supervisions": [_SUPERVISION]}
+_AUDIO = {"sources": [_SOURCE], "transforms": [{"name": str}]}
+_RECORDING = {**_AUDIO, "id": str}
+_SPAN = {"id": str, "start": float, "duration": float}
+_SPEECH = {**_SPAN, "text": str, "speaker": str}
+_SUPERVISION = {**_SPEECH, "recording_id": str, "channel": [float]}
+_CUT = {**_SPAN, "channel": [float], "type": str, "recording": _AUDIO, "supervisions": [_SPEECH]}
 _PLAIN_CUTS = ["MonoCut", "MultiCut", "Cut"]
 _READABLE_SOURCES = ["file", "url", "command", "shar"]
 _CUT_TOLERANCE_S = 1e-3  # Lhotse's own, for a supervision that reaches outside its cut
@@ -51,7 +53,7 @@ def read_recordings(
     refuse_repeats(sources["id"], origin)
     notes = []
     if supervisions:
-        spans, span_origin = _read(supervisions, options, _SUPERVISION, _flatten_supervisions)
+        spans, span_origin = _read(supervisions, options, _SUPERVISION, _flatten_spans)
         found = positions(spans["recording_id"], sources["id"])
         if unused := unpaired(found, len(sources)).true_count:
             notes.append(f"{recordings[0]} has recordings that no supervision uses: {unused:,}.")
@@ -116,6 +118,12 @@ def _field(structs: pa.Array, name: str) -> pa.Array:
     return pc.struct_field(structs, name)
 
 
+def _names(structs: pa.Array, place: Place, *wanted: str) -> dict[str, Column]:
+    """Those of the `wanted` fields that were read."""
+    read = (name for name in wanted if name in structs.type.names)
+    return {name: to_names(_field(structs, name), name, place) for name in read}
+
+
 def _lengths(lists: Column) -> np.ndarray:
     return whole(pc.list_value_length(lists)).fill_null(0).to_numpy()
 
@@ -165,11 +173,10 @@ def _flatten_recordings(recordings: pa.Array, place: Place) -> tuple[pa.Table, s
         to_names(_field(transforms.flatten(), "name"), "name", place).fill_null("?"),
     )
     table = {
-        "id": to_names(_field(recordings, "id"), "id", place),
         "tracks": _lists(np.bincount(owners, widths, len(recordings)).astype(int), tracks),
         "transforms": pc.binary_join(names, ", "),
     }
-    return pa.table(table), slice(None)
+    return pa.table(table | _names(recordings, place, "id")), slice(None)
 
 
 def _pick_channels(recordings: pa.Table, rows: Column, wanted: Column | None) -> dict[str, Column]:
@@ -224,21 +231,15 @@ def _first_problem(checks: _Checks) -> Column:
     return problem
 
 
-def _flatten_spans(spans: pa.Array, place: Place) -> dict[str, Column]:
-    start = to_numbers(_field(spans, "start"), "start", place).fill_null(0.0)
-    return {
-        "id": to_names(_field(spans, "id"), "id", place),
-        "start": start,
-        "end": pc.add(start, to_numbers(_field(spans, "duration"), "duration", place)),
-        "channels": _channel_lists(_field(spans, "channel"), place),
-    }
-
-
-def _flatten_supervisions(supervisions: pa.Array, place: Place) -> tuple[pa.Table, slice]:
-    columns = _flatten_spans(supervisions, place)
-    columns["raw_text"] = to_strings(_field(supervisions, "text"), "text", place)
-    for name in ("recording_id", "speaker"):
-        columns[name] = to_names(_field(supervisions, name), name, place)
+def _flatten_spans(spans: pa.Array, place: Place) -> tuple[pa.Table, slice]:
+    """Of cuts or supervisions, with whichever fields their shape has."""
+    columns, read = _names(spans, place, "id", "recording_id", "speaker"), spans.type.names
+    start = columns["start"] = to_numbers(_field(spans, "start"), "start", place).fill_null(0.0)
+    columns["end"] = pc.add(start, to_numbers(_field(spans, "duration"), "duration", place))
+    if "channel" in read:
+        columns["channels"] = _channel_lists(_field(spans, "channel"), place)
+    if "text" in read:
+        columns["raw_text"] = to_strings(_field(spans, "text"), "text", place)
     return pa.table(columns), slice(None)
 
 
@@ -248,8 +249,8 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
     counts = _lengths(lists)
     rows = np.repeat(np.arange(len(cuts)), np.maximum(counts, 1))
     supervised = counts[rows] > 0
-    inner = _flatten_supervisions(lists.flatten(), origin[rows[supervised]])[0]
-    outer = pa.table(_flatten_spans(cuts, origin))
+    inner = _flatten_spans(lists.flatten(), origin[rows[supervised]])[0]
+    outer = _flatten_spans(cuts, origin)[0]
     if (counts != 1).any():
         inner = inner.take(pa.array(np.cumsum(supervised) - 1, mask=~supervised))
         outer = outer.take(rows)
@@ -266,7 +267,9 @@ def _flatten_cuts(cuts: pa.Array, origin: Origin) -> tuple[pa.Table, np.ndarray]
     ).fill_null(False)
     columns["id"] = outer["id"]
     # In a Shar set, the source is empty, and the audio is the member named after the cut.
-    columns["audio"] = pc.if_else(columns["shar"], concat("shar://", outer["id"]), columns["audio"])
+    if columns["shar"].true_count:
+        members = concat("shar://", outer["id"])
+        columns["audio"] = pc.if_else(columns["shar"], members, columns["audio"])
     if (counts > 1).any():
         shared = pc.if_else(outside, concat(outer["id"], "-", inner["id"]), inner["id"])
         columns["id"] = pc.if_else(pa.array(counts[rows] > 1), shared, outer["id"])

@@ -6,16 +6,14 @@ dictionary for an object, and a list of one shape for an array.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import in_threads
-from asrbatch.corpus.json_blocks import load_record, parse_block, read_blocks
+from asrbatch.corpus.json_blocks import Record, parse_block, parse_blocks
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError
 
@@ -32,16 +30,10 @@ def read_records(
 ) -> Iterator[tuple[Any, Origin]]:
     """For each block, what `convert` makes of its records, and their lines."""
 
-    def parse(item: tuple[bytes, np.ndarray]) -> tuple[Any, Origin]:
-        block, origin = item[0], Origin([location], item[1])
-        first = load_record(block[: block.index(b"\n")], origin(0))
-        table = parse_block(block, pa.schema(_arrow_type(shape, first)))
-        # Older Arrows take the line `null` for a record.
-        if table is None or len(table) != len(origin.numbers) or b"\nnull" in block:
-            table = _parse_irregular(block, shape, origin)
-        return convert(table, origin), origin
+    def by_arrow(block: bytes, first: Record) -> pa.Table | None:
+        return parse_block(block, pa.schema(_arrow_type(shape, first)))
 
-    return in_threads(parse, read_blocks(location, encoding))
+    return parse_blocks(location, encoding, by_arrow, partial(_conform_all, shape), convert)
 
 
 def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -95,15 +87,15 @@ def holds_names(name: str) -> bool:
     return fields.role_of(name.rpartition(".")[2]) not in (None, *fields.NUMERIC)
 
 
-def _parse_irregular(block: bytes, shape: Shape, origin: Origin) -> pa.Table:
+def _conform_all(shape: Shape, records: Iterator[Record], origin: Origin) -> pa.Table:
     """The slow way, for a block that Arrow refuses: convert mixed types, or name the bad line."""
-    records = []
-    for row, line in enumerate(block.split(b"\n")[:-1]):
+    rows = []
+    for row, record in enumerate(records):
         try:
-            records.append(_conform(load_record(line, ""), shape, ""))
+            rows.append(_conform(record, shape, ""))
         except AsrbatchError as error:
             raise AsrbatchError(f"{origin(row)}{error}") from None
-    return pa.Table.from_pylist(records, pa.schema(_arrow_type(shape, None, typed_numbers=False)))
+    return pa.Table.from_pylist(rows, pa.schema(_arrow_type(shape, None, typed_numbers=False)))
 
 
 def _arrow_type(shape: Shape, example: Any, typed_numbers: bool = True) -> pa.DataType:
