@@ -44,9 +44,6 @@ class Workers(ABC):
     def stop(self) -> None:
         """From any thread: drop what is pending, so that every call now or later raises."""
 
-    def expect(self, tasks: int) -> None:  # noqa: B027
-        """A hint that at least so many tasks are coming, for workers that start on demand."""
-
     def map(
         self, function: Callable, items: Sequence, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:

@@ -1,4 +1,4 @@
-"""Workers on this machine, under Dask's local scheduler. They open no port."""
+"""Workers on this machine, which open no port. Dask's local scheduler orders their reductions."""
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ class LocalWorkers(Workers):
         self._count, self._pool = count, pool
         self._stopped = False
         if pool:
-            pool.grow(1)  # it loads while the caller imports Dask and plans
+            pool.start()  # it loads while the caller imports Dask and plans
 
     @cached_property
     def count(self) -> int:
@@ -40,20 +40,19 @@ class LocalWorkers(Workers):
         self.stop()
         self._threads.shutdown(cancel_futures=True)
 
-    def expect(self, tasks: int) -> None:
-        if self._pool:
-            self._pool.grow(min(self.count, tasks))
-
     def compute(self, graph: Graph, key: Key) -> Any:
-        from dask.local import get_async
-
         tasks = {
             name: (partial(self._run, function, CRASH_RETRIES), *inputs)
             for name, (function, *inputs) in graph.items()
         }
-        # No callbacks: a progress bar that the user registered with Dask is not for these tasks.
-        result = get_async(self._threads.submit, self.count, tasks, key, chunksize=1, callbacks=())
+        result = self._schedule(tasks, key) if len(tasks) > 1 else tasks[key][0]()
         return pickle.loads(result) if self._pool else result
+
+    def _schedule(self, tasks: Graph, key: Key) -> Any:
+        from dask.local import get_async  # a tenth of a second
+
+        # No callbacks: a progress bar that the user registered with Dask is not for these tasks.
+        return get_async(self._threads.submit, self.count, tasks, key, chunksize=1, callbacks=())
 
     def attempt(
         self, function: Callable, items: Sequence, prepare: Callable = unchanged, name: str = "task"
@@ -65,7 +64,6 @@ class LocalWorkers(Workers):
                 return item, death
             return item, pickle.loads(result) if self._pool else result
 
-        self.expect(len(items))
         for future in as_completed([self._threads.submit(run, item) for item in items]):
             yield future.result()
 

@@ -1,5 +1,7 @@
 """Worker processes, each at the end of a private socket pair.
 
+One process, the template, imports what tasks need. Workers are forked from it, in milliseconds.
+
 Not loky's: it hangs if a process is killed while sending a result, and it cannot start inside a
 Dask worker that has a nanny. tests/cluster/test_processes.py shows both.
 """
@@ -14,20 +16,21 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from importlib import import_module
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import cloudpickle
+import psutil
 from tblib import Traceback
 
 from asrbatch.errors import AsrbatchError
+from asrbatch.execution import child
 from asrbatch.execution.base import WorkerDied
-from asrbatch.execution.progress import SILENT_LIMIT, Report, Reporter, Watch
+from asrbatch.execution.progress import SILENT_LIMIT, Report, Watch
 from asrbatch.files.waits import Wait, stall_seconds
-from asrbatch.startup import trim_start_up
 
 CRASH_RETRIES = 3
 _START_ATTEMPTS = 3
@@ -60,47 +63,101 @@ def fsspec_settings() -> dict | None:
 
 
 class _Process:
-    def __init__(self, preload: Sequence[str]) -> None:
-        self.child, self.channel = start_process(__name__, env=_ENVIRONMENT | dict(os.environ))
+    def __init__(self, pid: int, channel: Connection) -> None:
+        self._process, self._channel = psutil.Process(pid), channel
         # A process may freeze in the middle of a message too.
         limit = struct.pack("ll", math.ceil(SILENT_LIMIT * stall_seconds()), 0)
-        with socket.socket(fileno=os.dup(self.channel.fileno())) as end:
-            end.setblocking(True)
+        with child.socket_of(channel) as end:
             for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
                 end.setsockopt(socket.SOL_SOCKET, option, limit)
-        self.channel.send_bytes(cloudpickle.dumps((preload, fsspec_settings())))
-        self.ready, self.last_used = False, time.monotonic()
 
-    def exchange(self, request: tuple | None, cancelled: threading.Event | None) -> Any:
-        """Send `request`, if any, and wait for the reply, for as long as the process works."""
+    def wait(self) -> int:
+        """Its exit status, once it has been killed."""
+        raise NotImplementedError
+
+    def kill(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self._process.kill()
+
+    def _exchange(self, send: Callable[[], Any], cancelled: threading.Event | None = None) -> Any:
+        """Send a request, and wait for the reply for as long as the process works."""
         try:
             with Wait(None) as wait:
-                watch = Watch(self.child.pid, wait)
-                if request:
-                    self.channel.send(request)
+                watch = Watch(self._process.pid, wait)
+                send()
                 while True:
                     if cancelled and cancelled.is_set():
                         self.kill()
                     asleep = time.monotonic()
-                    if self.channel.poll(_POLL_S):
-                        if not isinstance(reply := self.channel.recv(), Report):
+                    if self._channel.poll(_POLL_S):
+                        if not isinstance(reply := self._channel.recv(), Report):
                             return reply
                         watch.hear(reply)
                     if watch.is_frozen(min(_POLL_S, time.monotonic() - asleep)):
                         raise BlockingIOError  # as the socket's own time limit does
         except (EOFError, OSError) as error:
             self.kill()
-            status = self.child.wait()
+            status = self.wait()
             if isinstance(error, BlockingIOError):
                 raise WorkerDied(f"a worker process froze ({watch.describe()})") from None
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
             raise WorkerDied(f"a worker process died ({cause}){hint}") from None
 
-    def kill(self, busy: bool = True) -> None:
-        if busy and self.child.poll() is None:
-            _kill_descendants(self.child.pid)
-        self.child.kill()
+
+class _Template(_Process):
+    def __init__(self, preload: Sequence[str]) -> None:
+        self.popen, channel = start_process(child.__name__, env=_ENVIRONMENT | dict(os.environ))
+        super().__init__(self.popen.pid, channel)
+        channel.send_bytes(cloudpickle.dumps((preload, fsspec_settings())))
+        self._asking = threading.Lock()
+        self._statuses: dict[int, int] = {}
+
+    def wait(self) -> int:
+        return self.popen.wait()
+
+    def fork(self) -> "_Worker":
+        channel, far_end = Pipe()
+        with self._asking, far_end:
+            if isinstance(pid := self._ask(0, far_end.fileno()), OSError):
+                raise pid
+            self._statuses.pop(pid, None)
+            return _Worker(pid, channel, self)
+
+    def wait_for(self, pid: int) -> int:
+        """Only a parent learns a process's exit status."""
+        with self._asking:
+            if pid not in self._statuses:
+                try:
+                    self._statuses[pid] = self._ask(pid)
+                except WorkerDied:  # and so its workers ended
+                    return self.wait()
+            return self._statuses[pid]
+
+    def _ask(self, pid: int, *descriptors: int) -> Any:
+        request = [pid.to_bytes(child.PID_BYTES)]
+        with child.socket_of(self._channel) as end:
+            return self._exchange(partial(socket.send_fds, end, request, descriptors))
+
+
+class _Worker(_Process):
+    def __init__(self, pid: int, channel: Connection, template: _Template) -> None:
+        super().__init__(pid, channel)
+        self._template, self._busy, self.last_used = template, False, time.monotonic()
+
+    def run(self, task: tuple, cancelled: threading.Event | None) -> tuple[bytes, dict | None]:
+        self._busy = True
+        reply = self._exchange(partial(self._channel.send, task), cancelled)
+        self._busy, self.last_used = False, time.monotonic()
+        return reply
+
+    def wait(self) -> int:
+        return self._template.wait_for(self._process.pid)
+
+    def kill(self) -> None:
+        if self._busy and self._process.is_running():
+            child.kill_descendants(self._process.pid)
+        super().kill()
 
 
 class ProcessPool:
@@ -110,15 +167,17 @@ class ProcessPool:
         self._preload = tuple(preload)
         self._lock = threading.RLock()
         self._closed = False
-        self._all: set[_Process] = set()
-        self._idle: list[_Process] = []
+        self._template: _Template | None = None
+        self._forking = 0
+        self._all: set[_Worker] = set()
+        self._idle: list[_Worker] = []
 
-    def grow(self, count: int) -> None:
-        """Have `count` processes loading or ready."""
+    def start(self) -> _Template:
+        """Have the template load. The first task would do so too."""
         with self._lock:
-            while len(self._all) < count and not self._closed:
-                self._idle.insert(0, _Process(self._preload))  # ready ones are taken first
-                self._all.add(self._idle[0])
+            if not self._template or self._template.popen.poll() is not None:
+                self._template = _Template(self._preload)
+            return self._template
 
     def run(
         self,
@@ -128,104 +187,62 @@ class ProcessPool:
         cancelled: threading.Event | None = None,
     ) -> bytes:
         """All in pickles, so that a process that only passes them on imports nothing for them."""
-        process = self._take(cancelled)
+        worker = self._take(cancelled)
         try:
-            result, traceback = process.exchange((function, inputs), cancelled)
+            result, traceback = worker.run((function, inputs), cancelled)
         except WorkerDied:
-            self._all.discard(process)
+            self._all.discard(worker)
             if not retries:
                 raise
             return self.run(function, inputs, retries - 1, cancelled)
-        process.last_used = time.monotonic()
-        self._idle.append(process)
+        self._idle.append(worker)
         if traceback:
             raise pickle.loads(result).with_traceback(Traceback.from_dict(traceback).as_traceback())
         return result
 
-    def _take(self, cancelled: threading.Event | None) -> _Process:
-        for _ in range(_START_ATTEMPTS):
+    def _take(self, cancelled: threading.Event | None) -> _Worker:
+        failures = 0
+        while True:
             with self._lock:
                 if self._closed or (cancelled and cancelled.is_set()):
                     raise InterruptedError("the workers were stopped")
-                while not self._idle:
-                    self.grow(len(self._all) + 1)
-                process = self._idle.pop()
+                if self._idle:
+                    return self._idle.pop()
+                template = self.start()
+                self._forking += 1
             try:
-                process.ready = process.ready or process.exchange(None, cancelled)
-                return process
+                worker = template.fork()
+                with self._lock:
+                    self._all.add(worker)
+                    self._idle.append(worker)
             except WorkerDied as death:
-                self._all.discard(process)
-                cause = death
-        raise AsrbatchError(f"cannot start workers: {cause}; try fewer --workers")
+                if (failures := failures + 1) == _START_ATTEMPTS:
+                    advice = "try fewer --workers"
+                    raise AsrbatchError(f"cannot start workers: {death}; {advice}") from None
+            finally:
+                with self._lock:
+                    self._forking -= 1
 
     def end_idle(self, seconds: float) -> None:
         with self._lock:
-            for process in [p for p in self._idle if p.last_used < time.monotonic() - seconds]:
-                self._idle.remove(process)
-                self._all.remove(process)
-                process.kill(busy=False)
-                process.child.wait()
+            ended = [one for one in self._idle if one.last_used < time.monotonic() - seconds]
+            for worker in ended:
+                self._idle.remove(worker)
+                self._all.remove(worker)
+            _end(ended)
+            if self._template and not (self._all or self._forking):
+                _end([self._template])
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for process in (processes := list(self._all)):
-            process.kill(busy=process not in self._idle)
-        for process in processes:
-            process.child.wait()
+        _end(list(self._all))
+        if self._template:
+            _end([self._template])
 
 
-def _kill_descendants(pid: int) -> None:
-    """A task may be running a command."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        for descendant in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                descendant.kill()
-
-
-def _attend(parent: int, channel: Connection, talking: threading.Lock) -> None:
-    """Report to the parent during tasks, and end with it."""
-    reporter = Reporter()
-    while os.getppid() == parent:
-        time.sleep(0.1)
-        if talking.acquire(blocking=False):
-            with suppress(OSError):
-                if report := reporter.due():
-                    channel.send(report)
-            talking.release()
-    _kill_descendants(os.getpid())
-    os._exit(1)
-
-
-def serve(descriptor: int, parent: int) -> None:
-    """The main loop of a worker process."""
-    trim_start_up()
-    os.set_inheritable(descriptor, False)
-    channel, talking = Connection(descriptor), threading.Lock()
-    talking.acquire()  # this thread has the channel, except during a task
-    threading.Thread(target=_attend, args=(parent, channel, talking), daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        preload, storage = channel.recv()
-        if storage:
-            import_module("fsspec.config").conf.update(storage)
-        for module in preload:
-            with suppress(Exception):  # the first task that needs it reports why
-                import_module(module)
-        channel.send(True)
-        while True:
-            request = channel.recv()
-            talking.release()
-            reply = _run_task(*request)
-            talking.acquire()
-            channel.send(reply)
-            del request, reply
-    os._exit(0)
-
-
-def _run_task(function: bytes, inputs: Sequence[bytes]) -> tuple[bytes, dict | None]:
-    try:
-        return cloudpickle.dumps(pickle.loads(function)(*map(pickle.loads, inputs))), None
-    except Exception as error:
-        return cloudpickle.dumps(error), Traceback(error.__traceback__).to_dict()
+def _end(processes: Sequence[_Process]) -> None:
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.wait()

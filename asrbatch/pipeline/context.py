@@ -14,14 +14,15 @@ from asrbatch.store.lease import Lease
 # Told of each step: the `stage` and, while computing, utterances `done` of `total` and `seconds`.
 Watcher = Callable[[dict[str, Any]], None]
 
-_PRELOAD = ("asrbatch.pipeline.task", "asrbatch.features.stream")
+_PRELOAD = ("asrbatch.pipeline.preload",)
 
 
 class RunContext:
     """Use it in a `with` block. Workers start when they are first needed, and end with the block.
 
-    With `eager`, the workers are always processes, and for a new OUT the first starts at once, so
-    that it loads while this process reads the corpus. `lease` is one that the caller holds already.
+    With `eager`, as from the command line, audio is always read in worker processes. For a new OUT
+    they start at once, and load while this process reads the corpus. A small run that only has to
+    finish may still use threads. `lease` is one that the caller holds already.
     """
 
     def __init__(
@@ -35,9 +36,9 @@ class RunContext:
 
     def __enter__(self) -> "RunContext":
         job = self._job
-        # Asking a remote OUT would take as long as starting the worker.
-        unasked = job.options.overwrite or files.is_url(job.out)
-        fresh = unasked or not files.exists(files.join(job.out, layout.POINTER))
+        # Looking for a remote OUT takes as long as starting the workers, so assume that it is new.
+        assume_new = job.options.overwrite or files.is_url(job.out)
+        fresh = assume_new or not files.exists(files.join(job.out, layout.POINTER))
         if self._eager and fresh and job.placement.local:
             self.workers()
         return self
@@ -67,11 +68,6 @@ class RunContext:
             self.lease.on_cancel = self._workers.stop
             self._workers.check(self._job.out, inputs)
         return self._workers
-
-    def expect(self, tasks: int) -> None:
-        """Workers that have started early may start more, which load meanwhile."""
-        if self._workers:
-            self._workers.expect(tasks)
 
     def report(self, **progress: Any) -> None:
         self.lease.check_cancelled()

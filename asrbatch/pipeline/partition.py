@@ -41,11 +41,6 @@ def guess_seconds(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray:
     return np.nan_to_num(spans).clip(0, 1e6) / table["speed"].to_numpy()[rows]
 
 
-def processes_worth(rows: int) -> int:
-    """How many processes so many rows will keep busy, however short they are."""
-    return int(rows * _COST_OF_A_ROW_S / SMALLEST_PART_S / _PARTS_WORTH_A_PROCESS)
-
-
 def partition(
     utterances: UtteranceTable, rows: np.ndarray, workers: int, spread: bool
 ) -> list[np.ndarray]:

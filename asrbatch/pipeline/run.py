@@ -15,7 +15,7 @@ from asrbatch.pipeline.compute import compute_partitions
 from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
-from asrbatch.pipeline.partition import guess_seconds, partition, processes_worth
+from asrbatch.pipeline.partition import guess_seconds, partition
 from asrbatch.pipeline.planning import inspect_out, make_plan, read_job_corpus, settle_recipe
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
@@ -54,7 +54,6 @@ def run_steps(job: Job, context: RunContext) -> Result:
     context.report(stage="planning")
     listings = ShardListings(job.out, context.workers)
     job, corpus = read_job_corpus(job, listings, previous)
-    context.expect(processes_worth(len(corpus.table)))
     job = settle_recipe(job, corpus.table)
 
     with context.holding_out():

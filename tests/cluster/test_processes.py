@@ -69,6 +69,17 @@ def test_a_process_lives_across_tasks_and_may_import_pandas():
         assert sorted(results) == [(workers.call(os.getpid), value) for value in (1, 2)]
 
 
+def test_forked_workers_draw_their_own_random_numbers():
+    def draw_and_die():
+        import numpy.random
+
+        os._exit(numpy.random.randint(1, 256))
+
+    with start_workers(WorkerOptions(workers=1), preload=["numpy.random"]) as workers:
+        deaths = {str(death) for _, death in workers.attempt(lambda _: draw_and_die(), range(6))}
+    assert len(deaths) > 1
+
+
 def test_a_failure_keeps_its_traceback():
     def faulty_step():
         raise KeyError("here")

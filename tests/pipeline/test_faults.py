@@ -96,12 +96,14 @@ def count_files(folder):
     return sum(len(names) for _, _, names in os.walk(folder))
 
 
-def test_sigkill_of_a_worker(tmp_path):
+@pytest.mark.parametrize("victims", ["workers", "their template"])
+def test_sigkill_of_a_worker(tmp_path, victims):
     corpus, reached, gate = gated_corpus(tmp_path)
     with started(corpus, tmp_path / "out", "--allow-commands", "--workers", 2) as job:
         wait_for(reached.exists)
-        for worker in psutil.Process(job.pid).children():
-            worker.kill()
+        (template,) = psutil.Process(job.pid).children()
+        for process in template.children() if victims == "workers" else [template]:
+            process.kill()
         gate.touch()
         assert job.wait() == 0
     clean = run(corpus, tmp_path / "clean", allow_commands=True)
