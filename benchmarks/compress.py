@@ -44,7 +44,7 @@ def _storage(bench: Bench) -> Iterator[Row]:
     def write() -> None:
         with PartWriter(PartTarget(str(bench.scratch("parts")), small.recipe, "", None)) as part:
             for id, rows in plain.items():
-                part.add([Member(id, 0, 0, 0, len(rows), len(rows) / 100)], [(rows, None)])
+                part.add([Member(id, 0, 0, 0, len(rows), len(rows) / 100)], [(rows, [])])
             part.commit({})
 
     def write_lilcom() -> None:

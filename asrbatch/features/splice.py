@@ -18,26 +18,16 @@ def splice_view(features: np.ndarray, left: int, right: int) -> np.ndarray:
 
 
 def splice_joined(
-    features: np.ndarray,
-    lengths: Sequence[int],
-    left: int,
-    right: int,
-    step: int,
-    counts: Sequence[int] | None = None,
-) -> np.ndarray:
-    """Every `step`th spliced row of each of the utterances that stand end to end in `features`.
-
-    With `counts`, each utterance gives only that many rows.
-    """
+    features: np.ndarray, lengths: Sequence[int], left: int, right: int
+) -> list[np.ndarray]:
+    """`splice_view` of each of the utterances that stand end to end in `features`."""
     ends, repeats = np.cumsum(lengths), np.ones(len(features), np.intp)
     repeats[ends - lengths] += left
     repeats[ends - 1] += right
     padded = features.repeat(repeats, axis=0)
     windows = _windows(padded, left + 1 + right, len(padded) - left - right)
     starts = accumulate((left + length + right for length in lengths), initial=0)
-    spans = lengths if counts is None else [(count - 1) * step + 1 for count in counts]
-    runs = zip(starts, spans, strict=False)
-    return np.concatenate([windows[start : start + span : step] for start, span in runs])
+    return [windows[start : start + length] for start, length in zip(starts, lengths, strict=False)]
 
 
 def _windows(padded: np.ndarray, width: int, count: int) -> np.ndarray:

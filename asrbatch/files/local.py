@@ -13,6 +13,7 @@ T = TypeVar("T")
 PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 # How exFAT, SMB and FUSE mounts say that they have no hard links, or cannot sync a folder.
 _UNSUPPORTED = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP}
+_LARGE_BYTES = 1 << 20
 
 
 def partial_name(location: str) -> str:
@@ -38,6 +39,8 @@ def open_atomic(path: str, exclusive: bool = False, tidy: bool = False) -> Itera
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+                if file.tell() > _LARGE_BYTES:  # its pages would only push the corpus's out
+                    start_writeback(file)
             break
         (_link_exclusively if exclusive else os.replace)(partial, path)
         sync(folder)

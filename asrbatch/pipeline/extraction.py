@@ -13,10 +13,12 @@ from asrbatch.audio.sources import Address, AudioSource
 from asrbatch.audio.sources.matrices import matrix_digest, read_matrices
 from asrbatch.errors import BadAudio
 from asrbatch.features.extractor import Extractor
+from asrbatch.features.samples import to_int16
 from asrbatch.pipeline.frame_buffer import FrameBuffer
 from asrbatch.store.records import Member
 
 _CLIPPING_LEVEL = 32700
+_SAMPLES_AHEAD, _COST_OF_A_PIECE = 1 << 21, 4096
 
 
 class Recordings(NamedTuple):
@@ -48,6 +50,8 @@ class Recordings(NamedTuple):
 
 # An utterance's id, and its facts and frames or the cause of its being skipped.
 Outcome = tuple[str, tuple[Member, FrameBuffer] | str]
+# An utterance's number in its Recordings, its recording's size, and its next samples.
+_Decoded = tuple[int, int, Piece]
 
 
 def extract(
@@ -74,33 +78,61 @@ def hash_sources(partition: list[Recordings]) -> dict[int, int]:
 def _from_audio(
     recordings: Recordings, extractor: Extractor, digests: dict[int, int]
 ) -> Iterator[Outcome]:
-    source, addresses, ids = recordings.source, recordings.addresses(), recordings.ids
+    begun: dict[int, _Utterance] = {}
+    with closing(_decode(recordings, extractor.sample_rate, digests)) as pieces:
+        for row, size, piece in _decoding_ahead(pieces):
+            id = recordings.ids[row]
+            utterance = begun.pop(row, None) or _Utterance(extractor, id)
+            utterance.feed(piece)
+            if piece.last:
+                facts = recordings.keys[row], recordings.fingerprints[row], size
+                yield id, utterance.outcome(piece, *facts)
+            else:
+                begun[row] = utterance
+
+
+def _decode(
+    recordings: Recordings, sample_rate: int, digests: dict[int, int]
+) -> Generator[_Decoded, None, None]:
+    """Every utterance gets a last piece, which may hold the cause of its being skipped."""
+    source, addresses = recordings.source, recordings.addresses()
     with closing(source.open_all(addresses)) as openers:
         for address, rows, opener in zip(addresses, recordings.utterances(), openers, strict=True):
-            unfinished: dict[int, _Utterance | None] = dict.fromkeys(rows)
+            unfinished = set(rows)
             try:
                 with closing(opener()) as reader:
                     name = "" if source.is_secret else address.name
                     spans = recordings.spans[rows.start : rows.stop]
                     for piece in decode_spans(
-                        reader, name, spans, extractor.sample_rate, recordings.pcm_rate
+                        reader, name, spans, sample_rate, recordings.pcm_rate
                     ):
-                        row = rows[piece.span]
-                        utterance = unfinished[row] or _Utterance(extractor, ids[row])
-                        unfinished[row] = utterance
-                        utterance.feed(piece)
                         if piece.last:
-                            del unfinished[row]
-                            facts = recordings.keys[row], recordings.fingerprints[row], address.size
-                            yield ids[row], utterance.outcome(piece, *facts)
+                            unfinished.remove(rows[piece.span])
+                        yield rows[piece.span], address.size, piece
                     digest = source.digest(reader)
                     for row in rows:
                         digests[recordings.keys[row]] = digest
             except BadAudio as cause:
                 where = f" ({address.member} in {address.location})" * bool(address.member)
                 detail = str(cause) if ":" in str(cause) or not where else f"{cause}:"
-                for row in unfinished:
-                    yield ids[row], detail + where
+                failure = Piece(0, np.empty(0, np.int16), True, 0, 0, detail + where)
+                for row in sorted(unfinished):
+                    yield row, address.size, failure
+
+
+def _decoding_ahead(pieces: Iterable[_Decoded]) -> Iterator[_Decoded]:
+    """The same pieces, decoded many at a time.
+
+    Decoding and extracting by turns would push each other's code out of the CPU's caches.
+    """
+    ahead, samples = [], 0
+    for decoded in pieces:
+        ahead.append(decoded)
+        samples += len(decoded[2].samples) + _COST_OF_A_PIECE
+        if samples >= _SAMPLES_AHEAD:
+            yield from ahead
+            ahead, samples = [], 0
+    yield from ahead
 
 
 class _Utterance:
@@ -115,22 +147,22 @@ class _Utterance:
 
     def feed(self, piece: Piece) -> None:
         samples = piece.samples
-        self._error = self._error or piece.error
+        self._error = piece.error or self._error
         if self._error:
             return
         self._samples += len(samples)
-        if self._samples <= self._most_samples:  # a longer one is only measured
-            try:
-                self._buffer.append(self._stream.feed(samples, piece.last))
-            except BadAudio as cause:
-                self._error = str(cause)
         if len(samples):
-            self._hash.update((samples if samples.itemsize == 2 else _to_int16(samples)).data)
+            self._hash.update((samples if samples.itemsize == 2 else to_int16(samples)).data)
             peak = max(int(np.maximum.reduce(samples)), -int(np.minimum.reduce(samples)))
             self._peak = max(self._peak, min(peak, 2**31 - 1))
             if peak >= _CLIPPING_LEVEL:
                 extremes = (samples >= _CLIPPING_LEVEL) | (samples <= -_CLIPPING_LEVEL)
                 self._clipped += int(np.count_nonzero(extremes))
+        if self._samples <= self._most_samples:  # a longer one is only measured
+            try:
+                self._buffer.append(self._stream.feed(samples, piece.last))
+            except BadAudio as cause:
+                self._error = str(cause)
 
     def outcome(
         self, last: Piece, key: int, fingerprint: int, source_size: int
@@ -154,11 +186,6 @@ class _Utterance:
             clipped=self._clipped,
         )
         return member, self._buffer
-
-
-def _to_int16(samples: np.ndarray) -> np.ndarray:
-    """So that a digest is the same whether a file holds the samples as integers or as floats."""
-    return np.rint(samples).clip(-32768, 32767).astype(np.int16)
 
 
 def _from_matrices(

@@ -14,7 +14,7 @@ from asrbatch.recipe import Recipe
 from asrbatch.store.part import Block, PartTarget, PartWriter
 from asrbatch.store.records import Member, Record
 
-_JOINED_BYTES = 1 << 20  # of short utterances' rows, which then stay in the CPU's cache
+_JOINED_BYTES = 1 << 19  # of short utterances' features, which then stay in the CPU's cache
 
 
 class PartResult(NamedTuple):
@@ -61,20 +61,20 @@ def _batches(
     utterances: Iterable[tuple[Member, FrameBuffer]], recipe: Recipe
 ) -> Iterator[tuple[list[Member], list[FrameBuffer]]]:
     """Short neighbours together, to share the cost of NumPy's calls, and each long one alone."""
-    room = chain.block_frames(recipe) // recipe.subsample
-    room = min(room, _JOINED_BYTES // (4 * recipe.spliced_dim))
+    longest = chain.block_frames(recipe) // recipe.subsample
+    room = _JOINED_BYTES // (4 * recipe.dim)
     members: list[Member] = []
     buffers: list[FrameBuffer] = []
     held = 0
     for member, buffer in utterances:
-        if held and held + member.frames > room:
+        if held and member.frames > longest:
             yield members, buffers
             members, buffers, held = [], [], 0
         members.append(member)
         if member.frames:
             buffers.append(buffer)
             held += member.frames
-        if 2 * held > room:  # at once, while its frames are in the cache
+        if held > room or member.frames > longest:  # at once, while its frames are in the cache
             yield members, buffers
             members, buffers, held = [], [], 0
     yield members, buffers
@@ -82,14 +82,15 @@ def _batches(
 
 def _joined_block(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     matrices = [chain.whole_features(buffer.rows, buffer.frames, recipe) for buffer in buffers]
-    features, spliced = np.concatenate(matrices), None
+    features, spliced = np.concatenate(matrices), []
     if recipe.stores_spliced:
         lengths, (left, right) = list(map(len, matrices)), recipe.splice
-        counts = list(map(recipe.count_spliced, lengths))
-        spliced = splice_joined(features, lengths, left, right, recipe.subsample, counts)
+        for rows in splice_joined(features, lengths, left, right):
+            spliced.append(rows[:: recipe.subsample][: recipe.count_spliced(len(rows))])
     yield features, spliced
 
 
 def _own_blocks(buffers: list[FrameBuffer], recipe: Recipe) -> Iterator[Block]:
     for buffer in buffers:
-        yield from chain.blocks(buffer.rows, buffer.frames, recipe)
+        for features, spliced in chain.blocks(buffer.rows, buffer.frames, recipe):
+            yield features, [] if spliced is None else [spliced]

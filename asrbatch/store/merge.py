@@ -120,7 +120,7 @@ def _blocks(
         _, _, starts, counts = index.places(name).take(rows).joined()
         for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
             for block in readers[name].blocks(part, start, count):
-                yield (block, None) if name == FEATURES else (no_features, block)
+                yield (block, []) if name == FEATURES else (no_features, [block])
 
 
 def _describe_move(

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate
 from operator import attrgetter
@@ -21,8 +21,8 @@ from asrbatch.store.shards import ArrayWriter
 
 _WRITES_IN_FLIGHT = 8
 
-# Some rows of features and, if the recipe stores them, their spliced rows.
-Block = tuple[np.ndarray, np.ndarray | None]
+# Some rows of features and, if the recipe stores them, their spliced rows, in any number of runs.
+Block = tuple[np.ndarray, Sequence[np.ndarray]]
 
 
 class PartTarget(NamedTuple):
@@ -75,13 +75,13 @@ class PartWriter:
         for features, spliced in blocks:
             if step := self._step:
                 features = to_steps(features, step, owner)
-                if spliced is not None:  # only a lone utterance's rows reach past `features`
-                    spliced = to_steps(spliced, step, lambda _: owner(0))
+                # Only a lone utterance's spliced rows reach past `features`, and so may not fit.
+                spliced = [to_steps(rows, step, lambda _: owner(0)) for rows in spliced]
             cmvn.accumulate_runs(stats, self._as_read(features), ends)
             ends = np.maximum(ends - len(features), 0)
             self._arrays[FEATURES].append(features)
-            if spliced is not None:
-                self._arrays[SPLICED].append(spliced)
+            for rows in spliced:
+                self._arrays[SPLICED].append(rows)
         self._arrays[SUMS].append(stats.reshape(-1, self._feature_stats.size))
         self._feature_stats += np.add.reduce(stats)
 
@@ -114,7 +114,7 @@ class PartWriter:
     def _as_read(self, stored: np.ndarray) -> np.ndarray:
         return from_steps(stored, self._step) if self._step else stored
 
-    def _save(self, key: str, data: bytes | bytearray) -> None:
+    def _save(self, key: str, data: bytes) -> None:
         while self._writes and (self._writes[0].done() or len(self._writes) >= _WRITES_IN_FLIGHT):
             self._writes.popleft().result()
         self._sizes[key] = len(data)

@@ -81,60 +81,68 @@ class ArrayWriter:
         self,
         part: str,
         spec: ArraySpec,
-        save: Callable[[str, bytes | bytearray], None],
+        save: Callable[[str, bytes], None],
         observe: Callable[[np.ndarray], None] | None = None,
     ) -> None:
         self.rows = 0
         self._part, self._spec, self._save, self._observe = part, spec, save, observe
         self._chunk = np.empty((spec.chunk_rows, spec.dim), spec.dtype)
-        self._chunk_bytes = self._chunk.data.cast("B")
         self._compress = _compressor(spec) if spec.compressed else None
-        self._start_shard()
+        self._payloads: list[bytes | memoryview] = []
+        self._checksums: list[int] = []
 
     def append(self, rows: np.ndarray) -> None:
-        chunk, size, taken, count = self._chunk, self._spec.chunk_rows, 0, len(rows)
+        """`rows` must not change afterwards, since whole chunks of them are not copied."""
+        size, taken, count = self._spec.chunk_rows, 0, len(rows)
+        is_ready = rows.flags.c_contiguous and rows.dtype == self._chunk.dtype
         while taken < count:
             filled = self.rows % size
             step = min(size - filled, count - taken)
-            chunk[filled : filled + step] = rows[taken : taken + step]
+            some = rows[taken : taken + step]
             taken += step
             self.rows += step
+            if step == size and is_ready:
+                self._end_chunk(some, size)
+                continue
+            self._chunk[filled : filled + step] = some
             if filled + step == size:
-                self._end_chunk(chunk)
-                if self.rows % self._spec.shard_rows == 0:
-                    self._end_shard()
+                self._end_chunk(self._chunk, size)
 
     def close(self) -> None:
         if filled := self.rows % self._spec.chunk_rows:
             self._chunk[filled:] = 0 if self._spec.step else np.nan
-            self._end_chunk(self._chunk[:filled])
-        if self._places:
+            self._end_chunk(self._chunk, filled)
+        if self._payloads:
             self._end_shard()
         self._save(f"{self._spec.name}/zarr.json", self._spec.metadata(self.rows))
 
-    def _start_shard(self) -> None:
-        self._shard = bytearray(self._spec.index_bytes)
-        self._places: list[int] = []
-        self._key = self._spec.shard_key(self.rows // self._spec.shard_rows)
-        self._tag = shard_tag(self._part, self._key)
-
-    def _end_chunk(self, rows: np.ndarray) -> None:
+    def _end_chunk(self, chunk: np.ndarray, rows: int) -> None:
         if self._observe:
-            self._observe(rows)
-        payload = self._compress(self._chunk) if self._compress else self._chunk_bytes
-        tag = chunk_tag(self._tag, len(self._places) // 2)
-        self._places += (len(self._shard), len(payload) + CHECKSUM_BYTES)
-        self._shard += payload
-        self._shard += _checksum(payload) + tag
+            self._observe(chunk[:rows])
+        payload: bytes | memoryview
+        if self._compress:
+            payload = self._compress(chunk)
+        else:
+            payload = chunk.tobytes() if chunk is self._chunk else chunk.data.cast("B")
+        self._payloads.append(payload)
+        self._checksums.append(crc32c(payload))
+        if self.rows % self._spec.shard_rows == 0:
+            self._end_shard()
 
     def _end_shard(self) -> None:
-        places = np.full(self._spec.index_bytes // 8, ABSENT, "<u8")
-        places[: len(self._places)] = self._places
-        index = places.tobytes()
-        self._shard[: self._spec.index_bytes] = index + _checksum(index)
-        self._save(self._key, self._shard)
-        self._start_shard()
+        spec, payloads = self._spec, self._payloads
+        key = spec.shard_key((self.rows - 1) // spec.shard_rows)
+        lengths = np.array(list(map(len, payloads))) + CHECKSUM_BYTES
+        ends = spec.index_bytes + np.cumsum(lengths + TAG_BYTES)
+        places = np.full((spec.shard_rows // spec.chunk_rows, 2), ABSENT, "<u8")
+        places[: len(payloads)] = np.stack([ends - TAG_BYTES - lengths, lengths], axis=1)
+        index, tag = places.tobytes(), shard_tag(self._part, key)
+        pieces: list[bytes | memoryview] = [index, _as_stored(crc32c(index))]
+        for number, (payload, checksum) in enumerate(zip(payloads, self._checksums, strict=True)):
+            pieces += payload, _as_stored(checksum), chunk_tag(tag, number)
+        self._save(key, b"".join(pieces))
+        self._payloads, self._checksums = [], []
 
 
-def _checksum(data: bytes | memoryview) -> bytes:
-    return crc32c(data).to_bytes(CHECKSUM_BYTES, "little")
+def _as_stored(checksum: int) -> bytes:
+    return checksum.to_bytes(CHECKSUM_BYTES, "little")
