@@ -38,7 +38,8 @@ class LocalWorkers(Workers):
 
     def close(self) -> None:
         self.stop()
-        self._threads.shutdown(cancel_futures=True)
+        if "_threads" in vars(self):  # counting the cores would import Dask
+            self._threads.shutdown(cancel_futures=True)
 
     def compute(self, graph: Graph, key: Key) -> Any:
         tasks = {

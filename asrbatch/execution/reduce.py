@@ -13,6 +13,10 @@ def _merge_arguments(merge: Callable, *values: Any) -> Any:
     return merge(list(values))
 
 
+def _finish_leaf(finish: Callable, leaf: Callable) -> Any:
+    return finish(leaf())
+
+
 def tree_reduce(
     workers: Workers,
     leaf: Callable,
@@ -34,7 +38,9 @@ def tree_reduce(
         for key, group in zip(level, groups, strict=True):
             graph[key] = (partial(_merge_arguments, merge), *group)
     (root,) = level
-    if finish:
+    if finish and len(graph) == 1:  # one task needs no scheduler, and sends its value nowhere
+        graph[root] = (partial(_finish_leaf, finish, *graph[root]),)
+    elif finish:
         last = (f"{names[1]}-finish", 0)
         graph[last], root = (finish, root), last
     return workers.compute(graph, root)

@@ -4,11 +4,13 @@ import json
 import os
 import re
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asrbatch import files
 from asrbatch.errors import AsrbatchError, DamagedStore, UsageError
-from asrbatch.recipe import Recipe
+
+if TYPE_CHECKING:
+    from asrbatch.recipe import Recipe
 
 FORMAT_VERSION = 2
 
@@ -87,19 +89,21 @@ def check_metadata(folder: str, expected: bytes) -> None:
         raise DamagedStore(f"{location} is missing or has changed")
 
 
-def root_files(recipe: Recipe) -> dict[str, bytes]:
+def root_files(recipe: "Recipe") -> dict[str, bytes]:
     """The metadata of Zarr's two groups, the root's first."""
     attributes = {"asrbatch": {"format": FORMAT_VERSION, "recipe": recipe.to_json()}}
     return {ROOT: group_metadata(attributes), f"{PARTS}/{METADATA}": group_metadata()}
 
 
-def write_root(out: str, recipe: Recipe) -> None:
+def write_root(out: str, recipe: "Recipe") -> None:
     for name, data in root_files(recipe).items():
         files.write(files.join(out, name), data)
 
 
-def read_root(out: str) -> Recipe | None:
+def read_root(out: str) -> "Recipe | None":
     """The recipe in the root attributes, or None if `out` is not an OUT."""
+    from asrbatch.recipe import Recipe  # with every extractor, which the layout's names do not need
+
     try:
         attributes = json.loads(files.read(files.join(out, ROOT)))["attributes"]
     except (FileNotFoundError, NotADirectoryError):
@@ -112,7 +116,7 @@ def read_root(out: str) -> Recipe | None:
     return Recipe.from_json(attributes["asrbatch"]["recipe"])
 
 
-def require_out(out: str) -> Recipe:
+def require_out(out: str) -> "Recipe":
     recipe = read_root(out)
     if recipe is None:
         parent, _, name = out.rpartition("/")
