@@ -1,4 +1,4 @@
-"""The client's planning of 50,000 hours. It takes 10 GB, so it runs only when it is named.
+"""The client's planning of 50,000 hours. It writes 9 GB, so it runs only when it is named.
 
 Planning opens no audio, so the hour-long recordings are empty files.
 """

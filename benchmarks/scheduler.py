@@ -7,7 +7,6 @@ from typing import Any
 from unittest import mock
 
 import cloudpickle
-import numpy as np
 import psutil
 from distributed import Client
 from distributed.protocol.pickle import dumps
@@ -16,9 +15,11 @@ from asrbatch import cmvn
 from asrbatch.corpus.read import read_corpus
 from asrbatch.execution import WorkerOptions, start_workers
 from asrbatch.execution.reduce import tree_reduce
+from asrbatch.pipeline.compute import note_result
 from asrbatch.pipeline.job import make_job
 from asrbatch.pipeline.partition import LARGEST_PART_S, describe
 from asrbatch.pipeline.planning import make_plan
+from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.task import compute_part
 from benchmarks import inputs
 from benchmarks.harness import Bench, Row
@@ -28,8 +29,8 @@ UTTERANCE_S = 12.0
 TASKS = 1000
 
 
-def _full_partition(bench: Bench) -> tuple[Callable, list]:
-    """The task of a largest partition, as a large job has them. Its files are links to a few."""
+def _full_partition(bench: Bench) -> RunPlan:
+    """The plan of one largest partition, as a large job has them. Its files are links to a few."""
     clips = sorted(inputs.corpus(Bench(bench.folder), 0.1, UTTERANCE_S).rglob("*.wav"))
     folder = bench.scratch("partition")
     folder.mkdir()
@@ -39,8 +40,7 @@ def _full_partition(bench: Bench) -> tuple[Callable, list]:
     for number, path in enumerate(paths):
         path.symlink_to(clips[number % len(clips)])
     job = make_job(folder, bench.scratch(), {})
-    plan = make_plan(job, read_corpus(job.corpus, job.reading).table, None, lambda *_: None)
-    return partial(compute_part, plan.target), describe(plan.utterances, np.arange(len(paths)))
+    return make_plan(job, read_corpus(job.corpus, job.reading).table, None, lambda *_: None)
 
 
 def _bytes_of_task(workers: Any, function: Callable, item: Any) -> tuple[int, Any]:
@@ -62,7 +62,9 @@ def _cpu_ms(
 
 def measure(bench: Bench) -> Iterator[Row]:
     count = max(50, round(TASKS * bench.scale))
-    function, recordings = _full_partition(bench)
+    plan = _full_partition(bench)
+    function, rows = partial(compute_part, plan.target), plan.remaining()
+    recordings = describe(plan.utterances, rows)
     with (
         dask_cluster(bench.scratch("dask"), workers=2) as cluster,
         Client(cluster.address, set_as_default=False) as client,
@@ -94,6 +96,16 @@ def measure(bench: Bench) -> Iterator[Row]:
             "scheduler CPU for a partition", parts[0], bare[0], peer, "ms", f"{count:,} tasks"
         )
         yield Row("client CPU for a partition", parts[1], bare[1], peer, "ms")
+        # Beside sending and receiving, a run describes each partition and notes its result.
+        pickled = cloudpickle.dumps(result)
+
+        def keep_books() -> None:
+            for _ in range(count):
+                describe(plan.utterances, rows)
+                note_result(plan, rows, cloudpickle.loads(pickled))
+
+        books = _cpu_ms(scheduler, count, keep_books)[1]
+        yield Row("client CPU to describe it and note its result", books, unit="ms")
         grown = (scheduler.memory_info().rss - before) / 1e6
         yield Row(
             "scheduler's growth meanwhile",

@@ -10,16 +10,20 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.corpus.arrays import (
     Column,
+    batches,
     change_where,
     concat,
+    constant,
+    distinct,
     first_true,
     holds,
     in_python,
     is_ascending,
-    map_batches,
+    rowwise,
+    sort_order,
     stacked,
+    take,
     whole,
-    widened,
 )
 from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.options import MARKUP_RULES, MAX_CHANNEL, CorpusOptions
@@ -31,7 +35,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 
 MAX_ID_BYTES = 4096
 
-_DEFAULTS = {"audio": "", "start": 0.0, "end": -1.0, "channel": -1}
+_DEFAULTS = {"source": "file", "audio": "", "start": 0.0, "end": -1.0, "channel": -1}
 
 
 def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
@@ -59,6 +63,10 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
         return one.id_remedy if one is other else None
 
     names = _corpus_names([listing.corpus for listing in listings])
+    # A column that is one value throughout needs no reordering.
+    given = {name for listing in listings for name in (*listing.columns, *listing.extras)}
+    uniform = {"source", "start", "end", "channel"} - given
+    uniform |= set() if listings[1:] else {"id_from_path", "corpus"} - given
     for listing, name in zip(listings, names, strict=True):
         _settle_speakers(listing, name, options)
         _complete(listing, options)
@@ -75,31 +83,25 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
     columns |= extras
     others = list(extras)
     del extras
-    if 0 < pc.sum(pc.equal(columns["source"], "matrix"), min_count=0).as_py() < starts[-1]:
+    if 0 < pc.sum(rowwise(pc.equal, columns["source"], "matrix")).as_py() < starts[-1]:
         raise UsageError("one run takes audio or Kaldi features, not both; give each its own OUT")
     release = pa.default_memory_pool().release_unused  # Arrow keeps what the readers freed
     release()
     if not is_ascending(columns["id"]):
-        order = pc.sort_indices(whole(columns["id"]))
-        if not is_ascending(ids := columns["id"].take(order)):
+        order = sort_order(columns["id"])
+        if not is_ascending(ids := take(columns["id"], order)):
             refuse_repeats(columns["id"], place, remedy=remedy)
         columns["id"], marked_up = ids, marked_up[order.to_numpy()]
-        for name in sorted(columns.keys() - {"id"}):
-            if columns[name].null_count == len(order):
-                continue
-            kind = columns[name].type
-            columns[name] = widened(columns[name])  # frees the chunks before the copy is made
-            release()
-            columns[name] = _reordered(columns[name], order, kind)
-            release()
+        for name in sorted(columns.keys() - {"id"} - uniform):
+            if columns[name].null_count < len(order):
+                release()
+                columns[name] = take(columns[name], order)
     columns["text"] = _clean_text(columns["raw_text"], marked_up, options)
     table = pa.Table.from_arrays([columns[name] for name in SCHEMA.names], schema=SCHEMA)
     for name in others:
-        column = columns[name]
-        plain = (
-            column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        )
-        table = table.append_column(name, plain)
+        kind = columns[name].type
+        plain = kind.value_type if pa.types.is_dictionary(kind) else kind
+        table = table.append_column(name, _cast(columns[name], plain))
     release()
     lone = sum(listing.transcripts_without_audio for listing in listings)
     return Corpus(table, lone, list(dict.fromkeys(notes)))
@@ -124,8 +126,8 @@ def _settle_speakers(listing: Listing, corpus: str, options: CorpusOptions) -> N
     if choice and choice.column == NO_COLUMN:
         columns.pop("speaker", None)
     elif choice and choice.folder_level and not listing.speakers_named:
-        paths = pc.coalesce(columns.get("member", columns["audio"]), columns["audio"])
-        columns["speaker"] = from_folder_level(paths, choice.folder_level)
+        paths = rowwise(pc.coalesce, columns.get("member", columns["audio"]), columns["audio"])
+        columns["speaker"] = rowwise(from_folder_level, paths, choice.folder_level)
     if "speaker" in columns:
         speakers = nfc(columns["speaker"].cast(pa.string()))
         columns["speaker"] = (
@@ -137,7 +139,7 @@ def _shared_speakers(listings: Sequence[Listing], names: list[str]) -> list[str]
     corpora: dict[str, str] = {}
     shared: dict[str, tuple[str, str]] = {}
     for listing, name in zip(listings, names, strict=True) if len(set(names)) > 1 else ():
-        for speaker in pc.unique(listing.columns["speaker"]).drop_null().to_pylist():
+        for speaker in distinct(listing.columns["speaker"]).drop_null().to_pylist():
             if corpora.setdefault(speaker, name) != name:
                 shared.setdefault(speaker, (corpora[speaker], name))
     return [
@@ -149,9 +151,8 @@ def _shared_speakers(listings: Sequence[Listing], names: list[str]) -> list[str]
 
 def _extras(listings: Sequence[Listing], names: list[str]) -> dict[str, Column]:
     """Each row's corpus, unless its manifest names one, and the manifests' other columns."""
-    sizes, every = list(map(len, listings)), list(dict.fromkeys(names))
-    numbers = np.repeat([every.index(name) for name in names], sizes).astype(np.int32)
-    extras = {"corpus": pa.DictionaryArray.from_arrays(numbers, every)}
+    sizes = list(map(len, listings))
+    extras = {"corpus": stacked(list(map(constant, names, sizes)), sizes)}
     for name in dict.fromkeys(name for listing in listings for name in listing.extras):
         column = stacked([listing.extras.pop(name, None) for listing in listings], sizes)
         if column.type in (pa.string(), pa.large_string()):  # a signed URL holds a secret
@@ -159,23 +160,23 @@ def _extras(listings: Sequence[Listing], names: list[str]) -> dict[str, Column]:
                 column, r"^\w+://\S*[?@]\S*$", in_python(files.without_secrets), holds(b"?@")
             )
         if name == "corpus":
-            column = pc.coalesce(column.cast(pa.string()), extras[name].cast(pa.string()))
+            column = rowwise(pc.coalesce, column.cast(pa.string()), extras[name])
         extras[f"manifest_{name}" if name in INDEX_NAMES else name] = column
     return extras
 
 
-def _reordered(column: pa.Array, order: pa.Array, kind: pa.DataType) -> Column:
-    if column.type == kind:
-        return column.take(order)
-    return map_batches(order, lambda rows: column.take(rows).cast(kind))
+def _cast(column: Column, kind: pa.DataType) -> pa.ChunkedArray:
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    return column if column.type == kind else rowwise(pc.cast, column, kind)
 
 
 def _complete(listing: Listing, options: CorpusOptions) -> None:
     """Check the rows, and give the listing every column, chunked, in its final type."""
     columns = listing.columns
     columns["id"] = nfc(columns["id"])
-    columns["id_from_path"] = pa.repeat(listing.ids_from_paths, len(listing))
-    if (row := first_true(pc.greater(pc.binary_length(columns["id"]), MAX_ID_BYTES))) is not None:
+    columns["id_from_path"] = constant(listing.ids_from_paths, len(listing))
+    lengths = rowwise(pc.binary_length, columns["id"])
+    if (row := first_true(pc.greater(lengths, MAX_ID_BYTES))) is not None:
         raise AsrbatchError(
             f"{listing.place(row)}: the id is longer than the limit of {MAX_ID_BYTES} bytes"
         )
@@ -183,10 +184,6 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
         raise UsageError(
             f"{listing.first_command or listing.place(row)} holds a shell command; "
             "nothing was run. If you trust this corpus, pass --allow-commands"
-        )
-    if "source" not in columns:
-        columns["source"] = pa.DictionaryArray.from_arrays(
-            np.zeros(len(listing), np.int8), ["file"]
         )
     if "channel" in columns:
         channel = whole(columns["channel"]).fill_null(-1).to_numpy()
@@ -197,15 +194,12 @@ def _complete(listing: Listing, options: CorpusOptions) -> None:
     if "start" in columns or "end" in columns:
         _check_spans(listing)
     for name, kind in zip(SCHEMA.names, SCHEMA.types, strict=True):
-        column = columns[name] if name in columns else pa.nulls(len(listing), kind)
-        if name == "source" and column.null_count:
-            column = column.fill_null("file")
-        column = column.cast(kind)
-        if name in defaults and column.null_count:
-            column = column.fill_null(defaults[name])
-        columns[name] = (
-            column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
-        )
+        column = columns.get(name)
+        if column is None or column.null_count == len(column):
+            column = constant(defaults.get(name), len(listing), kind)
+        elif name in defaults and column.null_count:
+            column = rowwise(pc.fill_null, column, defaults[name])
+        columns[name] = _cast(column, kind)
 
 
 def _check_spans(listing: Listing) -> None:
@@ -235,4 +229,5 @@ def _clean_text(raw: Column, marked_up: np.ndarray, options: CorpusOptions) -> C
             apply_rules(pc.if_else(mask, None, raw), rules),
         )
     # Manifests of untranscribed speech often hold an empty text in every row.
-    return text if pc.max(pc.binary_length(text)).as_py() else pa.nulls(len(text), text.type)
+    has_words = any(pc.max(pc.binary_length(batch)).as_py() for batch in batches(text))
+    return text if has_words else constant(None, len(text), text.type)

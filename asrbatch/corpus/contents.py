@@ -12,8 +12,12 @@ from asrbatch.corpus.arrays import (
     Column,
     concat,
     first_true,
+    is_among,
+    keep,
     matches,
     positions,
+    rowwise,
+    take,
     unambiguous,
     unpaired,
     whole,
@@ -46,7 +50,7 @@ def manifests_in(tree: Tree) -> list[str]:
 
 
 def _matching(paths: Column, pattern: str) -> Column:
-    return paths.filter(matches(paths, pattern))
+    return keep(paths, matches(paths, pattern))
 
 
 def read_contents(
@@ -103,8 +107,8 @@ def _note_unread(listing: Listing, root: str, unread: Column) -> None:
     unread = _matching(unread, f"{_LIKE_TRANSCRIPTS}|{MANIFEST}")
     unread = unread.filter(pc.invert(matches(unread, DOCUMENTS)))
     if len(unread) and _has(listing, "raw_text"):  # such as a transcript's other form
-        known = stems(listing.columns["audio"].filter(listing.columns["raw_text"].is_valid()))
-        unread = unread.filter(pc.invert(pc.is_in(stems(unread), whole(known))))
+        known = stems(keep(listing.columns["audio"], listing.columns["raw_text"].is_valid()))
+        unread = keep(unread, ~is_among(stems(unread), known))
     if len(unread):
         names = ", ".join(name[1:] for name in unread[:3].to_pylist())
         more = f" and {len(unread) - 3:,} more" * (len(unread) > 3)
@@ -162,8 +166,8 @@ def _lend(lender: Listing, listing: Listing, manifest: str) -> bool:
         found = match_names(own["id"], unambiguous(nfc(theirs["id"])))
     if found.null_count == len(found):
         return False
-    text = theirs["raw_text"].take(found)
-    if (row := first_true(pc.not_equal(own.get("raw_text", text), text))) is not None:
+    text = take(theirs["raw_text"], found)
+    if (row := first_true(rowwise(pc.not_equal, own.get("raw_text", text), text))) is not None:
         raise AsrbatchError(
             f"the manifests in this folder disagree on the transcript of "
             f"{own['audio'][row]}; give one of them, such as {manifest}, as the corpus"
@@ -174,9 +178,9 @@ def _lend(lender: Listing, listing: Listing, manifest: str) -> bool:
         (listing.extras, lender.extras),
     ):
         for name, column in given.items():
-            new = column.take(found)
-            old = ours.get(name, new)
-            ours[name] = pc.coalesce(new, old) if old.type == new.type else old
+            new = take(column, found)
+            old: Column = ours.get(name, new)
+            ours[name] = rowwise(pc.coalesce, new, old) if old.type == new.type else old
     listing.transcripts_without_audio += unpaired(found, len(lender)).true_count
     listing.marked_up |= lender.marked_up
     listing.speakers_named |= lender.speakers_named

@@ -37,6 +37,7 @@ from asrbatch.corpus.headers import (
 )
 from asrbatch.corpus.lines import Lines, read_lines
 from asrbatch.corpus.origin import Origin
+from asrbatch.corpus.spill import collect_tables
 from asrbatch.errors import AsrbatchError
 
 _CELL_WITHIN_LINES = 100
@@ -58,7 +59,8 @@ def read_delimited(
     keep, repaired = _repair(lines, dialect)
     chunks, origin = lines.text.chunks, lines.origin[keep]
     del lines
-    tables = list(in_threads(lambda part: _parse(part, dialect), _mended(chunks, keep, repaired)))
+    parts = _mended(chunks, keep, repaired)
+    tables = collect_tables(in_threads(lambda part: _parse(part, dialect), parts))
     if not tables:
         raise AsrbatchError(f"{location} lists no utterances")
     return pa.concat_tables(tables), origin, has_names

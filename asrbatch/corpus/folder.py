@@ -1,12 +1,13 @@
 """A folder of audio, with or without transcripts: LibriSpeech, Zeroth, KsponSpeech and the like."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import concat, map_batches, matches, repeated, whole
+from asrbatch.corpus.arrays import Column, concat, flags, is_among, keep, matches, repeated, rowwise
 from asrbatch.corpus.links import skip_linked
-from asrbatch.corpus.paths import ids_from_paths, stems
+from asrbatch.corpus.paths import ids_from_paths
 from asrbatch.corpus.speakers import from_known_layouts
 from asrbatch.corpus.suffixes import VIDEO_NAME
 from asrbatch.corpus.table import Listing
@@ -14,43 +15,47 @@ from asrbatch.corpus.transcripts import Names, add_transcripts
 from asrbatch.corpus.tree import Tree, to_arrow
 
 _MISNAMED = "the file's name is not UTF-8; rename it"
+_RAW = r"(?i)\.raw$"
 _UNREAD_AUDIO = r"(?i)\.(raw|shn|wv[12]|ape|gsm|vox|ul|al|dss|ds2|silk)$"
 
 
 def read_folder(root: str, tree: Tree, encoding: str, raw: bool = False) -> Listing:
     """With `raw`, .raw files are audio too."""
-    is_audio = pc.or_(tree.is_audio, matches(tree.paths, r"(?i)\.raw$")) if raw else tree.is_audio
-    paths, others = whole(tree.paths.filter(is_audio)), tree.paths.filter(pc.invert(is_audio))
-    root, notes = root.rstrip("/"), []
-    if (is_video := matches(paths, VIDEO_NAME)).true_count:
-        names = whole(stems(paths))
-        copies = pc.and_(is_video, pc.is_in(names, names.filter(pc.invert(is_video))))
-        if copies.true_count:
-            paths = paths.filter(pc.invert(copies))
-            notes.append(f"Videos left out for audio of the same name: {copies.true_count:,}.")
-    if len(unread := others.filter(matches(others, _UNREAD_AUDIO))):
+    is_audio = pc.or_(tree.is_audio, matches(tree.paths, _RAW)) if raw else tree.is_audio
+    paths = keep(tree.paths, is_audio)
+    others = keep(tree.others, pc.invert(matches(tree.others, _RAW))) if raw else tree.others
+    root, notes, audio = root.rstrip("/"), [], Names.of(paths)
+    if (is_video := flags(matches(paths, VIDEO_NAME))).any():
+        copies = is_video & is_among(audio.stem, keep(audio.stem, ~is_video))
+        if copies.any():
+            audio = Names.of(paths := keep(paths, ~copies))
+            notes.append(f"Videos left out for audio of the same name: {copies.sum():,}.")
+    if len(unread := keep(others, matches(others, _UNREAD_AUDIO))):
         notes.append(
             f"Files left out for their format, such as {root}{unread[0]}: {len(unread):,}. "
             "If they are audio, convert them to WAV, or for .raw files give --pcm-rate."
         )
-    audio = Names.of(paths)
     ids = audio.stem
     if (clashes := repeated(ids)).any():
-        ids = pc.if_else(pa.array(clashes), pc.ascii_ltrim(paths, "/"), ids)
-    locations = map_batches(paths, lambda some: concat(root, some))
+        ids = rowwise(_path_where, clashes, paths, ids)
+    locations = concat(root, paths)
     listing = Listing({"id": ids, "audio": locations}, lambda row: locations[row].as_py())
     listing.ids_from_paths = True
     listing.notes += notes
     if tree.misnamed:
         misnamed = pa.array(tree.misnamed)
-        listing.skip(pc.is_in(paths, misnamed), _MISNAMED)
-        others = others.filter(pc.invert(pc.is_in(others, misnamed)))
+        listing.skip(is_among(paths, misnamed), _MISNAMED)
+        others = keep(others, ~is_among(others, misnamed))
     if len(listing):
         add_transcripts(listing, root, audio, others, encoding)
         listing.columns["speaker"] = from_known_layouts(root, audio.folder, audio.stem)
     if tree.links:
-        skip_linked(listing, pc.is_in(paths, pa.array(tree.links)))
+        skip_linked(listing, pa.array(is_among(paths, pa.array(tree.links))))
     return listing
+
+
+def _path_where(clashes: np.ndarray, paths: Column, ids: Column) -> Column:
+    return pc.if_else(clashes, pc.ascii_ltrim(paths, "/"), ids)
 
 
 def read_audio_files(locations: list[str], encoding: str) -> Listing:

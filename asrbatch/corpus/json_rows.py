@@ -14,6 +14,7 @@ from asrbatch.corpus.arrays import stacked
 from asrbatch.corpus.json_blocks import Record, parse_block, parse_blocks
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.records import PLAIN_FIELDS, flatten, holds_names, to_table
+from asrbatch.corpus.spill import collect_tables
 
 # A null offset becomes NaN, to tell it from a missing one, which means 0.
 _NULL_OFFSET = re.compile(rb'("offset"\s*:\s*)null')
@@ -29,8 +30,14 @@ def read_flat(location: str, encoding: str, typed: dict[str, str]) -> tuple[pa.T
         rows = [r | {"offset": math.nan} if r.get("offset", 0) is None else r for r in records]
         return to_table(list(map(flatten, rows)), origin)
 
-    blocks = parse_blocks(location, encoding, partial(_parse_flat, typed=typed), by_python)
-    tables, origins = zip(*blocks, strict=True)
+    def blocks() -> Iterator[pa.Table]:
+        by_arrow = partial(_parse_flat, typed=typed)
+        for table, origin in parse_blocks(location, encoding, by_arrow, by_python):
+            lines.append(origin.numbers)
+            yield table
+
+    lines: list[np.ndarray] = []
+    tables = collect_tables(blocks())
     names = dict.fromkeys(name for table in tables for name in table.column_names)
     sizes = list(map(len, tables))
     columns = {
@@ -39,7 +46,7 @@ def read_flat(location: str, encoding: str, typed: dict[str, str]) -> tuple[pa.T
         )
         for name in names
     }
-    return pa.table(columns), Origin([location], np.concatenate([one.numbers for one in origins]))
+    return pa.table(columns), Origin([location], np.concatenate(lines))
 
 
 def _parse_flat(block: bytes, first: dict[str, Any], typed: dict[str, str]) -> pa.Table | None:

@@ -1,6 +1,7 @@
 """Kaldi data directories: wav.scp or feats.scp, with segments, text and utt2spk."""
 
 import re
+from functools import partial
 from itertools import islice
 
 import pyarrow as pa
@@ -10,10 +11,15 @@ from asrbatch import files
 from asrbatch.corpus import slices
 from asrbatch.corpus.arrays import (
     Column,
+    batches,
     blank_to_null,
+    constant,
     first_true,
+    map_batches,
     positions,
+    rowwise,
     take,
+    trimmed,
     unpaired,
 )
 from asrbatch.corpus.cells import to_channels, to_numbers
@@ -22,6 +28,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import file_name, match_names, parent
 from asrbatch.corpus.roots import Homes, locate
+from asrbatch.corpus.spill import Spool
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.errors import AsrbatchError, UsageError
@@ -74,16 +81,17 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     scp = read_keyed(location, options.encoding)
     if not len(scp.keys):
         raise AsrbatchError(f"{location} lists no utterances")
-    entries = blank_to_null(pc.utf8_rtrim_whitespace(scp.values))
-    command = pc.ends_with(entries, "|")
+    entries = blank_to_null(trimmed(scp.values))
+    command = rowwise(partial(pc.ends_with, pattern="|"), entries)
     listing = Listing({"id": scp.keys}, scp.origin)
     has_commands = pc.any(command).as_py()
-    paths, parts = slices.split(pc.if_else(command, None, entries) if has_commands else entries)
+    paths = rowwise(pc.if_else, command, None, entries) if has_commands else entries
+    paths, parts = slices.split(paths)
     listing.columns["audio"] = locate(paths, Homes.of(location, options, working_first=True))
     if has_commands:
-        commands = pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(entries, 0, -1))
-        listing.columns["audio"] = pc.if_else(command, commands, listing.columns["audio"])
-        listing.columns["source"] = pc.if_else(command.fill_null(False), "command", "file")
+        commands = map_batches(entries, _without_bar)
+        listing.columns["audio"] = rowwise(pc.if_else, command, commands, listing.columns["audio"])
+        listing.columns["source"] = rowwise(pc.if_else, command.fill_null(False), "command", "file")
     listing.skip(pc.is_null(entries), "no audio file is named")
     if parts:
         slices.address(listing, parts, options)
@@ -95,18 +103,22 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     return _annotate(listing, location, options)
 
 
+def _without_bar(commands: pa.Array) -> pa.Array:
+    return pc.utf8_rtrim_whitespace(pc.utf8_slice_codeunits(commands, 0, -1))
+
+
 def _read_features(location: str, options: CorpusOptions) -> Listing:
     """A feats.scp or an ark."""
     entries = list_archive(
         location, options.encoding, options.audio_root or options.working_directory
     )
-    parts: dict[str, list[pa.Array]] = {"id": [], "audio": [], "member": [], "problem": []}
+    parts = {name: Spool() for name in ("id", "audio", "member", "problem")}
     while some := list(islice(entries, 1 << 15)):
         for chunks, values in zip(parts.values(), zip(*some, strict=True), strict=True):
-            chunks.append(pa.array(values, pa.string()))
-    columns = {name: pa.chunked_array(chunks, pa.string()) for name, chunks in parts.items()}
+            chunks.add(pa.array(values, pa.string()))
+    columns = {name: pa.chunked_array(one.chunks(), pa.string()) for name, one in parts.items()}
     columns["id"] = nfc(columns["id"])
-    columns["source"] = pa.repeat("matrix", len(columns["id"]))
+    columns["source"] = constant("matrix", len(columns["id"]))
     listing = Listing(columns, lambda row: f"{location} entry {row + 1}")
     return _annotate(listing, location, options)
 
@@ -146,15 +158,20 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
 
 
 def _segment_fields(values: Column, origin: Origin) -> list[Column]:
-    fields = pc.utf8_split_whitespace(pc.utf8_rtrim_whitespace(values))
-    count = pc.list_value_length(fields)
-    if (row := first_true(pc.or_(pc.less(count, 3), pc.greater(count, 4)))) is not None:
-        raise AsrbatchError(
-            f"{origin(row)} must hold an utterance, a recording, a start, an end and "
-            "perhaps a channel"
-        )
-    fields = pc.list_slice(fields, 0, 4, return_fixed_size_list=True)
-    return [pc.list_element(fields, index) for index in range(4)]
+    spools, done = [Spool() for _ in range(4)], 0
+    for batch in batches(values):
+        fields = pc.utf8_split_whitespace(pc.utf8_rtrim_whitespace(batch))
+        count = pc.list_value_length(fields)
+        if (row := first_true(pc.or_(pc.less(count, 3), pc.greater(count, 4)))) is not None:
+            raise AsrbatchError(
+                f"{origin(done + row)} must hold an utterance, a recording, a start, an end and "
+                "perhaps a channel"
+            )
+        fields = pc.list_slice(fields, 0, 4, return_fixed_size_list=True)
+        for index, spool in enumerate(spools):
+            spool.add(pc.list_element(fields, index))
+        done += len(batch)
+    return [pa.chunked_array(spool.chunks(), pa.string()) for spool in spools]
 
 
 def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listing:
@@ -168,6 +185,6 @@ def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listin
             if name == "text":
                 listing.transcripts_without_audio = unused
             else:
-                values = blank_to_null(pc.utf8_rtrim_whitespace(values))
+                values = blank_to_null(trimmed(values))
             listing.columns[column] = values
     return listing

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, flags
+from asrbatch.corpus.arrays import Column, flags, keep, rowwise
 from asrbatch.corpus.lines import Lines, read_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.text import nfc
@@ -25,8 +25,11 @@ def to_keyed(lines: Lines, separator: str | None = None) -> Keyed:
     """Lines cut at `separator`, or else at white space, without comments."""
     (keys, values), origin = lines.cut(separator), lines.origin
     if separator:
-        keys, values = pc.utf8_trim_whitespace(keys), pc.utf8_ltrim_whitespace(values)
-    if pc.any(comments := pc.equal(keys, "#")).as_py():
+        keys = rowwise(pc.utf8_trim_whitespace, keys)
+        values = rowwise(pc.utf8_ltrim_whitespace, values)
+    if pc.any(comments := rowwise(pc.equal, keys, "#")).as_py():
         kept = pc.invert(comments)
-        keys, values, origin = keys.filter(kept), values.filter(kept), origin[flags(kept)]
-    return Keyed(nfc(keys), values.fill_null("") if values.null_count else values, origin)
+        keys, values, origin = keep(keys, kept), keep(values, kept), origin[flags(kept)]
+    if values.null_count:
+        values = rowwise(pc.fill_null, values, "")
+    return Keyed(nfc(keys), values, origin)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
+from asrbatch.corpus import spill
 from asrbatch.corpus.arrays import Column, batches, cut, flags, in_threads, whole
 from asrbatch.corpus.origin import Origin
 from asrbatch.files import text
@@ -68,7 +69,7 @@ def for_each_file(
     return map(read, locations, *more)
 
 
-def read_texts(locations: Column, encoding: str) -> tuple[pa.Array, dict[int, text.NotText]]:
+def read_texts(locations: Column, encoding: str) -> tuple[pa.ChunkedArray, dict[int, text.NotText]]:
     """The content of each small file, null where it is missing; and which do not decode."""
     faults: dict[int, text.NotText] = {}
 
@@ -93,15 +94,15 @@ def read_texts(locations: Column, encoding: str) -> tuple[pa.Array, dict[int, te
         fault = pa.array(causes, pa.string()) if causes else pa.nulls(len(rows), pa.string())
         return pa.table({"text": texts, "fault": fault})
 
-    texts, done = [], 0
+    texts, done = spill.Spool(), 0
     for batch in batches(locations):
         rows = range(done, done := done + len(batch))
         paths = batch.to_pylist()
         table = _kept(f"texts in {encoding}", paths, partial(fetch, paths, rows))
-        texts += table["text"].chunks
+        texts.add(whole(table["text"]))
         for n in np.flatnonzero(flags(pc.is_valid(table["fault"]))).tolist():
             faults[rows[n]] = text.NotText(table["fault"][n].as_py())
-    return whole(pa.chunked_array(texts, pa.string())), faults
+    return pa.chunked_array(texts.chunks(), pa.string()), faults
 
 
 def read_lines(locations: Sequence[str], encoding: str) -> Lines:
@@ -113,14 +114,14 @@ def read_lines(locations: Sequence[str], encoding: str) -> Lines:
 
 def _read_lines(locations: Sequence[str], encoding: str) -> pa.Table:
     """Small files share a block, since Arrow costs per call."""
-    chunks: list[pa.Array] = []
+    chunks = spill.Spool()
     kept, counts, waiting, size = [np.zeros(0, bool)], [], list[bytes](), 0
 
     def flush() -> None:
         lines = split_lines(b"".join(waiting))
         filled = pc.invert(pc.utf8_is_space(lines))
         lines = pc.ascii_rtrim(lines, "\n")
-        chunks.append(lines.filter(filled) if filled.false_count else lines)
+        chunks.add(lines.filter(filled) if filled.false_count else lines)
         kept.append(flags(filled))
         waiting.clear()
 
@@ -137,8 +138,7 @@ def _read_lines(locations: Sequence[str], encoding: str) -> pa.Table:
                 flush()
                 size = 0
     flush()
-    rows = np.flatnonzero(np.concatenate(kept)).astype(np.int32)
-    starts = np.cumsum([0, *counts], dtype=np.int32)
-    file = (np.searchsorted(starts, rows, side="right") - 1).astype(np.int32)
-    line = rows - starts[file] + 1
-    return pa.table({"text": pa.chunked_array(chunks), "line": line, "file": file})
+    filled, starts = np.concatenate(kept), np.cumsum([0, *counts], dtype=np.int32)
+    file = np.repeat(np.arange(len(counts), dtype=np.int32), counts)[filled]
+    line = np.arange(1, len(filled) + 1, dtype=np.int32)[filled] - starts[file]
+    return pa.table({"text": pa.chunked_array(chunks.chunks()), "line": line, "file": file})

@@ -12,13 +12,19 @@ from asrbatch.corpus.arrays import (
     Column,
     change_where,
     cut,
+    extremes,
     flags,
     holds,
     in_python,
+    is_first,
+    keep,
     map_batches,
+    numbered,
     positions,
     repeated,
     replace,
+    rowwise,
+    take,
     unambiguous,
     unpaired,
     whole,
@@ -48,11 +54,11 @@ def sample_of(column: Column, mask: Column, near: str) -> list[str]:
     rows = np.flatnonzero(flags(mask))
     size = min(len(rows), _REMOTE_SAMPLE if files.is_url(near) else _LOCAL_SAMPLE)
     chosen = rows[np.linspace(0, len(rows) - 1, size).astype(int)]
-    return list(dict.fromkeys(column[row].as_py() for row in chosen))
+    return list(dict.fromkeys(take(column, chosen).to_pylist()))
 
 
 def any_exists(paths: Column) -> bool:
-    known = paths.drop_null()
+    known = keep(paths, paths.is_valid())
     near = known[0].as_py() if len(known) else "/"
     return any(map(files.exists, sample_of(known, known.is_valid(), near)))
 
@@ -78,14 +84,17 @@ def ids_from_paths(paths: Column) -> Column:
     ids = stems(paths)
     if not repeated(ids).any():
         return ids
-    distinct = pc.dictionary_encode(whole(paths))
-    paths, ids = distinct.dictionary, stems(distinct.dictionary)
-    paths = whole(change_where(paths, r"://.*@", in_python(files.without_secrets), holds(b"@")))
-    ends = pc.min_max(paths).as_py()
-    root = os.path.commonprefix(list(ends.values())).rpartition("/")[0]
-    below = pc.utf8_slice_codeunits(paths, len(files.without_secrets(root).rstrip("/")) + 1)
-    below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
-    return pc.if_else(pa.array(repeated(ids)), below, ids).take(distinct.indices)
+    numbers = numbered(paths)
+    paths, ids = (keep(column, is_first(numbers)) for column in (paths, ids))
+    paths = change_where(paths, r"://.*@", in_python(files.without_secrets), holds(b"@"))
+    root = os.path.commonprefix(extremes(paths)).rpartition("/")[0]
+
+    def choose(clashes: np.ndarray, paths: Column, ids: Column) -> Column:
+        below = pc.utf8_slice_codeunits(paths, len(files.without_secrets(root).rstrip("/")) + 1)
+        below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
+        return pc.if_else(clashes, below, ids)
+
+    return take(rowwise(choose, repeated(ids), paths, ids), numbers)
 
 
 def match_names(names: Column, among: Column) -> pa.Array:
@@ -96,11 +105,12 @@ def match_names(names: Column, among: Column) -> pa.Array:
     """
 
     def loose(column: Column) -> Column:
-        return replace(pc.utf8_lower(column), rf"(_mic\d)?{AUDIO_SUFFIX}$|_mic\d$", "")
+        ending = rf"(_mic\d)?{AUDIO_SUFFIX}$|_mic\d$"
+        return map_batches(column, lambda some: replace(pc.utf8_lower(some), ending, ""))
 
     found = whole(positions(names, among))
     if not found.null_count or not (spare := unpaired(found, len(among))).true_count:
         return found
     lone = pc.is_null(found)
-    hits = positions(loose(names.filter(lone)), unambiguous(loose(among.filter(spare))))
+    hits = whole(positions(loose(keep(names, lone)), unambiguous(loose(keep(among, spare)))))
     return pc.replace_with_mask(found, lone, pc.indices_nonzero(spare).take(hits).cast(found.type))

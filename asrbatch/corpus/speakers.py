@@ -1,11 +1,12 @@
 """Finds speakers in the names of folders."""
 
 import re
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, cut, whole
+from asrbatch.corpus.arrays import Column, cut, rowwise, whole
 from asrbatch.corpus.text import nfc
 
 # Corpora whose files' names repeat their folders': a pattern for the last two folders, what the
@@ -23,6 +24,10 @@ _LAYOUTS = {
 
 
 def from_known_layouts(root: str, folders: Column, stems: Column) -> Column:
+    return rowwise(partial(_from_known_layouts, root), folders, stems)
+
+
+def _from_known_layouts(root: str, folders: Column, stems: Column) -> Column:
     distinct = pc.dictionary_encode(whole(folders))
     names = whole(nfc(distinct.dictionary)).to_pylist()
     pairs = ["/".join(f"/{root}{name}".split("/")[-2:]) for name in names]
@@ -31,7 +36,7 @@ def from_known_layouts(root: str, folders: Column, stems: Column) -> Column:
         if not speakers.null_count:
             break
         found = list(map(re.compile(folder_pattern).fullmatch, pairs))
-        if not any(found) or not pc.any(pc.match_substring_regex(stems, name_pattern)).as_py():
+        if not any(found):
             continue
         expected = pa.array([one and one.expand(template) for one in found], pa.string())
         speaker = pa.array([one and one["speaker"] for one in found], pa.string())

@@ -11,6 +11,8 @@ from asrbatch.corpus.arrays import (
     Column,
     first_true,
     flags,
+    rowwise,
+    take,
 )
 from asrbatch.corpus.origin import Place
 
@@ -97,16 +99,16 @@ class Listing:
     def select(self, rows: np.ndarray) -> "Listing":
         """These rows alone, without the notes and counts."""
         return Listing(
-            {name: column.take(rows) for name, column in self.columns.items()},
+            {name: take(column, rows) for name, column in self.columns.items()},
             lambda row: self.place(int(rows[row])),
             marked_up=self.marked_up,
             ids_from_paths=self.ids_from_paths,
-            extras={name: column.take(rows) for name, column in self.extras.items()},
+            extras={name: take(column, rows) for name, column in self.extras.items()},
         )
 
     def first_command_row(self) -> int | None:
         source = self.columns.get("source")
-        return None if source is None else first_true(pc.equal(source, "command"))
+        return None if source is None else first_true(rowwise(pc.equal, source, "command"))
 
     def skip(self, mask: Column, cause: str | Callable[[int], str]) -> None:
         """Give the rows in `mask` a problem, unless they have one."""

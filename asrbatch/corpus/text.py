@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,6 +21,7 @@ from asrbatch.corpus.arrays import (
     whole,
 )
 from asrbatch.corpus.options import TextRule
+from asrbatch.corpus.spill import collect
 from asrbatch.errors import UsageError
 
 # Characters that are not white space and that NFC leaves alone in any company. Rows of only these
@@ -93,8 +95,8 @@ def _apply_function(text: Column, function: Callable[[str], str]) -> Column:
             raise UsageError(f"text_rule must return a string, but gave {result!r:.60}")
         return result
 
-    changed = [change_where(batch, "", in_python(checked)) for batch in batches(text)]
-    return pa.chunked_array(map(whole, changed), text.type)
+    changed = (change_where(batch, "", in_python(checked)) for batch in batches(text))
+    return collect(map(whole, changed), text.type)
 
 
 def _change_case(text: pa.Array, ascii_only: Callable, general: Callable[[str], str]) -> pa.Array:
@@ -128,12 +130,23 @@ def _remove_punctuation(text: pa.Array) -> pa.Array:
 def _choose_side(text: pa.Array, side: str) -> pa.Array:
     """Resolve KsponSpeech's `(spelling)/(pronunciation)`, and drop its noise tags and marks."""
 
-    def resolve(rows: pa.Array) -> pa.Array:
-        rows = replace(replace(rows, _NOISE_TAGS, " "), _TWO_SIDES, side)
-        rows = replace(rows, r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
-        return _squeeze(replace(rows, r"[/+*]+([.,?!]*(?: |$))", r"\1"))
+    text = _replace_marked(text, b"/", _NOISE_TAGS, " ")
+    text = _replace_marked(text, b"(", _TWO_SIDES, side)
+    text = _replace_marked(text, b"/+*", r"([가-힣.,?!])(?:[blonu]/|[/+*]+)", r"\1")
+    return _squeeze(_replace_marked(text, b"/+*", r"[/+*]+([.,?!]*(?: |$))", r"\1"))
 
-    return whole(change_where(text, r"[/+*(]", resolve))
+
+def _replace_marked(text: pa.Array, marks: bytes, pattern: str, replacement: str) -> pa.Array:
+    """Only rows that hold one of `marks` can match, and those are found many times as fast."""
+    filled = text.fill_null("")
+    data, ends = raw_bytes(filled), np.cumsum(pc.binary_length(filled).to_numpy())
+    mask = np.zeros(len(text), bool)
+    for mark in marks:
+        mask[np.searchsorted(ends, np.flatnonzero(data == mark), "right")] = True
+    if not mask.any():
+        return text
+    changed = pc.replace_substring_regex(text.filter(mask), pattern, replacement)
+    return pc.replace_with_mask(text, mask, changed)
 
 
 _RULES: dict[str, Callable[[pa.Array], pa.Array]] = {

@@ -13,12 +13,19 @@ from asrbatch.corpus.arrays import (
     batches,
     change_where,
     concat,
+    constant,
     cut,
+    distinct,
     flags,
     holds,
+    is_among,
+    is_ascending,
+    keep,
     matches,
     repeated,
     replace,
+    rowwise,
+    sort_order,
     take,
     unambiguous,
     unpaired,
@@ -79,7 +86,8 @@ class Names:
     @property
     def tail(self) -> Column:
         """The stem with its own folder, such as a speaker's."""
-        return concat(cut(self.folder, "/", last=True)[1].fill_null(""), "/", self.stem)
+        own = cut(self.folder, "/", last=True)[1]
+        return concat(rowwise(pc.fill_null, own, ""), "/", self.stem)
 
 
 def add_transcripts(
@@ -87,33 +95,35 @@ def add_transcripts(
 ) -> None:
     """Give `listing`, whose files are `audio`, the transcripts in the `others` below `root`."""
     is_text = matches(others, r"(?i)(\.txt|\.lab|\.trn|\.transcription|/text)$")
-    listing.unread, others = others.filter(pc.invert(is_text)), others.filter(is_text)
+    listing.unread, others = keep(others, pc.invert(is_text)), keep(others, is_text)
     if not len(others):
         return
-    others = whole(others.take(pc.sort_indices(others)))
-    listing.columns["raw_text"] = pa.nulls(len(listing), pa.string())
-    is_list = matches(others, _LISTS)
-    if matches(others, r"(?i)/(trans\w*|text)\.txt$").true_count:  # text.wav's is no list
-        is_list = pc.and_not(is_list, pc.is_in(whole(Names.of(others).key), whole(audio.key)))
-    if len(lists := others.filter(is_list)):
+    if not is_ascending(others):
+        others = take(others, sort_order(others))
+    listing.columns["raw_text"] = constant(None, len(listing), pa.string())
+    is_list = flags(matches(others, _LISTS))
+    if pc.any(matches(others, r"(?i)/(trans\w*|text)\.txt$")).as_py():  # text.wav's is no list
+        is_list = is_list & ~is_among(Names.of(others).key, audio.key)
+    if len(lists := whole(keep(others, is_list))):
         _add_lists(listing, root, audio, lists, encoding)
-    others = others.filter(pc.invert(is_list))
+    others = keep(others, ~is_list)
     # Other corpora's .trn files are in other formats.
-    is_kspon = matches(others, _TRN).true_count
+    is_kspon = pc.any(matches(others, _TRN)).as_py()
     is_kspon = is_kspon and pc.any(matches(listing.columns["audio"], _KSPON_AUDIO)).as_py()
     for pattern, read in ((_SPHINX, read_transcriptions), (_TRN, is_kspon and read_trn_lines)):
-        if read and len(lists := others.filter(mask := matches(others, pattern))):
+        if read and len(lists := keep(others, mask := matches(others, pattern))):
             keyed = read(concat(root, lists).to_pylist(), encoding)
             listing.marked_up |= pattern == _TRN and len(keyed.keys) > 0
             _add_listed(listing, audio, keyed, lists)
-            others = others.filter(pc.invert(mask))
-    unread = [whole(listing.unread)]
+            others = keep(others, pc.invert(mask))
+    unread = [listing.unread]
     for pattern in _SIDECARS:
         mask = matches(others, pattern)
-        sidecars, others = others.filter(mask), others.filter(pc.invert(mask))
+        sidecars, others = keep(others, mask), keep(others, pc.invert(mask))
         if len(sidecars):
             unread.append(_add_sidecars(listing, root, audio, sidecars, encoding))
-    listing.unread = pa.chunked_array([*unread, others])
+    chunks = [batch for column in (*unread, others) for batch in batches(column)]
+    listing.unread = pa.chunked_array(chunks, pa.string())
 
 
 def _add_lists(listing: Listing, root: str, audio: Names, lists: pa.Array, encoding: str) -> None:
@@ -121,14 +131,14 @@ def _add_lists(listing: Listing, root: str, audio: Names, lists: pa.Array, encod
     lines = read_lines(concat(root, lists).to_pylist(), encoding)
     assert lines.origin.file is not None
     starts = np.searchsorted(lines.origin.file, np.arange(len(lists) + 1))
-    keep = np.ones(len(lines.text), bool)
+    kept = np.ones(len(lines.text), bool)
     for file in np.flatnonzero(~flags(pc.ends_with(lists, ".trans.txt"))).tolist():
         rows = slice(starts[file], starts[file + 1])
         if _is_table(lines.text[rows][:WITHIN_ROWS].to_pylist()):
             listing.tables.append(lists[file].as_py())
-            keep[rows] = False
+            kept[rows] = False
     if listing.tables:
-        lines = Lines(lines.text.filter(pa.array(keep)), lines.origin[keep])
+        lines = Lines(keep(lines.text, kept), lines.origin[kept])
     if len(lines.text):
         separator = _separator(lines.text[:_SAMPLE_LINES].to_pylist(), audio)
         _add_listed(listing, audio, to_keyed(lines, separator), lists)
@@ -157,79 +167,87 @@ def _listed_names(keys: Column, folders: Column | str, audio: Names) -> Names:
     keys = change_where(keys, AUDIO_NAME, lambda some: replace(some, AUDIO_NAME, ""), holds(b"."))
     if not any(map(holds(b"/\\"), batches(keys))):
         return Names(folders, keys)
-    literal = pc.is_in(keys, value_set=whole(audio.stem))  # a file's name may hold a backslash
-    keys = pc.if_else(literal, keys, forward_slashes(keys))
-    paths = concat(folders, "/", replace(keys, r"^\./", ""))
+    literal = is_among(keys, audio.stem)  # a file's name may hold a backslash
+    keys = rowwise(pc.if_else, literal, keys, forward_slashes(keys))
+    paths = concat(folders, "/", rowwise(replace, keys, r"^\./", ""))
     return Names(*cut(paths, "/", last=True))
 
 
 def _add_listed(listing: Listing, audio: Names, keyed: Keyed, lists: Column) -> None:
-    names = _listed_names(keyed.keys, cut(lists, "/", last=True)[0].take(keyed.origin.file), audio)
+    folders = take(cut(lists, "/", last=True)[0], keyed.origin.file)
+    names = _listed_names(keyed.keys, folders, audio)
     refuse_repeats(names.key, keyed.origin, keyed.keys)
     found = pair(audio, names, top_covers_all=True)
     text, more = listing.columns["raw_text"], take(keyed.values, found)
-    listing.columns["raw_text"] = more if text.null_count == len(text) else pc.coalesce(text, more)
+    has_none = text.null_count == len(text)
+    listing.columns["raw_text"] = more if has_none else rowwise(pc.coalesce, text, more)
     listing.transcripts_without_audio += unpaired(found, len(keyed.keys)).true_count
 
 
 def _add_sidecars(
-    listing: Listing, root: str, audio: Names, sidecars: pa.Array, encoding: str
-) -> pa.Array:
+    listing: Listing, root: str, audio: Names, sidecars: Column, encoding: str
+) -> Column:
     """Returns those that belong to no audio."""
     names = Names.of(sidecars)
-    names.stem = replace(names.stem, r"(?i)\.normalized$|" + AUDIO_NAME, "")
-    found, text = pair(audio, names), whole(listing.columns["raw_text"])
-    wanted = pc.and_(pc.is_valid(found), pc.is_null(text))
-    if wanted.true_count:
-        kspon = pc.all(matches(listing.columns["audio"].filter(wanted), _KSPON_AUDIO)).as_py()
+    names.stem = rowwise(replace, names.stem, r"(?i)\.normalized$|" + AUDIO_NAME, "")
+    found, text = pair(audio, names), listing.columns["raw_text"]
+    wanted = flags(found.is_valid()) & flags(text.is_null())
+    if wanted.any():
+        kspon = pc.all(keep(matches(listing.columns["audio"], _KSPON_AUDIO), wanted)).as_py()
         listing.marked_up |= kspon
         # KsponSpeech ships its .txt files in CP949, and many copies were converted since.
         encodings = [encoding] + ["cp949"] * (kspon and encoding == "utf-8")
-        paths = concat(root, sidecars.take(pc.if_else(wanted, found, None)))
-        texts = read_transcripts(listing, paths, *encodings).filter(wanted)
-        if (timed := matches(texts, _TIME_MARKS)).true_count:
+        paths = concat(root, take(sidecars, pc.if_else(wanted, found, None)))
+        texts = read_transcripts(listing, paths, *encodings)
+        if (timed := flags(matches(texts, _TIME_MARKS))).any():
             listing.notes.append(
-                f"Files such as {paths.filter(wanted).filter(timed)[0]} hold time marks, and "
+                f"Files such as {paths[int(timed.argmax())]} hold time marks, and "
                 "were not taken for transcripts."
             )
-            if timed.true_count == len(texts):
+            if timed.sum() == wanted.sum():
                 return sidecars[:0]
-            texts = pc.if_else(timed, None, texts)
-        texts = _without_labels(texts, whole(audio.stem.filter(wanted)))
-        listing.columns["raw_text"] = pc.replace_with_mask(text, wanted, texts)
-    lone = pc.and_not(unpaired(found, len(sidecars)), matches(sidecars, DOCUMENTS))
+            texts = rowwise(pc.if_else, timed, None, texts)
+        texts = _without_labels(texts, audio.stem, wanted)
+        listing.columns["raw_text"] = rowwise(pc.coalesce, text, texts)
+    lone = flags(unpaired(found, len(sidecars))) & ~flags(matches(sidecars, DOCUMENTS))
     # Where no .txt file fits any audio, they are all something else.
     if found.null_count < len(found) or sidecars[0].as_py().lower().endswith(".lab"):
-        listing.transcripts_without_audio += lone.true_count
-    return sidecars.filter(lone)
+        listing.transcripts_without_audio += int(lone.sum())
+    return keep(sidecars, lone)
 
 
-def read_transcripts(listing: Listing, paths: Column, *encodings: str) -> pa.Array:
+def read_transcripts(listing: Listing, paths: Column, *encodings: str) -> Column:
     """The text in each row's file, if it has one. A row whose file does not decode is skipped."""
-    named = whole(paths.is_valid())
-    texts, faults = read_texts(paths.filter(named), encodings[0])
+    named = flags(paths.is_valid())
+    paths = keep(paths, named)
+    texts, faults = read_texts(paths, encodings[0])
     if faults and encodings[1:]:  # the other encoding is for all the files, or for none
-        second = read_texts(paths.filter(named), encodings[1])
+        second = read_texts(paths, encodings[1])
         texts, faults = min((texts, faults), second, key=lambda read: len(read[1]))
     if faults and len(faults) == len(listing):
         raise faults[0]
-    rows = np.flatnonzero(flags(named))
+    rows = np.flatnonzero(named)
     causes = {rows[number]: f"unreadable transcript: {fault}" for number, fault in faults.items()}
     listing.skip(np.isin(np.arange(len(listing)), list(causes)), lambda row: causes[row])
-    return pc.replace_with_mask(pa.nulls(len(listing), pa.string()), named, texts)
+    return take(texts, pa.array(np.cumsum(named) - 1, mask=~named))
 
 
-def _without_labels(texts: pa.Array, stem: pa.Array) -> pa.Array:
+def _without_labels(texts: Column, stem: Column, read: np.ndarray) -> Column:
     """Drop what every file has before its words: TIMIT's sample range, or the file's own id."""
-    if pc.all(matches(stem, _TIMIT_STEM)).as_py():
-        return replace(texts, r"^0 \d+ ", "")
-    if pc.all(matches(stem, r"\D\d")).as_py():  # an id such as `yes` or `7` may be a spoken word
-        first, rest = cut(texts, None)
-        if (
-            rest.null_count == texts.null_count
-            and pc.all(pc.equal(replace(first, AUDIO_NAME, ""), stem)).as_py()
-        ):
-            return whole(rest)
+
+    def every_stem(pattern: str) -> bool:
+        return bool(flags(matches(stem, pattern))[read].all())
+
+    def are_named(some: Column, stems: Column) -> Column:
+        first, rest = cut(some, None)
+        return pc.and_(pc.equal(replace(first, AUDIO_NAME, ""), stems), rest.is_valid())
+
+    if every_stem(_TIMIT_STEM):
+        return rowwise(replace, texts, r"^0 \d+ ", "")
+    has_text = flags(texts.is_valid())
+    # An id such as `yes` or `7` may be a spoken word.
+    if every_stem(r"\D\d") and flags(rowwise(are_named, texts, stem))[has_text].all():
+        return cut(texts, None)[1]
     return texts
 
 
@@ -238,13 +256,15 @@ def pair(audio: Names, transcripts: Names, top_covers_all: bool = False) -> pa.A
     found = match_names(audio.key, transcripts.key)
     if not found.null_count:
         return found
-    apart = ~flags(pc.is_in(transcripts.folder, pc.unique(audio.folder)))
-    is_top = flags(pc.equal(transcripts.folder, "")) & top_covers_all
+    apart = ~is_among(transcripts.folder, distinct(audio.folder))
+    is_top = flags(rowwise(pc.equal, transcripts.folder, "")) & top_covers_all
     apart |= is_top
-    mirrored = _mirrored(audio, transcripts.folder.filter(pa.array(apart)))
+    if not apart.any():
+        return found
+    mirrored = _mirrored(audio, keep(transcripts.folder, apart))
     for name, allowed in (("tail", True), ("stem", ~mirrored), ("stem", True)):
         if found.null_count and apart.any():
-            theirs = unambiguous(pc.if_else(pa.array(apart), getattr(transcripts, name), None))
+            theirs = unambiguous(rowwise(pc.if_else, apart, getattr(transcripts, name), None))
             ours = getattr(audio, name)
             hits = pc.if_else(pa.array(~repeated(ours) & allowed), match_names(ours, theirs), None)
             found = pc.coalesce(found, hits)
@@ -258,5 +278,5 @@ def _mirrored(audio: Names, folders: Column) -> np.ndarray:
     There a transcript in a folder of another name is another speaker's.
     """
     above, own = cut(audio.folder, "/", last=True)
-    theirs = whole(cut(pc.unique(folders), "/", last=True)[1]).drop_null()
-    return flags(pc.is_in(above, whole(above.filter(pc.is_in(own, theirs)))))
+    theirs = cut(distinct(folders), "/", last=True)[1]
+    return is_among(above, distinct(keep(above, is_among(own, theirs))))

@@ -9,12 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, matches
+from asrbatch.corpus.arrays import Column, keep, matches
+from asrbatch.corpus.spill import Spool
 from asrbatch.corpus.suffixes import AUDIO_NAME
 
 _STORE = "features.zarr"  # marks an OUT
 _SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 _IGNORED = (*_SYSTEM_FOLDERS, _STORE)
+_CHUNK_PATHS = 30_000
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Tree:
 
     @cached_property
     def others(self) -> Column:
-        return self.paths.filter(pc.invert(self.is_audio))
+        return keep(self.paths, pc.invert(self.is_audio))
 
 
 def list_tree(root: str) -> Tree:
@@ -51,7 +53,7 @@ def _list_remote(root: str) -> Tree:
 
 
 def _list_local(root: str) -> Tree:
-    chunks, misnamed, paths, file_links = [], list[str](), list[str](), list[str]()
+    chunks, misnamed, paths, file_links = Spool(), list[str](), list[str](), list[str]()
     # Links wait until the end, so that a folder with two names is listed under its real one.
     folders, links, seen = [""], deque[str](), set()
     while folders or links:
@@ -69,10 +71,11 @@ def _list_local(root: str) -> Tree:
             elif not _loops(location, name, root):
                 links.append(f"{folder}/{name}")
         paths += map(f"{folder}/".__add__, sorted(names))
-        if len(paths) > 1 << 16 or not (folders or links):
-            chunks.append(to_arrow(paths, misnamed))
+        if len(paths) > _CHUNK_PATHS:
+            chunks.add(to_arrow(paths, misnamed))
             paths = []
-    return Tree(pa.chunked_array([*chunks, to_arrow(paths, misnamed)]), misnamed, file_links)
+    chunks.add(to_arrow(paths, misnamed))
+    return Tree(pa.chunked_array(chunks.chunks()), misnamed, file_links)
 
 
 def _scan(folder: str) -> tuple[str, list[str], list[str], list[str]]:

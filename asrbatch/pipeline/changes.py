@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import flags, positions
+from asrbatch.corpus import spill
+from asrbatch.corpus.arrays import Column, flags, is_among, positions, rowwise, slices
 from asrbatch.errors import DamagedStore
 from asrbatch.phrases import counted
 from asrbatch.pipeline.job import Job
@@ -15,7 +17,7 @@ from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.utterances import without_secrets, without_speed_prefix
 from asrbatch.store import layout
 from asrbatch.store.generation import Generation
-from asrbatch.store.index import decode_index
+from asrbatch.store.index import decode_row_groups
 
 _SAME_LENGTH_S = 0.2  # encoders pad by less
 _HELD = ["id", "speaker", "raw_text", "part", "audio", "seconds", "speed", "sample_digest"]
@@ -42,50 +44,50 @@ class Changes:
         return text + "; the tokenizer is not kept, so token ids change" * self.loses_tokenizer
 
 
-def read_held(previous: Generation | None, columns: list[str]) -> pa.Table | None:
-    """These columns of the OUT's index, if it has one."""
-    with suppress(DamagedStore):
-        return decode_index(previous.recover(layout.INDEX), columns) if previous else None
+def read_previous_index(previous: Generation | None, columns: list[str]) -> pa.Table | None:
+    """These columns of the OUT's index, if it has one. They may be spilled."""
+    if previous:
+        with suppress(DamagedStore):
+            groups = decode_row_groups(previous.recover(layout.INDEX), columns)
+            return pa.concat_tables(spill.collect_tables(groups))
     return None
+
+
+class _Fates(NamedTuple):
+    """What becomes of the utterances that the OUT holds, as a flag for each."""
+
+    stays: np.ndarray
+    recomputed: np.ndarray
+    elsewhere: np.ndarray  # it is recomputed from another file
+    replaced: np.ndarray  # its id now names other audio
+    filtered: np.ndarray
+    other_speed: np.ndarray
+    had_text: np.ndarray
+    loses_text: np.ndarray
+    loses_speaker: np.ndarray
 
 
 def find_changes(
     job: Job, previous: Generation | None, plan: RunPlan, corpus: pa.Table
 ) -> Changes | None:
     """Rows that are still to compute are taken to succeed."""
-    held = read_held(previous, _HELD)
-    if held is None:
+    held = read_previous_index(previous, _HELD)
+    if held is None or previous is None:
         return None
-    listed, alive = plan.utterances.table, plan.written | plan.open_rows()
-    rows = positions(held["id"], listed["id"]).fill_null(-1).to_numpy()
+    alive = plan.written | plan.open_rows()
+    rows = positions(held["id"], plan.utterances.table["id"]).fill_null(-1).to_numpy()
+    same_rate = previous.recipe.front_end.sample_rate == job.recipe.front_end.sample_rate
+    fates = _Fates(*np.empty((len(_Fates._fields), len(held)), bool))
+    for some in slices(len(held)):
+        found = _fates(plan, alive, held[some], rows[some], same_rate)
+        for every, own in zip(fates, found, strict=True):
+            every[some] = own
+    stays, recomputed, elsewhere, replaced, asked, _, had_text, loses_text, loses_speaker = fates
 
-    def now(column: np.ndarray) -> np.ndarray:
-        """For each held utterance; 0 if it is no longer listed."""
-        return np.append(column, column.dtype.type(0))[rows]
-
-    parts = pc.index_in(held["part"], pa.array([*plan.parts], pa.string())).fill_null(-2).to_numpy()
-    recomputed = now(alive) & (now(plan.part_numbers) != parts)
-    elsewhere = recomputed.copy()
-    elsewhere[recomputed] = _is_elsewhere(held.filter(recomputed), listed.take(rows[recomputed]))
-    # An id that now names other audio in another file has lost its utterance.
-    digests = held["sample_digest"].fill_null(0).to_numpy()
-    other_samples = (digests != 0) & (digests != now(plan.columns["sample_digest"]))
-    other_length = abs(held["seconds"].to_numpy() - now(plan.columns["seconds"])) > _SAME_LENGTH_S
-    same_rate = (
-        previous and previous.recipe.front_end.sample_rate == job.recipe.front_end.sample_rate
-    )
-    replaced = elsewhere & now(plan.written) & (other_length | (other_samples & bool(same_rate)))
-    stays = now(alive) & ~replaced
-
-    asked = job.recipe.filters_out(held["seconds"].to_numpy())
-    if (other_speed := ~np.isin(held["speed"].to_numpy(), job.recipe.speed)).any():
-        still_listed = flags(pc.is_in(without_speed_prefix(held), corpus["id"].combine_chunks()))
-        asked |= other_speed & still_listed
+    if fates.other_speed.any():
+        asked |= fates.other_speed & is_among(without_speed_prefix(held), corpus["id"])
     if job.exclude:
         asked |= job.exclude.matches(held["id"], without_speed_prefix(held))[0]
-    had_text = _has_text(held)
-    loses_text = had_text & ~(stays & now(_has_text(listed)))
-    loses_speaker = flags(held["speaker"].is_valid()) & ~now(flags(listed["speaker"].is_valid()))
     losses = [
         ("utterance", len(held), ~stays & ~asked),
         ("transcript", had_text.sum(), loses_text & ~asked),
@@ -112,12 +114,38 @@ def find_changes(
     )
 
 
-def _is_elsewhere(held: pa.Table, listed: pa.Table) -> np.ndarray:
-    return flags(pc.not_equal(held["audio"], without_secrets(listed["audio"])))
+def _fates(
+    plan: RunPlan, alive: np.ndarray, held: pa.Table, rows: np.ndarray, same_rate: bool
+) -> _Fates:
+    """Of some held utterances, which are these `rows` of the plan, or -1 if no longer listed."""
+    is_listed, recipe = rows >= 0, plan.target.recipe
+    rows = np.where(is_listed, rows, max(rows.max(), 0))  # any row, whose values are not used
+    audio, speaker, text = plan.utterances.take(rows, "audio", "speaker", "raw_text")
+    alive, seconds = alive[rows] & is_listed, held["seconds"].to_numpy()
+    parts = pc.index_in(held["part"], pa.array([*plan.parts], pa.string())).fill_null(-2).to_numpy()
+    recomputed = alive & (plan.part_numbers[rows] != parts)
+    elsewhere = recomputed & flags(pc.not_equal(held["audio"], without_secrets(audio)))
+    # An id that now names other audio in another file has lost its utterance.
+    digests = held["sample_digest"].fill_null(0).to_numpy()
+    other_samples = (digests != 0) & (digests != plan.columns["sample_digest"][rows]) & same_rate
+    other_length = abs(seconds - plan.columns["seconds"][rows]) > _SAME_LENGTH_S
+    replaced = elsewhere & (plan.columns["frames"][rows] > 0) & (other_length | other_samples)
+    stays, had_text = alive & ~replaced, has_text(held["raw_text"])
+    return _Fates(
+        stays,
+        recomputed,
+        elsewhere,
+        replaced,
+        recipe.filters_out(seconds),
+        ~np.isin(held["speed"].to_numpy(), recipe.speed),
+        had_text,
+        had_text & ~(stays & has_text(text)),
+        flags(held["speaker"].is_valid()) & flags(speaker.is_null()),
+    )
 
 
-def _has_text(table: pa.Table) -> np.ndarray:
-    return pc.binary_length(table["raw_text"]).fill_null(0).to_numpy() > 0
+def has_text(texts: Column) -> np.ndarray:
+    return flags(rowwise(lambda some: pc.greater(pc.binary_length(some), 0), texts))
 
 
 def _refusal(job: Job, loss: str, example: str, allowance: int, other_corpus: bool) -> str:

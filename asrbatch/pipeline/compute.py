@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from asrbatch.corpus.lookup import Lookup
 from asrbatch.execution import WorkerDied, Workers
 from asrbatch.pipeline.partition import describe, divide
-from asrbatch.pipeline.reuse import Lookup
 from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.task import PartResult, compute_part
 
@@ -22,14 +22,14 @@ def compute_partitions(
     plan: RunPlan,
     partitions: list[np.ndarray],
 ) -> Iterator[np.ndarray]:
-    """Enter every row of `partitions` in the plan, and yield each batch of rows that is done."""
+    """Note in the plan what becomes of every row, and yield each batch of rows that is done."""
     task, prepare = partial(compute_part, plan.target), partial(describe, plan.utterances)
     deaths: Counter[int] = Counter()
     while partitions:
         attempts, partitions = workers.attempt(task, partitions, prepare, name="features"), []
         for rows, result in attempts:
             if not isinstance(result, WorkerDied):
-                _enter(plan, rows, result)
+                note_result(plan, rows, result)
                 yield rows
                 continue
             pieces = divide(plan.utterances, rows, np.ones(len(rows)), _SPLIT_INTO)
@@ -42,12 +42,13 @@ def compute_partitions(
                 yield rows
 
 
-def _enter(plan: RunPlan, rows: np.ndarray, result: PartResult) -> None:
+def note_result(plan: RunPlan, rows: np.ndarray, result: PartResult) -> None:
     if result.record:
-        _, positions = Lookup(plan.utterances.keys[rows]).find(result.record.members["key"])
-        plan.enter(result.record, rows[positions])
+        asked, given = plan.utterances.keys[rows], result.record.members["key"]
+        members = rows if np.array_equal(asked, given) else rows[Lookup(asked).positions(given)]
+        plan.assign_to_part(result.record, members)
     if result.causes:
-        ids = plan.utterances.table["id"].take(rows).to_pylist()
+        ids = plan.utterances.take(rows, "id")[0].to_pylist()
         for row, id in zip(rows.tolist(), ids, strict=True):
             if id in result.causes:
                 plan.causes[row] = result.causes[id]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from asrbatch.audio import probe_seconds
 from asrbatch.corpus.preview import first_rows
@@ -134,7 +135,8 @@ def _count_workers(placement: WorkerOptions, client: Any) -> int:
 def _probed(utterances: UtteranceTable, rows: np.ndarray) -> float:
     """The seconds in these rows, by their spans and their files' headers."""
     seconds = 0.0
-    for row in utterances.table.select(["audio", "start", "end", "speed"]).take(rows).to_pylist():
+    names = ["audio", "start", "end", "speed"]
+    for row in pa.table(utterances.take(rows, *names), names).to_pylist():
         with suppress(BadAudio):
             end = (
                 row["end"] if row["end"] >= 0 else probe_seconds(row["audio"], utterances.pcm_rate)
@@ -151,4 +153,4 @@ def _try(plan: RunPlan, partition: list[Recordings]) -> tuple[float, float, int]
         elapsed = time.perf_counter() - started
     if not record:
         return elapsed, 0, 0
-    return elapsed, sum(record.members["seconds"]), sum(record.sizes.values())
+    return elapsed, float(record.members["seconds"].sum()), sum(record.sizes.values())

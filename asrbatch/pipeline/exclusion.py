@@ -32,17 +32,20 @@ class Exclusion(NamedTuple):
     ) -> tuple[Any, list[str]]:
         """Which rows are listed, themselves or by their original; and the entries that fit none."""
         import pyarrow as pa
-        import pyarrow.compute as pc
+
+        from asrbatch.corpus.arrays import is_among, keep
 
         readings = pa.array([id for entry in self.entries for id in entry], pa.string())
-        known = {id for c in (ids, originals) for id in c.filter(pc.is_in(c, readings)).to_pylist()}
+        known = {id for c in (ids, originals) for id in keep(c, is_among(c, readings)).to_pylist()}
         meant = [next(filter(known.__contains__, entry), None) for entry in self.entries]
         listed = pa.array(list(filter(None, meant)), pa.string())
         unknown = [entry[0] for entry, id in zip(self.entries, meant, strict=True) if not id]
-        mask = pc.or_(pc.is_in(ids, listed), pc.is_in(originals, listed)).to_numpy()
+        mask = is_among(ids, listed) | is_among(originals, listed)
         return mask, [line for line in unknown if not _HEADER.match(line)]
 
     def apply(self, table: "pa.Table", originals: "pa.ChunkedArray") -> tuple["pa.Table", Excluded]:
+        from asrbatch.corpus.arrays import with_rows
+
         mask, unknown = self.matches(table["id"], originals)
         if unknown and not mask.any():
             raise UsageError(
@@ -55,7 +58,7 @@ class Exclusion(NamedTuple):
             f"Ids in --exclude that the corpus lacks, such as {first!r:.100}: {len(unknown):,}."
             for first in unknown[:1]
         )
-        return table.filter(~mask), Excluded(int(mask.sum()), notes)
+        return with_rows(table, (~mask).nonzero()[0]), Excluded(int(mask.sum()), notes)
 
 
 def read_exclusion(given: Any, encoding: str) -> Exclusion:

@@ -12,17 +12,18 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
+from asrbatch.corpus.arrays import Column, flags, keep, map_batches, numbered, slices
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers
 from asrbatch.phrases import spreadsheet
+from asrbatch.pipeline.changes import has_text
 from asrbatch.pipeline.index import index_rows, other_columns
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.omitted import corpus_options, non_default_arguments
 from asrbatch.pipeline.reuse import encode_aliases
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.statistics import Holding, measure_distances, reduce_statistics
-from asrbatch.pipeline.utterances import BATCH_ROWS
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store import index, layout, overlap
 from asrbatch.store.arrays import SUMS, array_specs
@@ -36,8 +37,8 @@ _CORPORA_NAMED = 20
 
 def skipped_causes(plan: RunPlan) -> dict[str, str]:
     rows, causes = sorted(plan.causes), {}
-    skipped = plan.utterances.table.select(["id", "audio"]).take(np.array(rows, np.int64))
-    for row, id, audio in zip(rows, *skipped.to_pydict().values(), strict=True):
+    skipped = plan.utterances.take(np.array(rows, np.int64), "id", "audio")
+    for row, id, audio in zip(rows, *(column.to_pylist() for column in skipped), strict=True):
         cause = plan.causes[row]
         if audio and files.is_url(audio):
             cause = cause.replace(audio, files.without_secrets(audio))
@@ -71,13 +72,13 @@ def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
         "excluded": plan.utterances.excluded.rows,
         "seconds": round(float(facts["seconds"][written].sum()), 6),
         "frames": int(facts["frames"].sum()),
-        "speakers": pc.count_distinct(table["speaker"].filter(written)).as_py(),
+        "speakers": _count_distinct(keep(table["speaker"], written)),
         "source_rates": {str(r): int(n) for r, n in zip(rates, counts, strict=True) if r},
         "averaged": int(averaged.sum()),
         "converted": int(facts["converted"][written].sum()),
         "cut_short": int(facts["cut_short"][written].sum()),
         "shorter_than_declared": plan.shorter_than_declared,
-        "without_transcript": int(table["text"].is_null().to_numpy()[written].sum()),
+        "without_transcript": int(flags(table["text"].is_null())[written].sum()),
         "transcripts_without_audio": corpus.transcripts_without_audio,
         "skipped_by_cause": dict(
             Counter(sorted(c.partition(":")[0] for c in plan.causes.values())).most_common()
@@ -86,19 +87,30 @@ def summarize(plan: RunPlan, corpus: Corpus) -> dict[str, Any]:
     }
 
 
+def _count_distinct(column: Column) -> int:
+    fewer = map_batches(column, lambda some: pc.unique(some).drop_null())
+    return int(numbered(fewer).max(initial=-1)) + 1
+
+
 def digest(job: Job, plan: RunPlan, facts: dict[str, Any]) -> str:
-    """Equal for two runs only if they would write the same generation, with one tokenizer."""
+    """Equal for two runs only if they would write the same generation.
+
+    It does not cover the tokenizer, which `TokenizerChoice.is_stored_in` compares.
+    """
     described = [job.recipe.to_json(), job.like and job.like.name, skipped_causes(plan), facts]
     hashed = xxh3_128(layout.to_json(described))
+    # Parts are numbered as they finish or are found, so hash their ranks by name instead.
     ranks = np.append(np.argsort(np.argsort(list(plan.parts))), NO_PART)
-    hashed.update(ranks[plan.part_numbers].data)
-    # Where the files are now, and their stamps. A skipped one leaves no trace of either.
-    hashed.update(plan.utterances.fingerprints[plan.part_numbers != NO_PART].data)
     table = plan.utterances.table
     words = table.select(["speaker", "text", "raw_text", *other_columns(table)])
     hashed.update(words.schema.serialize())
-    for batch in words.to_batches(BATCH_ROWS):
-        hashed.update(batch.serialize())
+    for rows in slices(len(table)):
+        numbers = plan.part_numbers[rows]
+        hashed.update(ranks[numbers].data)
+        # Where the files are now, and their stamps. A skipped one leaves no trace of either.
+        hashed.update(plan.utterances.fingerprints[rows][numbers != NO_PART].data)
+        for batch in words[rows].to_batches():
+            hashed.update(batch.serialize())
     return hashed.hexdigest()
 
 
@@ -195,5 +207,4 @@ def transcripts(plan: RunPlan, corpus: Corpus) -> pa.ChunkedArray:
     used = np.zeros(len(corpus.table), bool)
     used[plan.utterances.table["corpus_row"].to_numpy()[plan.written | plan.open_rows()]] = True
     texts = corpus.table["text"]
-    used &= pc.binary_length(texts).fill_null(0).to_numpy() > 0
-    return texts if used.all() else texts.filter(used)
+    return keep(texts, used & has_text(texts))

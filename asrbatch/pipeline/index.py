@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch.corpus.arrays import slices
 from asrbatch.corpus.table import SCHEMA as CORPUS_SCHEMA
 from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.utterances import without_secrets
@@ -19,11 +20,11 @@ def index_rows(plan: RunPlan, distances: dict[str, np.ndarray]) -> Iterator[pa.T
     by_part = [distances.get(part, np.empty(0, np.float32)) for part in plan.parts]
     all_distances, starts = np.concatenate(by_part), np.cumsum([0, *map(len, by_part)])
     is_file, is_secret = map(utterances.where_source, ("is_file", "is_secret"))
-    for first in range(0, len(written), ROW_GROUP_ROWS):
-        chosen = written[first : first + ROW_GROUP_ROWS]
-        if not len(rows := first + np.flatnonzero(chosen)):
+    for group in slices(len(written), ROW_GROUP_ROWS):
+        chosen = written[group]
+        if not len(rows := group.start + np.flatnonzero(chosen)):
             continue
-        table = utterances.table.slice(first, ROW_GROUP_ROWS)
+        table = utterances.table[group]
         table = table if chosen.all() else table.filter(chosen)
         columns = {name: table[name] for name in table.column_names}
         columns |= {name: column[rows] for name, column in plan.columns.items()}

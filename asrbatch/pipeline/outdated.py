@@ -1,9 +1,9 @@
 """Which stored members an earlier version of the arithmetic gave other numbers than this one."""
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
+from asrbatch.corpus.arrays import flags, matches
+from asrbatch.pipeline.utterances import UtteranceTable
 from asrbatch.recipe import ARITHMETIC
 from asrbatch.store.records import Record
 
@@ -14,28 +14,28 @@ _NEARLY_SILENT = 328
 
 
 def is_outdated(
-    record: Record, members: np.ndarray, table: pa.Table, rows: np.ndarray
+    record: Record, members: np.ndarray, utterances: UtteranceTable, rows: np.ndarray
 ) -> np.ndarray:
     """For these members of a record, which are these rows of the table of utterances."""
     if (record.arithmetic, ARITHMETIC) != (1, 2) or not len(rows):
         return np.full(len(rows), record.arithmetic != ARITHMETIC)
     # Version 2 changed how some files are decoded, and nothing else.
     rate, channels, converted, peak = (
-        np.array(record.members[name])[members]
+        record.members[name][members]
         for name in ("source_rate", "source_channels", "converted", "peak")
     )
     if not converted.any() and (channels < 2).all():
         return converted
-    listed = table.select(["audio", "start", "end", "channel"]).take(rows)
+    audio, start, end, channel = utterances.take(rows, "audio", "start", "end", "channel")
 
     def ends_in(suffixes: str) -> np.ndarray:
-        return pc.match_substring_regex(listed["audio"], rf"(?i)\.({suffixes})(\?|$)").to_numpy()
+        return flags(matches(audio, rf"(?i)\.({suffixes})(\?|$)"))
 
-    is_segment = (listed["start"].to_numpy() > 0) | (listed["end"].to_numpy() >= 0)
+    is_segment = (start.to_numpy() > 0) | (end.to_numpy() >= 0)
     return (
         (ends_in("opus|ogg|oga") & np.isin(rate, _OPUS_RATES_BELOW_48K))
         | (ends_in(_WITH_A_CLOCK) & is_segment)  # whose times did not follow the file's clock
         | ends_in("wma|wmv|avi")  # which may have been cut short
         | (converted & (peak > _FAR_ABOVE_FULL_SCALE))  # floats on the int16 scale
-        | ((channels > 1) & (listed["channel"].to_numpy() < 0) & (peak < _NEARLY_SILENT))
+        | ((channels > 1) & (channel.to_numpy() < 0) & (peak < _NEARLY_SILENT))
     )

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.audio import Span
+from asrbatch.corpus.arrays import flags, matches, numbered, slices
+from asrbatch.execution import Workers
 from asrbatch.pipeline.extraction import Recordings
 from asrbatch.pipeline.utterances import UtteranceTable
 
@@ -25,34 +27,43 @@ _PCM_BYTES_PER_SECOND = 32_000
 
 def guess_seconds(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray:
     """A rough length for each row, from its span or its file's size. No audio is opened."""
-    table = utterances.table
+    seconds = np.empty(len(rows))
+    for some in slices(len(rows)):
+        seconds[some] = _guess_seconds(utterances, rows[some])
+    return seconds
+
+
+def _guess_seconds(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray:
+    member, audio, *span = utterances.take(rows, "member", "audio", "start", "end", "speed")
+    start, end, speed = (column.to_numpy() for column in span)
     sizes = utterances.sizes[rows] / utterances.shares[rows]
     rates = np.full(len(rows), _PCM_BYTES_PER_SECOND)
-    names = pc.coalesce(table["member"], table["audio"])
-    endings = pc.utf8_lower(pc.utf8_slice_codeunits(names, -5)).take(rows)
+    endings = pc.utf8_lower(pc.utf8_slice_codeunits(pc.coalesce(member, audio), -5))
+    endings = pc.dictionary_encode(endings)
     for pattern, rate in _BYTES_PER_SECOND.items():
-        rates[pc.match_substring_regex(endings, pattern).to_numpy()] = rate
+        rates[flags(matches(endings.dictionary, pattern).take(endings.indices))] = rate
     for number, source in enumerate(utterances.sources):
         if source.bytes_per_second:
             rates[utterances.source_numbers[rows] == number] = source.bytes_per_second
     seconds = np.where(sizes == 0, _UNKNOWN_LENGTH_S, sizes / rates)
-    start, end = (table[name].to_numpy()[rows] for name in ("start", "end"))
-    spans = np.where(end < 0, seconds - start, end - start)
-    return np.nan_to_num(spans).clip(0, 1e6) / table["speed"].to_numpy()[rows]
+    return np.nan_to_num(np.where(end < 0, seconds - start, end - start)).clip(0, 1e6) / speed
 
 
 def partition(
-    utterances: UtteranceTable, rows: np.ndarray, workers: int, spread: bool
+    utterances: UtteranceTable, rows: np.ndarray, workers: Workers, spread: bool
 ) -> list[np.ndarray]:
     """Parts of even cost. With `spread`, even a small job gives every worker some."""
-    rows = rows[np.argsort(utterances.recordings[rows], kind="stable")]
     costs = guess_seconds(utterances, rows) + _COST_OF_A_ROW_S
+    order = np.argsort(utterances.recordings[rows], kind="stable")
+    rows, costs = rows[order], costs[order]
+    del order
     total = costs.sum()
     if not spread and total < _PARTS_WORTH_A_PROCESS * SMALLEST_PART_S:
         return [rows]
-    count = max(total / LARGEST_PART_S, min(total / SMALLEST_PART_S, _PARTS_PER_WORKER * workers))
-    count = math.ceil(count / workers) * workers if spread or count > workers else math.ceil(count)
-    return divide(utterances, rows, costs, count, min(total / workers, LARGEST_PART_S))
+    slots = workers.count  # only now, since counting cores imports Dask
+    count = max(total / LARGEST_PART_S, min(total / SMALLEST_PART_S, _PARTS_PER_WORKER * slots))
+    count = math.ceil(count / slots) * slots if spread or count > slots else math.ceil(count)
+    return divide(utterances, rows, costs, count, min(total / slots, LARGEST_PART_S))
 
 
 def divide(
@@ -85,7 +96,7 @@ def _blocks(utterances: UtteranceTable, rows: np.ndarray) -> np.ndarray | None:
     if not sizes.any() or not (sizes := sizes[utterances.source_numbers[rows]]).any():
         return None
     table = utterances.table
-    locations = pc.dictionary_encode(table["audio"]).combine_chunks().indices.to_numpy()[rows]
+    locations = numbered(table["audio"])[rows]
     offsets = table["member_offset"].fill_null(0).to_numpy()[rows]
     blocks = np.where(sizes > 0, offsets // np.maximum(sizes, 1), utterances.recordings[rows])
     return (np.diff(locations, prepend=-1) != 0) | (np.diff(blocks, prepend=-1) != 0)
@@ -98,30 +109,24 @@ def describe(utterances: UtteranceTable, rows: np.ndarray) -> list[Recordings]:
 
 
 def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
-    # Arrow's `take` joins a column's chunks first, so give it only the rows around these.
-    first = int(rows.min())
-    nearby = utterances.table.slice(first, int(rows.max()) - first + 1)
     starts = np.flatnonzero(np.diff(utterances.recordings[rows], prepend=-1))
-    locations, members, offsets = (
-        nearby[name].take(rows[starts] - first) for name in ("audio", "member", "member_offset")
+    locations, members, offsets, seek_points = utterances.take(
+        rows[starts], "audio", "member", "member_offset", "seek_point"
     )
-    ids, *span_fields = (
-        nearby[name].take(rows - first).to_pylist()
-        for name in ("id", "start", "end", "channel", "speed")
-    )
+    ids, *span = utterances.take(rows, "id", "start", "end", "channel", "speed")
     recordings = Recordings(
         utterances.sources[utterances.source_numbers[rows[0]]],
-        locations.to_pylist(),
-        members.to_pylist(),
-        offsets.fill_null(0).to_pylist(),
+        _values(locations),
+        _values(members),
+        _values(offsets.fill_null(0)),
         utterances.sizes[rows[starts]].tolist(),
-        _shared_values(nearby["seek_point"].take(rows[starts] - first).combine_chunks()),
+        _shared_values(seek_points),
         [*starts.tolist(), len(rows)],
-        ids,
+        _values(ids),
         utterances.keys[rows].tolist(),
         utterances.fingerprints[rows].tolist(),
         # Equal spans become one object, which is pickled once.
-        list(map(cache(Span._make), zip(*span_fields, strict=True))),
+        list(map(cache(Span._make), zip(*map(_values, span), strict=True))),
         utterances.pcm_rate,
     )
     if recordings.source.is_file:  # making their addresses here would only cost the driver time
@@ -129,7 +134,14 @@ def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
     return recordings._replace(source=recordings.source.for_partition(recordings.addresses()))
 
 
+def _values(column: pa.Array) -> list:
+    """As `to_pylist`, which is several times as slow. Numbers must have no nulls."""
+    return column.to_numpy(zero_copy_only=False).tolist()
+
+
 def _shared_values(column: pa.DictionaryArray) -> list[bytes | None]:
     """Equal values are one object, since a seek point takes 32 kB."""
+    if column.null_count == len(column):
+        return [None] * len(column)
     value = cache(lambda code: None if code is None else column.dictionary[code].as_py())
     return list(map(value, column.indices.to_pylist()))

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
@@ -13,6 +12,7 @@ import pyarrow as pa
 from asrbatch.audio.sources import Address
 from asrbatch.audio.sources.held import HeldAudio
 from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
+from asrbatch.corpus.arrays import flags, with_column, with_rows
 from asrbatch.corpus.lines import keeping_transcripts
 from asrbatch.corpus.read import read_corpus
 from asrbatch.corpus.table import Corpus
@@ -20,12 +20,14 @@ from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.execution import Workers
 from asrbatch.features.imported import ImportedFeatures
 from asrbatch.features.options import Mfcc
-from asrbatch.pipeline.changes import read_held
+from asrbatch.pipeline.changes import read_previous_index
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.omitted import refuse_omitted
+from asrbatch.pipeline.partition import guess_seconds
 from asrbatch.pipeline.reuse import reuse_parts
 from asrbatch.pipeline.run_plan import RunPlan
+from asrbatch.pipeline.stamps import GetWorkers
 from asrbatch.pipeline.utterances import UtteranceTable, list_utterances, without_speed_prefix
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
@@ -34,6 +36,9 @@ from asrbatch.store.generation import Generation, last_known_generation
 from asrbatch.store.part import PartTarget
 from asrbatch.store.records import recorded_parts
 
+# Below this much audio, starting worker processes takes longer than the work.
+_SMALL_JOB_S, _SMALL_JOB_ROWS = 3600, 30_000
+_INPUTS_CHECKED = 3
 _PATHS_SAMPLED = 200
 _MATRICES_SAMPLED = 25
 _APPLIED_TO_FEATURES = ("frame_shift", "subtract_mean")
@@ -79,24 +84,30 @@ def read_job_corpus(
 
 
 def _sample_of_audio(previous: Generation | None) -> tuple[str, ...]:
-    if (held := read_held(previous, ["audio"])) is None:
+    if (held := read_previous_index(previous, ["audio"])) is None:
         return ()
-    rows = range(0, len(held), len(held) // _PATHS_SAMPLED + 1)
-    return tuple(filter(None, (held["audio"][row].as_py() for row in rows)))
+    rows = np.arange(0, len(held), len(held) // _PATHS_SAMPLED + 1)
+    return tuple(filter(None, with_rows(held, rows)["audio"].to_pylist()))
 
 
 def _uncut_recordings(previous: Generation | None) -> pa.Table | None:
-    if (held := read_held(previous, ["id", "audio", "start", "end", "speed"])) is None:
+    if (held := read_previous_index(previous, ["id", "audio", "start", "end", "speed"])) is None:
         return None
-    held = held.set_column(0, "id", without_speed_prefix(held))
-    return held.filter((held["start"].to_numpy() == 0) & (held["end"].to_numpy() < 0))
+    is_whole = (held["start"].to_numpy() == 0) & (held["end"].to_numpy() < 0)
+    return with_rows(with_column(held, "id", without_speed_prefix(held)), np.flatnonzero(is_whole))
 
 
 def settle_recipe(job: Job, corpus: pa.Table) -> Job:
-    """Features that come from Kaldi archives have the width that they have."""
-    usable = corpus.select(["source", "audio", "member"]).filter(corpus["problem"].is_null())
-    if len(usable) and usable["source"][0].as_py() == KaldiMatrices.name:
-        imported = _imported_features(job, _commonest_width(usable))
+    """The job with its final recipe, which only the corpus can tell.
+
+    If the corpus is Kaldi's features and not audio, they take the front end's place, with the width
+    that they have.
+    """
+    usable = np.flatnonzero(flags(corpus["problem"].is_null()))
+    if len(usable) and corpus["source"][usable[0]].as_py() == KaldiMatrices.name:
+        sample = usable[:: max(1, len(usable) // _MATRICES_SAMPLED)]
+        width = _commonest_width(with_rows(corpus.select(["audio", "member"]), sample))
+        imported = _imported_features(job, width)
         job = dataclasses.replace(job, recipe=dataclasses.replace(job.recipe, front_end=imported))
     if job.like and len(usable) and not _is_same_kind(job.like.recipe, job.recipe):
         raise UsageError(
@@ -130,9 +141,7 @@ def _imported_features(job: Job, dim: int) -> ImportedFeatures:
 def _commonest_width(entries: pa.Table) -> int:
     widths: Counter[int] = Counter()
     cause = "they have no rows"
-    rows = range(0, len(entries), max(1, len(entries) // _MATRICES_SAMPLED))
-    arks, places = entries["audio"], entries["member"]
-    for matrix in read_matrices(Address(arks[row].as_py(), places[row].as_py()) for row in rows):
+    for matrix in read_matrices(map(Address, *entries.to_pydict().values())):
         if isinstance(matrix, str):
             cause = matrix
         else:
@@ -151,7 +160,9 @@ def _lineage(recipe: Recipe, previous: Generation | None, overwrite: bool) -> st
                 f"{recipe.describe()}; give another OUT, or --overwrite"
             )
         return previous.manifest["lineage"]
-    # The None, and no word of what is new and off, are as in format 1: its unfinished OUTs resume.
+    # Hash exactly what store format 1 hashed, so that its unfinished OUTs resume. It knew neither
+    # the newer options nor an array's last field, the step, so those count only when they are set;
+    # and the None was the width of imported features, which the options now hold.
     options = {n: v for n, v in recipe.feature_options().items() if v or n not in _NEW_OPTIONS}
     specs = {name: spec if spec.step else spec[:-1] for name, spec in array_specs(recipe).items()}
     numbers = [options, None, specs]
@@ -162,17 +173,29 @@ def make_plan(
     job: Job,
     corpus: pa.Table,
     previous: Generation | None,
-    get_workers: Callable[[UtteranceTable, np.ndarray], Workers],
+    get_workers: GetWorkers,
 ) -> RunPlan:
-    """A plan in which every utterance that can be kept is entered."""
+    """A plan in which every utterance that can be kept is assigned to its part."""
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
     target = PartTarget(job.out, job.recipe, lineage, previous.name if previous else None)
     parts = recorded_parts(job.out)
     format_1 = any(map(layout.is_format_1, parts)) or bool(
         previous and previous.has_format_1_members
     )
-    utterances = list_utterances(job, corpus, format_1)
+    utterances = list_utterances(job, corpus, format_1, get_workers)
     plan = RunPlan(utterances, target)
     if parts:
-        reuse_parts(plan, parts, previous, partial(get_workers, utterances))
+        reuse_parts(plan, parts, previous, partial(workers_for, job, get_workers, utterances))
     return plan
+
+
+def workers_for(
+    job: Job, get_workers: GetWorkers, utterances: UtteranceTable, rows: np.ndarray
+) -> Workers:
+    """Workers that can read these rows' audio."""
+    light = job.recipe.front_end.is_light and utterances.where_source("is_light")[rows].all()
+    few = len(rows) < _SMALL_JOB_ROWS
+    small = bool(light and few and guess_seconds(utterances, rows).sum() < _SMALL_JOB_S)
+    shared = rows[utterances.where_source("is_shared_storage")[rows]]
+    sample = shared[:: max(1, len(shared) // _INPUTS_CHECKED)]
+    return get_workers(small, utterances.take(sample, "audio")[0].to_pylist())

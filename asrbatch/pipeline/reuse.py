@@ -12,6 +12,8 @@ from functools import cache, partial
 import numpy as np
 
 from asrbatch import files
+from asrbatch.corpus.arrays import slices
+from asrbatch.corpus.lookup import Lookup
 from asrbatch.errors import DamagedStore
 from asrbatch.execution import WorkerDied, Workers
 from asrbatch.pipeline.extraction import hash_sources
@@ -25,22 +27,6 @@ from asrbatch.store.records import Record, read_record
 _RECORDS_AT_ONCE = 16
 
 
-class Lookup:
-    """Finds 64-bit digests among `values`."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self._order = np.argsort(values)
-        self._sorted = values[self._order]
-
-    def find(self, digests: np.ndarray | list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The positions in `digests` of those that are there, and their positions in `values`."""
-        digests = np.asarray(digests, np.int64)
-        positions = np.searchsorted(self._sorted, digests)
-        found = np.flatnonzero(positions < len(self._sorted))
-        found = found[self._sorted[positions[found]] == digests[found]]
-        return found, self._order[positions[found]]
-
-
 def encode_aliases(plan: RunPlan) -> bytes:
     """Pairs of a file's present fingerprint and its recorded one."""
     return b"".join(pairs.astype("<i8").tobytes() for pairs in plan.aliases)
@@ -52,7 +38,7 @@ def reuse_parts(
     previous: Generation | None,
     get_workers: Callable[[np.ndarray], Workers],
 ) -> None:
-    """Enter each listed utterance that a part holds. `get_workers` is told which rows they hash."""
+    """Assign each listed utterance that a part holds. `get_workers` is told the rows to hash."""
     current = set(previous.parts if previous else ())
     parts = sorted(parts, key=lambda part: part not in current)
     utterances, open_rows = plan.utterances, plan.open_rows()
@@ -61,9 +47,9 @@ def reuse_parts(
 
     def enter(record: Record, members: np.ndarray, rows: np.ndarray) -> None:
         chosen = open_rows[rows] & _is_complete(plan, record)[members]
-        chosen &= ~is_outdated(record, members, utterances.table, rows)
+        chosen &= ~is_outdated(record, members, utterances, rows)
         if chosen.any():
-            plan.enter(record, rows[chosen], members[chosen])
+            plan.assign_to_part(record, rows[chosen], members[chosen])
             open_rows[rows[chosen]] = False
 
     by_fingerprint = Lookup(_resolve_aliases(utterances.fingerprints, previous))
@@ -71,45 +57,47 @@ def reuse_parts(
     by_old_fingerprint = by_fingerprint if old is None else Lookup(old)
     by_key = cache(partial(Lookup, utterances.keys))
     in_doubt, parts_in_doubt = np.zeros_like(open_rows), []
+    # First by fingerprint. A member whose file has only kept its size is in doubt.
     for record in records(parts):
-        lookup = by_old_fingerprint if record.is_format_1 else by_fingerprint
-        members, rows = lookup.find(record.members["fingerprint"])
+        recorded = record.members["fingerprint"]
+        members, rows = (by_old_fingerprint if record.is_format_1 else by_fingerprint).find(
+            recorded
+        )
         enter(record, members, rows)
-        if len(members) == len(record.members["id"]):
+        if len(members) == len(record.members["key"]):
             continue
         members, rows = by_key().find(record.members["key"])
-        sizes, digests = (_column(record, f"source_{name}")[members] for name in ("size", "digest"))
+        sizes, digests = (record.members[f"source_{name}"][members] for name in ("size", "digest"))
         if len(rows := rows[open_rows[rows] & (sizes == utterances.sizes[rows]) & (digests != 0)]):
             in_doubt[rows] = True
             parts_in_doubt.append(record.part)
 
-    if len(rows := np.flatnonzero(in_doubt & open_rows)):
+    # Then hash the files in doubt, and keep the members whose bytes are the same.
+    del by_fingerprint, by_old_fingerprint
+    if len(rows := np.flatnonzero(in_doubt & open_rows).astype(np.int32)):
         digests = _hash(plan, rows, get_workers(rows))
         for record in records(parts_in_doubt):
             members, rows = by_key().find(record.members["key"])
-            recorded = _column(record, "source_digest")[members]
+            recorded = record.members["source_digest"][members]
             same = (recorded == digests[rows]) & (recorded != 0)
             enter(record, members[same], rows[same])
 
 
-def _column(record: Record, name: str) -> np.ndarray:
-    return np.array(record.members[name])
-
-
 def _is_complete(plan: RunPlan, record: Record) -> np.ndarray:
     """For each member: it has its frames, or the duration filter still leaves it out."""
-    filtered = plan.target.recipe.filters_out(_column(record, "seconds"))
-    return filtered | (_column(record, "frames") > 0)
+    filtered = plan.target.recipe.filters_out(record.members["seconds"])
+    return filtered | (record.members["frames"] > 0)
 
 
 def _resolve_aliases(fingerprints: np.ndarray, previous: Generation | None) -> np.ndarray:
-    resolved = fingerprints.copy()
     if previous and layout.ALIASES in previous.checksums:
         with suppress(DamagedStore):  # the files are hashed again
-            pairs = np.frombuffer(previous.read(layout.ALIASES), "<i8").reshape(-1, 2)
-            rows, aliases = Lookup(pairs[:, 0]).find(fingerprints)
-            resolved[rows] = pairs[aliases, 1]
-    return resolved
+            if len(pairs := np.frombuffer(previous.read(layout.ALIASES), "<i8").reshape(-1, 2)):
+                fingerprints, lookup = fingerprints.copy(), Lookup(pairs[:, 0])
+                for some in slices(len(fingerprints)):
+                    rows, aliases = lookup.find(fingerprints[some])
+                    fingerprints[some][rows] = pairs[aliases, 1]
+    return fingerprints
 
 
 def _usable_records(
@@ -119,7 +107,7 @@ def _usable_records(
 
     def read(part: str) -> Record | None:
         with suppress(DamagedStore):  # its utterances are computed again
-            return read_record(plan.target.out, part)
+            return read_record(plan.target.out, part, ids=False)
         return None
 
     for start in range(0, len(parts), _RECORDS_AT_ONCE):
@@ -134,7 +122,7 @@ def _hash(plan: RunPlan, rows: np.ndarray, workers: Workers) -> np.ndarray:
     """The digest of each row's file, or 0 where it was not hashed."""
     utterances = plan.utterances
     digests = np.zeros(len(utterances.table), np.int64)
-    partitions = partition(utterances, rows, workers.count, spread=False)
+    partitions = partition(utterances, rows, workers, spread=False)
     for some, found in workers.attempt(
         hash_sources, partitions, partial(describe, utterances), name="hash-audio"
     ):

@@ -1,7 +1,6 @@
 """A run from start to end: plan, compute what is missing, reduce, commit."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,14 @@ from asrbatch.pipeline.compute import compute_partitions
 from asrbatch.pipeline.context import RunContext
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
-from asrbatch.pipeline.partition import guess_seconds, partition
-from asrbatch.pipeline.planning import inspect_out, make_plan, read_job_corpus, settle_recipe
+from asrbatch.pipeline.partition import partition
+from asrbatch.pipeline.planning import (
+    inspect_out,
+    make_plan,
+    read_job_corpus,
+    settle_recipe,
+    workers_for,
+)
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
 from asrbatch.pipeline.tokens.choice import (
@@ -25,17 +30,14 @@ from asrbatch.pipeline.tokens.choice import (
     choose_tokenizer,
     make_tokenizer,
 )
-from asrbatch.pipeline.utterances import UtteranceTable
 from asrbatch.store import layout
 from asrbatch.store.clean import remove_partial_files, remove_unnamed
 from asrbatch.store.commit import commit_generation, refuse_foreign_tokenizer
 from asrbatch.store.generation import Generation
 from asrbatch.store.lease import refuse_busy
 
-# Below this much audio, starting worker processes takes longer than the work.
-_SMALL_JOB_S = 3600
+# Below this much audio, starting worker processes takes longer than reducing its statistics.
 _SMALL_REDUCTION_S = 100 * 3600
-_INPUTS_CHECKED = 3
 
 
 @dataclass(frozen=True)
@@ -63,17 +65,17 @@ def run_steps(job: Job, context: RunContext) -> Result:
         remove_partial_files(context.lease)
         listings.save()
         corpus.table = keep_stored_ids(corpus.table, previous)
-        plan = make_plan(job, corpus.table, previous, partial(_workers_for, job, context))
+        plan = make_plan(job, corpus.table, previous, context.workers)
         tokenizer = choose_tokenizer(job, previous)
 
         missing = plan.remaining()
         if len(missing):
             changes = _check_update(job, previous, plan, corpus)
-            workers = _workers_for(job, context, plan.utterances, missing)
+            workers = workers_for(job, context.workers, plan.utterances, missing)
+            # Every run tries the skipped utterances again, and they bring no new text.
             retried = previous.summary["skipped"] if previous else 0
             if tokenizer.baseline and changes and changes.added > retried:
-                # New text may have outgrown the tokenizer. Say so before the work, not after it.
-                make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
+                _refuse_outgrown_tokenizer(workers, job, tokenizer, plan, corpus)
             _compute(job, context, workers, plan, missing)
 
         facts = {"listings": sorted(listings.used)}
@@ -85,15 +87,11 @@ def run_steps(job: Job, context: RunContext) -> Result:
     return Result(generation, previous, changes, *_work_done(plan, missing))
 
 
-def _workers_for(
-    job: Job, context: RunContext, utterances: UtteranceTable, rows: np.ndarray
-) -> Workers:
-    """Workers that can read these rows' audio."""
-    light = job.recipe.front_end.is_light and utterances.where_source("is_light")[rows].all()
-    small = bool(light and guess_seconds(utterances, rows).sum() < _SMALL_JOB_S)
-    shared = rows[utterances.where_source("is_shared_storage")[rows]]
-    sample = shared[:: max(1, len(shared) // _INPUTS_CHECKED)]
-    return context.workers(small, [utterances.table["audio"][row].as_py() for row in sample])
+def _refuse_outgrown_tokenizer(
+    workers: Workers, job: Job, tokenizer: TokenizerChoice, plan: RunPlan, corpus: Corpus
+) -> None:
+    """Measuring a kept tokenizer on the new text refuses it now, and not after the work."""
+    make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
 
 
 def _check_update(
@@ -115,7 +113,7 @@ def _compute(
     done, seconds = total - len(rows), 0.0
     context.report(stage="computing", done=done, total=total, seconds=seconds)
     spread = context.chose_workers or not job.recipe.front_end.is_light
-    partitions = partition(plan.utterances, rows, workers.count, spread)
+    partitions = partition(plan.utterances, rows, workers, spread)
     for finished in compute_partitions(workers, plan, partitions):
         done, seconds = done + len(finished), seconds + _work_done(plan, finished)[1]
         context.report(done=done, seconds=seconds)
@@ -140,8 +138,9 @@ def _reduce_and_commit(
     finish.refuse_empty(plan)
     facts |= finish.describe_generation(job, plan, corpus)
     facts["digest"] = finish.digest(job, plan, facts)
-    same = previous and previous.manifest["digest"] == facts["digest"]
-    if previous and same and tokenizer.is_stored_in(job, previous) and not previous.problems():
+    unchanged = previous and previous.manifest["digest"] == facts["digest"]
+    # A rerun that would write the same generation writes nothing, unless the OUT needs repair.
+    if previous and unchanged and tokenizer.is_stored_in(job, previous) and not previous.problems():
         return previous, Changes()
 
     changes = _check_update(job, previous, plan, corpus)
@@ -151,7 +150,8 @@ def _reduce_and_commit(
     try:
         made, noted = make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
     except NotTrained:
-        if not (previous and previous.has_tokenizer):  # the features are worth having alone
+        # The features are worth having alone. With no digest, the next run tries to train again.
+        if not (previous and previous.has_tokenizer):
             commit_generation(
                 context.lease, job.recipe, contents, facts | {"digest": None}, previous
             )

@@ -1,11 +1,12 @@
 """What has become of each listed utterance: in a part, skipped, or still to do."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch.pipeline.utterances import MISSING, UtteranceTable
+from asrbatch.corpus.arrays import flags, slices
+from asrbatch.pipeline.stamps import MISSING
+from asrbatch.pipeline.utterances import UtteranceTable
 from asrbatch.store.part import PartTarget
 from asrbatch.store.records import Record, place_rows
 
@@ -37,7 +38,7 @@ class StoredPart(NamedTuple):
 
 
 class RunPlan:
-    """Arrays with an element for each row of `utterances`, so that a million rows stay small."""
+    """Arrays with an element for each row of `utterances`, which take 65 bytes a row in all."""
 
     def __init__(self, utterances: UtteranceTable, target: PartTarget) -> None:
         self.utterances, self.target = utterances, target
@@ -55,7 +56,7 @@ class RunPlan:
         return self.columns["frames"] > 0
 
     def remaining(self) -> np.ndarray:
-        return np.flatnonzero(self.open_rows())
+        return np.flatnonzero(self.open_rows()).astype(np.int32)
 
     def open_rows(self) -> np.ndarray:
         open_rows = self.part_numbers == NO_PART
@@ -63,29 +64,32 @@ class RunPlan:
         return open_rows
 
     def _skip_unusable(self) -> None:
-        table = self.utterances.table
-        rows = np.flatnonzero(
-            (self.utterances.sizes == MISSING) | table["problem"].is_valid().to_numpy()
-        )
-        problems, audio = (table[name].take(rows).to_pylist() for name in ("problem", "audio"))
-        for row, problem, location in zip(rows.tolist(), problems, audio, strict=True):
-            self.causes[row] = problem or f"missing file: {location}"
+        has_problem = flags(self.utterances.table["problem"].is_valid())
+        unusable = np.flatnonzero((self.utterances.sizes == MISSING) | has_problem)
+        for some in slices(len(unusable)):
+            columns = self.utterances.take(unusable[some], "problem", "audio")
+            problems, audio = (column.to_pylist() for column in columns)
+            for row, problem, location in zip(
+                unusable[some].tolist(), problems, audio, strict=True
+            ):
+                self.causes[row] = problem or f"missing file: {location}"
 
-    def enter(self, record: Record, rows: np.ndarray, members: np.ndarray | None = None) -> None:
+    def assign_to_part(
+        self, record: Record, rows: np.ndarray, members: np.ndarray | None = None
+    ) -> None:
         """Note that a part holds these rows, as the `members` with these numbers, or as all."""
-        columns: dict[str, np.ndarray]
-        columns = {name: np.array(record.members[name], kind) for name, kind in _FACTS.items()}
+        columns = {name: record.members[name] for name in _FACTS}
         frames, recipe = columns["frames"], self.target.recipe
         whole = int(np.count_nonzero(frames)), int(frames.sum()), sum(record.sizes.values())
         part = StoredPart(len(self.parts), *whole, record.is_format_1)
         self.part_numbers[rows] = self.parts.setdefault(record.part, part).number
         columns |= place_rows(frames, recipe)
-        frames[recipe.filters_out(columns["seconds"])] = 0
+        columns["frames"] = np.where(recipe.filters_out(columns["seconds"]), 0, frames)
         for name, column in self.columns.items():
             column[rows] = columns[name] if members is None else columns[name][members]
         self._check_durations(rows)
         if members is not None and not record.is_format_1:
-            recorded = np.array(record.members["fingerprint"])[members]
+            recorded = record.members["fingerprint"][members]
             pairs = np.stack([self.utterances.fingerprints[rows], recorded], axis=1)
             self.aliases.append(pairs[pairs[:, 0] != pairs[:, 1]])
 
@@ -94,9 +98,11 @@ class RunPlan:
 
         A longer one can mean nothing but the whole file, and is common, so it is only counted.
         """
-        if self._declared_seconds is None:
+        table = self.utterances.table
+        if table["declared_seconds"].null_count == len(table):
             return
-        declared, speeds = (column[rows] for column in self._declared_seconds)
+        columns = self.utterances.take(rows, "declared_seconds", "speed")
+        declared, speeds = (column.to_numpy(zero_copy_only=False) for column in columns)
         decoded, written = self.columns["seconds"][rows] * speeds, self.columns["frames"][rows] > 0
         slack = np.where(declared % 1 == 0, 2, 1) * _DURATION_SLACK_S  # whole seconds may be cut
         tolerance = np.maximum(slack, _DURATION_SLACK * decoded)
@@ -107,13 +113,3 @@ class RunPlan:
                 f"length differs from the manifest: it says {declared[n]:g} s, and the file has "
                 f"{decoded[n]:g} s; give a start, or --columns duration=none to read whole files"
             )
-
-    @cached_property
-    def _declared_seconds(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """NaN where none is declared; and each row's speed."""
-        table = self.utterances.table
-        if "declared_seconds" not in table.column_names or table[
-            "declared_seconds"
-        ].null_count == len(table):
-            return None
-        return table["declared_seconds"].to_numpy(), table["speed"].to_numpy()

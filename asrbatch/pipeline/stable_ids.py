@@ -11,10 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import concat, flags, positions, whole
+from asrbatch.corpus.arrays import (
+    Column,
+    concat,
+    flags,
+    is_among,
+    keep,
+    positions,
+    rowwise,
+    take,
+    with_column,
+)
 from asrbatch.corpus.paths import stems
-from asrbatch.pipeline.changes import read_held
-from asrbatch.pipeline.utterances import without_speed_prefix
+from asrbatch.pipeline.changes import read_previous_index
+from asrbatch.pipeline.utterances import sorted_by_id, without_speed_prefix
 from asrbatch.store.generation import Generation
 
 _SPAN = ["start", "end", "channel"]
@@ -30,45 +40,49 @@ def keep_stored_ids(corpus: pa.Table, previous: Generation | None) -> pa.Table:
     """The corpus, with each stored utterance under the id that it has in the OUT."""
     if not pc.any(corpus["id_from_path"]).as_py():
         return corpus
-    held = read_held(previous, ["id", "audio", "container", "member", "speed", *_SPAN])
+    held = read_previous_index(previous, ["id", "audio", "container", "member", "speed"])
     if held is None:
         return corpus
-    held = held.set_column(0, "id", without_speed_prefix(held))
-    held = _with_paths(held, pc.coalesce(held["audio"], held["container"]))
-    held = held.filter(held["audio"].is_valid())
-    original, corpus, audio = corpus, _with_paths(corpus, corpus["audio"]), held["audio"]
-    listed_audio = corpus["audio"].take(positions(held["id"], corpus["id"]))
-    unsettled = listed_audio.is_null().to_numpy()
-    if (elsewhere := flags(pc.not_equal(listed_audio, audio))).any():  # moved, or another file
-        unsettled |= elsewhere & flags(pc.is_in(audio, whole(corpus["audio"])))
+    ids = without_speed_prefix(held)
+    audio, listed_audio = _paths(held, "audio", "container"), _paths(corpus, "audio")
+    under_id = take(listed_audio, positions(ids, corpus["id"]))
+    unsettled = flags(under_id.is_null()) & flags(audio.is_valid())
+    if (elsewhere := flags(rowwise(pc.not_equal, under_id, audio))).any():  # moved, or another file
+        unsettled |= elsewhere & is_among(audio, listed_audio)
     if not unsettled.any():
-        return original
+        return corpus
 
-    contested = pc.unique(stems(audio.filter(unsettled)))
-    is_contested = pc.is_in(stems(corpus["audio"]), contested)
-    rows = np.flatnonzero(flags(pc.and_(is_contested, corpus["id_from_path"])))
-    listed = _utterances(corpus.take(rows))
-    kept = _pair(set(_utterances(held.filter(pc.is_in(stems(audio), contested)))), listed)
+    contested = stems(keep(audio, unsettled))
+    is_contested = is_among(stems(listed_audio), contested) & flags(corpus["id_from_path"])
+    if not is_contested.any() or (spans := read_previous_index(previous, _SPAN)) is None:
+        return corpus
+    listed = _utterances(corpus["id"], listed_audio, corpus, is_contested)
+    stored = _utterances(ids, audio, spans, is_among(stems(audio), contested))
+    kept = _pair(set(stored), listed)
     taken = set(kept.values())
     ids = [kept.get(utterance) or _free_id(utterance, taken) for utterance in listed]
     if ids == [utterance.id for utterance in listed]:
-        return original
-    mask = np.zeros(len(corpus), bool)
-    mask[rows] = True
-    renamed = pc.replace_with_mask(whole(corpus["id"]), pa.array(mask), pa.array(ids, pa.string()))
-    return original.set_column(corpus.schema.get_field_index("id"), "id", renamed).sort_by("id")
+        return corpus
+    places = pa.array(np.cumsum(is_contested) - 1, mask=~is_contested)
+    renamed = rowwise(pc.coalesce, pa.array(ids, pa.string()).take(places), corpus["id"])
+    return sorted_by_id(with_column(corpus, "id", renamed))
 
 
-def _with_paths(table: pa.Table, locations: pa.ChunkedArray) -> pa.Table:
-    """`audio` becomes each recording's path, which for a member starts with its container."""
-    paths = locations.cast(pa.string())
+def _paths(table: pa.Table, *names: str) -> Column:
+    """Each recording's path, which for a member starts with its container."""
+    given = [table[name] for name in names if table[name].null_count < len(table)]
+    paths = rowwise(pc.coalesce, *given) if given[1:] else (given or [table[names[0]]])[0]
     if table["member"].null_count < len(table):
-        paths = pc.coalesce(concat(paths, "/", table["member"].cast(pa.string())), paths)
-    return table.set_column(table.schema.get_field_index("audio"), "audio", paths)
+        paths, members = paths.cast(pa.string()), table["member"].cast(pa.string())
+        paths = rowwise(pc.coalesce, concat(paths, "/", members), paths)
+    return rowwise(pc.cast, paths, pa.string())
 
 
-def _utterances(table: pa.Table) -> list[_Utterance]:
-    rows = zip(*(table[name].to_pylist() for name in ("id", "audio", *_SPAN)), strict=True)
+def _utterances(
+    ids: Column, paths: Column, spans: pa.Table, chosen: np.ndarray
+) -> list[_Utterance]:
+    columns = ids, paths, *(spans[name] for name in _SPAN)
+    rows = zip(*(keep(column, chosen).to_pylist() for column in columns), strict=True)
     return [
         _Utterance(id, tuple(files.without_secrets(audio).split("/")[::-1]), tuple(span))
         for id, audio, *span in rows

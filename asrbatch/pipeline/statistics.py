@@ -38,11 +38,11 @@ class Holding(NamedTuple):
 
 
 def _part_totals(out: str, recipe: Recipe, holding: Holding) -> Totals:
-    record = read_record(out, holding.part, members=holding.kept is not None)
+    record = read_record(out, holding.part, ids=False)
     whole = Totals(record.feature_stats, record.spliced_stats)
     if holding.kept is None:
         return whole
-    frames = np.array(record.members["frames"])
+    frames = record.members["frames"]
     frames = frames[frames > 0]
     kept = np.isin(np.arange(len(frames)), holding.kept)
     # Read the smaller share. Subtracting a small one also loses no precision.

@@ -1,10 +1,8 @@
 """The utterances that a run is asked for: each corpus row at each speed, fingerprinted."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from hashlib import blake2b
-from itertools import tee
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +11,45 @@ from xxhash import xxh3_64_digest
 
 from asrbatch import files
 from asrbatch.audio.sources import AudioSource, audio_sources
+from asrbatch.corpus import spill
+from asrbatch.corpus.arrays import (
+    Column,
+    change_where,
+    concat,
+    constant,
+    first_true,
+    flags,
+    gather,
+    holds,
+    in_python,
+    is_first,
+    keep,
+    numbered,
+    rowwise,
+    slices,
+    sort_order,
+    whole,
+    with_column,
+    with_rows,
+)
 from asrbatch.errors import AsrbatchError
 from asrbatch.options import spell
 from asrbatch.pipeline.exclusion import Excluded
 from asrbatch.pipeline.job import Job
+from asrbatch.pipeline.stamps import MISSING, GetWorkers, format_1_digest, stamp_files
 
-# Python objects exist for this many rows at a time; a million at once would double the memory.
-BATCH_ROWS = 1 << 15
-MISSING = -1
 _USUAL_PCM_RATE = 16000
+_NEARBY_ROWS = 1 << 16
+_SPAN = ["start", "end", "channel", "speed"]
 
 
 @dataclass(frozen=True)
 class UtteranceTable:
+    """The arrays have an element for each row. The table may be spilled: read it in `slices`."""
+
     table: pa.Table  # the corpus's columns, `speed` and `corpus_row`, in the order of the ids
     sources: list[AudioSource]
-    source_numbers: np.ndarray  # for each row
+    source_numbers: np.ndarray
     recordings: np.ndarray  # a number that a recording's rows share, in the order of reading
     sizes: np.ndarray  # of each row's file, or of its member if known; or MISSING
     shares: np.ndarray  # how many recordings share that size
@@ -44,41 +65,86 @@ class UtteranceTable:
             self.source_numbers
         ]
 
+    def take(self, rows: np.ndarray, *names: str) -> list[pa.Array]:
+        """These columns of a batch of rows."""
+        spill.release()
+        first, last = (int(rows.min()), int(rows.max())) if len(rows) else (0, -1)
+        columns = [self.table[name].slice(first, last + 1 - first) for name in names]
+        if (np.diff(rows) == 1).all():
+            return list(map(whole, columns))
+        places = pa.array(rows - first)
+        if last - first < _NEARBY_ROWS:
+            return [whole(column).take(places) for column in columns]
+        return [gather(column, places) for column in columns]
 
-def list_utterances(job: Job, corpus: pa.Table, format_1: bool = False) -> UtteranceTable:
-    reading, own_sources = job.reading, job.audio_sources
+
+def list_utterances(
+    job: Job, corpus: pa.Table, format_1: bool, get_workers: GetWorkers
+) -> UtteranceTable:
     table, excluded = _at_speeds(corpus, job.recipe.speed), Excluded()
     if job.exclude:
         table, excluded = job.exclude.apply(table, without_speed_prefix(table))
-    known = audio_sources(reading.working_directory, own_sources)
-    kinds = table["source"].combine_chunks()
-    source_numbers = (
-        pc.index_in(kinds.dictionary, pa.array([*known])).take(kinds.indices).to_numpy()
-    )
-    for source in own_sources:
-        claimed = pc.starts_with(table["audio"], f"{source.name}://").to_numpy()
-        source_numbers = np.where(claimed, list(known).index(source.name), source_numbers)
-    sources = list(known.values())
+    sources, source_numbers = _sources(job, table)
 
-    audio = pc.dictionary_encode(table["audio"]).combine_chunks()
-    locations = audio.indices.to_numpy()
-    owners = np.zeros(len(audio.dictionary), np.int8)
-    owners[locations] = source_numbers
-    sizes, versions, old_versions = _stamp(audio.dictionary, sources, owners, format_1)
-    rates = _pcm_rates(table, reading.pcm_rate)
-    keys = _digest_rows(table, xxh3_64_digest, table["id"]) ^ rates
-    fingerprints, old = keys ^ versions[locations], None
-    if table["member"].null_count < len(table):
-        offsets = table["member_offset"].fill_null(0).to_numpy()
-        fingerprints ^= _digest_rows(table, xxh3_64_digest, table["member"].fill_null(""), offsets)
-    if format_1:
-        names = pc.binary_join_element_wise(table["id"], table["member"].fill_null(""), "\n")
-        old = _digest_rows(table, _blake2b, names, old_versions[locations]) ^ rates
-    recordings = _recordings(table, locations, sizes[locations])
-    numbers = source_numbers.astype(np.int8)
+    locations = numbered(table["audio"])
+    stamp = partial(stamp_files, format_1=format_1, get_workers=get_workers)
+    # The stamps' digests become fingerprints in place.
+    sizes, fingerprints, *old = _stamps(table, sources, source_numbers, locations, stamp)
+    keys, pcm_rate = np.empty(len(table), np.int64), job.reading.pcm_rate
+    for rows in slices(len(table)):
+        some = table[rows]
+        rates, members = _pcm_rates(some, pcm_rate), some["member"]
+        keys[rows] = _digest_rows(some, xxh3_64_digest, some["id"]) ^ rates
+        fingerprints[rows] ^= keys[rows]
+        if table["member"].null_count < len(table):
+            offsets = some["member_offset"].fill_null(0).to_numpy()
+            fingerprints[rows] ^= _digest_rows(some, xxh3_64_digest, members.fill_null(""), offsets)
+        if format_1:
+            names = concat(some["id"], "\n", members.fill_null(""))
+            old[0][rows] = _digest_rows(some, format_1_digest, names, old[0][rows]) ^ rates
     return UtteranceTable(
-        table, sources, numbers, *recordings, keys, fingerprints, old, excluded, reading.pcm_rate
+        table,
+        sources,
+        source_numbers,
+        *_recordings(table, locations, sizes),
+        keys,
+        fingerprints,
+        old[0] if format_1 else None,
+        excluded,
+        pcm_rate,
     )
+
+
+def _sources(job: Job, table: pa.Table) -> tuple[list[AudioSource], np.ndarray]:
+    """The audio sources, and each row's number among them."""
+    known = audio_sources(job.reading.working_directory, job.audio_sources)
+    names, numbers = list(known), np.empty(len(table), np.int8)
+    for rows in slices(len(table)):
+        kinds, audio = whole(table["source"][rows]), table["audio"][rows]
+        numbers[rows] = pc.index_in(kinds.dictionary, pa.array(names)).take(kinds.indices)
+        for source in job.audio_sources:
+            numbers[rows][flags(pc.starts_with(audio, f"{source.name}://"))] = names.index(
+                source.name
+            )
+    return list(known.values()), numbers
+
+
+def _stamps(
+    table: pa.Table,
+    sources: list[AudioSource],
+    source_numbers: np.ndarray,
+    locations: np.ndarray,
+    stamp: Callable[[AudioSource, Column], np.ndarray],
+) -> np.ndarray:
+    """What `stamp` gives for each row's location, which is asked for only once."""
+    firsts = is_first(locations)
+    audio, owners = keep(table["audio"], firsts), source_numbers[firsts]
+    numbers = np.flatnonzero(np.bincount(owners)).tolist()
+    stamps = [stamp(sources[number], keep(audio, owners == number)) for number in numbers]
+    if len(stamps) == 1:
+        return stamps[0] if firsts.all() else stamps[0][:, locations]
+    places = np.argsort(np.argsort(owners, kind="stable"))
+    return np.concatenate(stamps, axis=1)[:, places[locations]]
 
 
 def _pcm_rates(table: pa.Table, pcm_rate: int | None) -> np.ndarray | int:
@@ -95,16 +161,16 @@ def _recordings(
     """The three columns of an UtteranceTable that depend on whether a file is a container."""
     if table["member"].null_count == len(table):
         return locations, sizes, np.broadcast_to(1, len(table))
-    members = pc.dictionary_encode(table["member"], "encode").combine_chunks().indices.to_numpy()
-    columns = np.stack([members, table["member_offset"].fill_null(0).to_numpy(), locations])
-    order = np.lexsort(columns)
-    is_first = np.diff(columns[:, order], prepend=-1).any(axis=0)
-    recordings = np.empty(len(table), np.int64)
-    recordings[order] = np.cumsum(is_first)
-    shares = np.bincount(locations[order][is_first])[locations]
-    known = table["member_size"].is_valid().to_numpy() & (sizes != MISSING)
-    own_sizes = table["member_size"].fill_null(0).to_numpy()
-    return recordings, np.where(known, own_sizes, sizes), np.where(known, 1, shares)
+    columns = numbered(table["member"]), table["member_offset"].fill_null(0).to_numpy(), locations
+    order, starts = np.lexsort(columns), np.zeros(len(table), bool)
+    for column in columns:
+        starts |= np.diff(column[order], prepend=-1) != 0
+    recordings = np.empty(len(table), np.int32)
+    recordings[order] = np.cumsum(starts, dtype=np.int32)
+    shares = np.bincount(locations[order[starts]]).astype(np.int32)[locations]
+    known = flags(table["member_size"].is_valid()) & (sizes != MISSING)
+    sizes[known], shares[known] = keep(table["member_size"], known), 1
+    return recordings, sizes, shares
 
 
 def speed_prefix(speed: float) -> str:
@@ -114,20 +180,21 @@ def speed_prefix(speed: float) -> str:
 
 def without_speed_prefix(index: pa.Table) -> pa.ChunkedArray:
     """The id of each utterance's original."""
-    if not pc.any(is_copy := pc.not_equal(index["speed"], 1)).as_py():
-        return index["id"]
-    return pc.if_else(
-        is_copy, pc.replace_substring_regex(index["id"], "^sp[^-]*-", ""), index["id"]
-    )
+
+    def originals(is_copy: Column, ids: Column) -> Column:
+        return pc.if_else(is_copy, pc.replace_substring_regex(ids, "^sp[^-]*-", ""), ids)
+
+    is_copy = rowwise(pc.not_equal, index["speed"], 1)
+    return rowwise(originals, is_copy, index["id"]) if pc.any(is_copy).as_py() else index["id"]
 
 
-def without_secrets(audio: pa.ChunkedArray) -> pa.ChunkedArray:
+def without_secrets(audio: Column) -> pa.ChunkedArray:
     """Locations as the index lists them."""
-    if pc.any(pc.match_substring_regex(audio, "://.*[@?]")).as_py():
-        batches = (audio[n : n + BATCH_ROWS].to_pylist() for n in range(0, len(audio), BATCH_ROWS))
-        cleaned = ([url and files.without_secrets(url) for url in batch] for batch in batches)
-        audio = pa.chunked_array([pa.array(batch, pa.string()) for batch in cleaned])
-    return audio
+    return change_where(audio, "://.*[@?]", in_python(files.without_secrets), holds(b"@?"))
+
+
+def sorted_by_id(table: pa.Table) -> pa.Table:
+    return with_rows(table, sort_order(table["id"]))
 
 
 def _at_speeds(corpus: pa.Table, speeds: tuple[float, ...]) -> pa.Table:
@@ -135,65 +202,27 @@ def _at_speeds(corpus: pa.Table, speeds: tuple[float, ...]) -> pa.Table:
     corpus = corpus.append_column("corpus_row", pa.array(np.arange(len(corpus), dtype=np.int32)))
     copies = []
     for speed in speeds:
-        copy = corpus.append_column("speed", pa.repeat(speed, len(corpus)))
+        copy = corpus.append_column("speed", constant(float(speed), len(corpus)))
         for name in ("id", "speaker") if speed != 1 else ():
-            renamed = pc.binary_join_element_wise(speed_prefix(speed), copy[name], "")
-            copy = copy.set_column(copy.schema.get_field_index(name), name, renamed)
+            copy = with_column(copy, name, concat(speed_prefix(speed), copy[name]))
         copies.append(copy)
     if speeds == (1,):
         return copies[0]
-    table = pa.concat_tables(copies).sort_by("id")
+    table = sorted_by_id(pa.concat_tables(copies))
     ids = table["id"]
-    if len(clashes := ids[1:].filter(pc.equal(ids[1:], ids[:-1]))):
-        raise AsrbatchError(f"the corpus has a perturbed copy {clashes[0]} already; drop --speed")
+    if (row := first_true(rowwise(pc.equal, ids[1:], ids[:-1]))) is not None:
+        raise AsrbatchError(f"the corpus has a perturbed copy {ids[row]} already; drop --speed")
     return table
 
 
-def _strings(column: pa.Array) -> Iterator[str]:
-    for start in range(0, len(column), BATCH_ROWS):
-        yield from column[start : start + BATCH_ROWS].to_pylist()
-
-
-def _blake2b(data: bytes) -> bytes:
-    """Format 1's digest."""
-    return blake2b(data, digest_size=8).digest()
-
-
-def _stamp(
-    audio: pa.Array, sources: list[AudioSource], owners: np.ndarray, format_1: bool
-) -> np.ndarray:
-    """Rows of each location's size, a digest of it with its stamp, and format 1's digest."""
-    columns = np.zeros((3, len(audio)), np.int64)
-    for number in np.unique(owners).tolist():
-        chosen = owners == number
-        locations, again = tee(_strings(audio if chosen.all() else audio.filter(chosen)))
-        sizes, digests, old_digests = [], bytearray(), bytearray()
-        for location, stamp in zip(locations, sources[number].stamps(again), strict=True):
-            size, version, changed = stamp or (MISSING, "missing", "")
-            sizes.append(size)
-            text = f"{location}\n{size}\n{version}".encode()
-            # Where a store tells nothing but the size, only the bytes can show a change.
-            digests += (
-                xxh3_64_digest(text + changed.encode()) if version or changed else os.urandom(8)
-            )
-            if format_1:
-                old_digests += _blake2b(text)
-        columns[0, chosen], columns[1, chosen] = sizes, np.frombuffer(digests, "<i8")
-        if format_1:
-            columns[2, chosen] = np.frombuffer(old_digests, "<i8")
-    return columns
-
-
 def _digest_rows(
-    table: pa.Table, digest: Callable[[bytes], bytes], names: pa.ChunkedArray, *numbers: np.ndarray
+    table: pa.Table, digest: Callable[[bytes], bytes], names: Column, *numbers: np.ndarray
 ) -> np.ndarray:
     """A digest of each row's `numbers`, span and name."""
-    spans = [table[name].to_numpy() for name in ("start", "end", "channel", "speed")]
-    stacked = np.stack([*numbers, *(span.astype("<f8").view("<i8") for span in spans)], axis=1)
-    packed = stacked.view(f"V{stacked.strides[0]}").ravel()
-    digests = bytearray()
-    for start in range(0, len(table), BATCH_ROWS):
-        batch = slice(start, start + BATCH_ROWS)
-        rows = zip(packed[batch].tolist(), names[batch].cast(pa.binary()).to_pylist(), strict=True)
-        digests += b"".join([digest(span + name) for span, name in rows])
-    return np.frombuffer(digests, "<i8")
+    spans = [table[name].to_numpy().astype("<f8").view("<i8") for name in _SPAN]
+    stacked = np.stack([*numbers, *spans], axis=1)
+    packed = pa.Array.from_buffers(
+        pa.binary(stacked.strides[0]), len(table), [None, pa.py_buffer(stacked)]
+    )
+    joined = pc.binary_join_element_wise(packed.cast(pa.binary()), names.cast(pa.binary()), b"")
+    return np.frombuffer(b"".join(map(digest, joined.to_numpy(zero_copy_only=False))), "<i8")

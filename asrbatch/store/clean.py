@@ -92,7 +92,7 @@ def _superseded_parts(generation: Generation) -> Iterator[str]:
     """Recorded parts that neither the generation names, nor a stopped run will take up again."""
     for part in set(recorded_parts(generation.out)) - set(generation.parts):
         with suppress(DamagedStore):
-            if read_record(generation.out, part, members=False).after == generation.name:
+            if read_record(generation.out, part, ids=False).after == generation.name:
                 continue
         yield part
 

@@ -1,6 +1,7 @@
 """utterances.parquet: a row for each written utterance, in the order of the ids."""
 
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -67,9 +68,9 @@ _REPEATING = [
 ]
 
 
-def encode_index(tables: Iterable[pa.Table]) -> pa.Buffer:
+def encode_index(tables: Iterable[pa.Table]) -> bytes:
     """The index from its rows, some at a time."""
-    sink, tables = pa.BufferOutputStream(), iter(tables)
+    sink, tables = io.BytesIO(), iter(tables)
     first = next(tables)
     with pq.ParquetWriter(
         sink, first.schema, compression="zstd", use_dictionary=_REPEATING
@@ -82,10 +83,20 @@ def encode_index(tables: Iterable[pa.Table]) -> pa.Buffer:
 def decode_index(data: bytes, columns: list[str] | None = None) -> pa.Table:
     """The columns that format 1 lacks are null."""
     file = pq.ParquetFile(pa.BufferReader(data))
+    return _read(file, range(file.num_row_groups), columns)
+
+
+def decode_row_groups(data: bytes, columns: list[str]) -> Iterator[pa.Table]:
+    """As `decode_index`, some rows at a time."""
+    file = pq.ParquetFile(pa.BufferReader(data))
+    return (_read(file, [group], columns) for group in range(file.num_row_groups))
+
+
+def _read(file: pq.ParquetFile, groups: Sequence[int], columns: list[str] | None) -> pa.Table:
     stored = file.schema_arrow.names
     names = columns or [*SCHEMA.names, *(name for name in stored if name not in SCHEMA.names)]
-    table = file.read([name for name in names if name in stored])
-    rows = file.metadata.num_rows
+    table = file.read_row_groups(groups, [name for name in names if name in stored])
+    rows = sum(file.metadata.row_group(group).num_rows for group in groups)
     found = [table[n] if n in stored else pa.nulls(rows, SCHEMA.field(n).type) for n in names]
     return pa.Table.from_arrays(found, names)
 

@@ -77,7 +77,7 @@ def _choose(
     seconds = {part: index.column("seconds")[rows].sum() for part, rows in rows_of.items()}
     dead = set()
     for part, rows in sorted(rows_of.items()):
-        record = read_record(generation.out, part, members=False)
+        record = read_record(generation.out, part, ids=False)
         if is_mostly_dead(index.column("frames")[rows].sum(), record.feature_stats[0, -1]):
             dead.add(part)
         if part in dead or seconds[part] < SMALL_PART_S:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from google_crc32c import value as crc32c
 
 from asrbatch import files
 from asrbatch.errors import DamagedStore
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 
-_SUFFIX = ".jsonl.gz"
+_SUFFIX, _FORMAT_1_SUFFIX = ".record", ".jsonl.gz"
 
 
 @dataclass(slots=True)
@@ -39,6 +40,9 @@ class Member:
 
 
 MEMBER_FIELDS = [field.name for field in fields(Member)]
+_TYPES = {int: "<i8", float: "<f8", bool: "?"}
+# A member, but for its id, as a record's file holds it.
+_NUMBERS = np.dtype([(field.name, _TYPES[field.type]) for field in fields(Member)[1:]])  # type: ignore[index]
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,13 @@ class Record:
     sizes: dict[str, int]  # of each file in the part
     feature_stats: np.ndarray
     spliced_stats: np.ndarray
-    members: dict[str, list[Any]]  # a column for each field of Member, in the order of the rows
+    members: dict[str, Any]  # a column for each field of Member, in the order of the rows
     arithmetic: int = 1  # the version that computed it, which format 1 did not record
+
+    def __post_init__(self) -> None:
+        """Columns of numbers become arrays."""
+        for name in self.members.keys() - {"id"}:
+            self.members[name] = np.asarray(self.members[name], _NUMBERS[name])
 
     @property
     def is_format_1(self) -> bool:
@@ -71,31 +80,58 @@ def place_rows(frames: np.ndarray, recipe: Recipe) -> dict[str, np.ndarray]:
     return starts | {"spliced_frames": spliced}
 
 
+def _suffix(part: str) -> str:
+    return _FORMAT_1_SUFFIX if layout.is_format_1(part) else _SUFFIX
+
+
 def record_location(out: str, part: str) -> str:
-    return files.join(out, layout.RECORDS, part + _SUFFIX)
+    return files.join(out, layout.RECORDS, part + _suffix(part))
 
 
 def recorded_parts(out: str) -> list[str]:
-    names = (name.removesuffix(_SUFFIX) for name in files.names(files.join(out, layout.RECORDS)))
-    return [name for name in names if layout.OUR_NAME.fullmatch(name)]
+    names = files.names(files.join(out, layout.RECORDS))
+    parts = {name.partition(".")[0]: None for name in names}
+    present = set(names)
+    return [p for p in parts if layout.OUR_NAME.fullmatch(p) and p + _suffix(p) in present]
 
 
 def write_record(out: str, record: Record) -> None:
     header = {name: value for name, value in vars(record).items() if name != "members"}
-    lines = [json.dumps(line, default=np.ndarray.tolist) for line in (header, record.members)]
-    # Gzip for its checksum.
-    files.write(record_location(out, record.part), gzip.compress("\n".join(lines).encode(), 1))
+    numbers = np.empty(len(ids := record.members["id"]), _NUMBERS)
+    for name in MEMBER_FIELDS[1:]:
+        numbers[name] = record.members[name]
+    lines = [json.dumps(line, default=np.ndarray.tolist).encode() for line in (header, ids)]
+    data = b"\n".join([*lines, numbers.tobytes()])
+    files.write(record_location(out, record.part), data, _checksum(data))
 
 
-def read_record(out: str, part: str, members: bool = True) -> Record:
+def read_record(out: str, part: str, ids: bool = True) -> Record:
+    """Without `ids`, which take most of the time, the members may lack that column."""
     location = record_location(out, part)
     try:
-        header_line, members_line = gzip.decompress(files.read(location)).split(b"\n")
+        decode = _decode_format_1 if layout.is_format_1(part) else _decode
+        header, members = decode(files.read(location), ids)
     except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError):
         raise DamagedStore(f"{location} is missing or damaged; {layout.REPAIR}") from None
-    header = json.loads(header_line)
     for name in ("feature_stats", "spliced_stats"):
         header[name] = np.array(header[name])
-    columns = json.loads(members_line) if members else {}
-    unrecorded = dict.fromkeys(MEMBER_FIELDS, [0] * len(columns["id"])) if members else {}
-    return Record(**header, members=unrecorded | columns)
+    return Record(**header, members=members)
+
+
+def _checksum(data: bytes) -> bytes:
+    return crc32c(data).to_bytes(4, "little")
+
+
+def _decode(data: bytes, ids: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    if not (content := data[:-4]) or data[-4:] != _checksum(content):
+        raise ValueError("wrong checksum")
+    header, id_line, packed = content.split(b"\n", 2)
+    numbers = np.frombuffer(packed, _NUMBERS)
+    members = {name: numbers[name].copy() for name in MEMBER_FIELDS[1:]}
+    return json.loads(header), members | ({"id": json.loads(id_line)} if ids else {})
+
+
+def _decode_format_1(data: bytes, ids: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Two lines of JSON, gzipped. The fields that it lacks are 0."""
+    header, columns = map(json.loads, gzip.decompress(data).split(b"\n"))
+    return header, dict.fromkeys(MEMBER_FIELDS, [0] * len(columns["id"])) | columns

@@ -1,6 +1,6 @@
 import pytest
 
-from asrbatch.corpus import arrays
+from asrbatch.corpus import arrays, spill
 from asrbatch.files import text
 
 
@@ -17,5 +17,5 @@ def small_blocks():
         patch.setattr(text, "BLOCK_BYTES", 97)
         patch.setattr(text, "SMALL_FILE_BYTES", 41)
         patch.setattr(arrays, "_BATCH_ROWS", 3)
-        patch.setattr(arrays, "_MOST_STRING_BYTES", 60)
+        patch.setattr(spill, "LARGE_BYTES", 60)
         yield

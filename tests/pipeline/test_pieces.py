@@ -1,6 +1,7 @@
 """Properties of the reduction, the partitioning, splicing and the recipe."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +41,7 @@ def test_partitions_hold_every_row_once_and_split_no_recording(segments, workers
     table = pa.table({"end": ends} | {name: [value] * len(ends) for name, value in fixed.items()})
     rows = np.arange(len(ends))
     utterances = UtteranceTable(table, [], rows, recordings, rows, rows + 1, rows, rows, None)
-    found = partition(utterances, rows, workers, spread=True)
+    found = partition(utterances, rows, SimpleNamespace(count=workers), spread=True)
     assert sorted(np.concatenate(found)) == list(rows)
     assert all(map(len, found))
     assert sum(len(set(recordings[part])) for part in found) == len(set(recordings))

@@ -204,7 +204,7 @@ def test_an_index_of_several_row_groups(data):
     from asrbatch.store.index import Index, encode_index
 
     table = data.utterances.take(np.repeat(np.arange(len(data)), 2200))
-    index = Index(encode_index([table]).to_pybytes())
+    index = Index(encode_index([table]))
     for position in range(0, len(table), 2200):
         [row] = table[position : position + 1].to_pylist()
         assert (index.speaker(position), index.texts[position]) == (row["speaker"], row["text"])

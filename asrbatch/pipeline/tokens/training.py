@@ -32,9 +32,12 @@ class Transcripts:
     def __reduce__(self) -> tuple[type, tuple["pa.ChunkedArray"]]:
         import pyarrow as pa
 
+        from asrbatch.corpus import spill
+
         # A pickled slice would bring its whole column along.
-        chunks = [pa.array([], self._texts.type), *self._texts.chunks]
-        return Transcripts, (pa.chunked_array([pa.concat_arrays(chunks)]),)
+        own = pa.concat_arrays([pa.array([], self._texts.type), *self._texts.chunks])
+        spill.release()
+        return Transcripts, (pa.chunked_array([own]),)
 
     def blocks(self, breaks: bytes) -> Iterator[bytes]:
         for start in range(0, len(self._texts), _ROWS_PER_BLOCK):
@@ -45,7 +48,8 @@ class Transcripts:
 Partition = Transcripts | list[ByteRange]
 
 # Each partition lists its own distinct words, so there is one per worker unless they grow too big.
-_PARTITION_BYTES = (1 << 18, 1 << 30)
+# Below the least, dividing the text and merging the counts take longer than counting it whole.
+_PARTITION_BYTES = (1 << 23, 1 << 30)
 _MORPHEME_PARTITION_BYTES = (1 << 16, 1 << 24)
 _SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
 _ROWS_PER_BLOCK = 4096
@@ -85,6 +89,8 @@ def train_on_partitions(
 
 def count_partitions(size: int, workers: Workers, options: TokenizerOptions) -> int:
     least, most = _MORPHEME_PARTITION_BYTES if options.uses_morphemes else _PARTITION_BYTES
+    if size < 2 * least:
+        return 1
     return max(min(workers.count, size // least), size // most + 1)
 
 

@@ -1,0 +1,115 @@
+"""Keeps large columns in temporary files, so that memory does not follow a corpus's text.
+
+A spilled column is an ordinary Arrow column whose bytes are a mapped file. What has been read of
+it counts as the process's memory until `release`, so go through it a batch at a time.
+"""
+
+import mmap
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import IO
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from asrbatch.errors import StorageError
+
+LARGE_BYTES = 48 << 20
+
+# Each file's addresses. It has no name, and goes when the last array in it does.
+_mapped: WeakKeyDictionary[mmap.mmap, range] = WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+class Spool:
+    """Gathers a column's chunks: in memory or, once they are large, in a file."""
+
+    def __init__(self) -> None:
+        self._chunks: list[pa.Array] = []
+        self._waiting: list[int] = []  # the chunks that are still in memory
+        self._bytes = 0
+        self._nulls = pa.nulls(0)
+        self._file: IO[bytes] | None = None
+        self._places: dict[int, tuple[int, int]] = {}  # of the chunks that are in the file
+
+    def add(self, chunk: pa.Array) -> None:
+        if chunk.null_count == len(chunk):  # such chunks share one buffer
+            if len(self._nulls) < len(chunk) or self._nulls.type != chunk.type:
+                self._nulls = chunk
+            chunk = self._nulls[: len(chunk)] if len(chunk) else chunk
+        elif _can_spill(chunk):
+            self._waiting.append(len(self._chunks))
+            self._bytes += chunk.nbytes
+        self._chunks.append(chunk)
+        while self._bytes > LARGE_BYTES and self._waiting:
+            self._write(self._waiting.pop(0))
+
+    def _write(self, number: int) -> None:
+        chunk = self._chunks[number]
+        message = memoryview(pa.record_batch([chunk], ["column"]).serialize())
+        try:
+            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            self._places[number] = self._file.tell(), len(message)
+            while message:
+                message = message[self._file.write(message) :]
+        except OSError as error:
+            raise StorageError(
+                f"a corpus this large is kept in temporary files, which cannot be written "
+                f"({error.strerror}); set TMPDIR to a local folder with more room"
+            ) from None
+        self._chunks[number] = pa.nulls(0, chunk.type)
+
+    def chunks(self) -> list[pa.Array]:
+        """Call it once, at the end."""
+        chunks, self._chunks = self._chunks, []
+        if self._file:
+            with self._file:
+                memory = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = pa.py_buffer(memory)
+            with _lock:
+                _mapped[memory] = range(data.address, data.address + data.size)
+            for number, place in self._places.items():
+                schema = pa.schema({"column": chunks[number].type})
+                chunks[number] = pa.ipc.read_record_batch(data.slice(*place), schema).column(0)
+                release()
+        return chunks
+
+
+def _can_spill(chunk: pa.Array) -> bool:
+    """Whether it is a plain array that lies in memory."""
+    if pa.types.is_nested(chunk.type) or pa.types.is_dictionary(chunk.type):
+        return False
+    values = chunk.buffers()[-1]
+    with _lock:
+        return bool(values) and not any(values.address in one for one in _mapped.values())
+
+
+def collect(chunks: Iterable[pa.Array], kind: pa.DataType | None = None) -> pa.ChunkedArray:
+    """One column of these chunks. `kind` is its type if there are none."""
+    spool = Spool()
+    for chunk in chunks:
+        spool.add(chunk)
+    found = spool.chunks()
+    return pa.chunked_array(found, None if found else kind)
+
+
+def collect_tables(tables: Iterable[pa.Table]) -> list[pa.Table]:
+    """The same tables, with the columns of one name spilled together."""
+    spools, names = defaultdict[str, Spool](Spool), []
+    for table in tables:
+        names.append(table.column_names)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            spools[name].add(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+    chunks = {name: iter(spool.chunks()) for name, spool in spools.items()}
+    return [pa.table([next(chunks[name]) for name in own], own) for own in names]
+
+
+def release() -> None:
+    """Give back the memory of all that was read from spilled columns. They stay readable."""
+    if _mapped:
+        with _lock:
+            files = list(_mapped)
+        for memory in files:
+            memory.madvise(mmap.MADV_DONTNEED)
