@@ -7,6 +7,7 @@ Each action has its own --help.
 """
 
 import argparse
+import codecs
 import re
 import sys
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ from asrbatch.cli.arguments import Parser, typed_options
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.execution import WorkerOptions
 from asrbatch.tokenizer.codec import Tokenizer
+from asrbatch.tokenizer.line_encoding import encode_lines
 from asrbatch.tokenizer.options import TokenizerOptions
 
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 20
 _SPACE = re.compile(r"\s")
 
 
@@ -67,23 +69,21 @@ def execute(arguments: argparse.Namespace) -> int:
     names = list(map(str, range(size))) if arguments.ids else tokenizer.tokens
     if spaced := next((name for name in names if _SPACE.search(name)), None):
         raise UsageError(f"the token {spaced!r} holds white space, which parts tokens; add --ids")
-    convert = _encode if arguments.action == "encode" else _decode
-    for lines in convert(tokenizer, names):
-        sys.stdout.buffer.write("\n".join([*lines, ""]).encode())
+    if arguments.action == "encode":
+        blocks = encode_lines(tokenizer, names, (block for _, block in _read_lines()))
+    else:
+        blocks = _decode(tokenizer, names)
+    for block in blocks:
+        sys.stdout.buffer.write(block)
         sys.stdout.buffer.flush()
     return 0
 
 
-def _encode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
-    for _, lines in _read_lines():
-        yield [" ".join([names[n] for n in ids]) for ids in tokenizer.encode_batch(lines)]
-
-
-def _decode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
+def _decode(tokenizer: Tokenizer, names: list[str]) -> Iterator[bytes]:
     ids = {name: number for number, name in enumerate(names)}
-    for first, lines in _read_lines():
+    for first, block in _read_lines():
         texts = []
-        for number, line in enumerate(lines, first):
+        for number, line in enumerate(block.decode().split("\n")[:-1], first):
             try:
                 texts.append(tokenizer.decode([ids[name] for name in line.split()]))
             except KeyError as error:
@@ -91,23 +91,23 @@ def _decode(tokenizer: Tokenizer, names: list[str]) -> Iterator[list[str]]:
                     f"standard input, line {number}: {error} is not in this tokenizer; use the "
                     "DIR that encoded it, with --ids for both or neither"
                 ) from None
-        yield texts
+        yield "\n".join([*texts, ""]).encode()
 
 
-def _read_lines() -> Iterator[tuple[int, list[str]]]:
+def _read_lines() -> Iterator[tuple[int, bytes]]:
     """Whatever whole lines have arrived, and the number of the first: pipes get prompt answers."""
     from asrbatch.pipeline.tokens.text_files import cut_at
 
     number = 1
     for block in cut_at(b"\n", iter(lambda: sys.stdin.buffer.read1(_READ_BYTES), b"")):  # type: ignore[union-attr]
         try:
-            text = block.decode("utf-8-sig" if number == 1 else "utf-8")
+            block.decode()
         except UnicodeDecodeError as error:
             number += block.count(b"\n", 0, error.start)
             raise AsrbatchError(
                 f"standard input, line {number}: this is not UTF-8; convert it first, as with "
                 "iconv -f cp949 -t utf-8"
             ) from None
-        lines = text.removesuffix("\n").split("\n") if text else []
-        yield number, lines
-        number += len(lines)
+        if block := block.removeprefix(codecs.BOM_UTF8) if number == 1 else block:
+            yield number, block.removesuffix(b"\n") + b"\n"
+            number += block.count(b"\n")

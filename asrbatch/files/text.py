@@ -11,8 +11,6 @@ from importlib import import_module
 from itertools import islice
 from typing import IO
 
-import numpy as np
-
 from asrbatch import files
 from asrbatch.errors import AsrbatchError
 
@@ -68,6 +66,8 @@ def too_long(place: str) -> AsrbatchError:
 def count_lines(block: bytes | memoryview) -> int:
     if len(block) < SMALL_FILE_BYTES:
         return bytes(block).count(b"\n")
+    import numpy as np  # which `tokenizer encode` does without
+
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == 10))
 
 
@@ -150,6 +150,7 @@ def _plain_lines(data: bytes) -> slice | None:
         return inner
     if b"\xef" in data and codecs.BOM_UTF8 in data:
         return None
+    import numpy as np
     import pyarrow as pa
 
     ends = pa.py_buffer(np.array([inner.start, inner.stop], np.int32))

@@ -25,6 +25,12 @@ class HuggingFace:
         loaded = tokenizers.Tokenizer.from_str(json.dumps(document))
         self._loaded: Any = loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.x
 
+    @staticmethod
+    def is_1_x() -> bool:
+        import tokenizers
+
+        return not tokenizers.__version__.startswith("0.")
+
     @property
     def algorithm(self) -> str:
         model = self._document["model"]
@@ -95,7 +101,7 @@ class SentencePiece:
         return self._loaded.encode(text)
 
     def encode_batch(self, texts: list[str], special: bool = True) -> list[list[int]]:
-        return [self._loaded.encode(text) for text in texts]
+        return self._loaded.encode(texts)
 
     def decode(self, ids: list[int]) -> str:
         return self._loaded.decode(ids)

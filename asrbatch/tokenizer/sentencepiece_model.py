@@ -5,6 +5,7 @@ The few fields are encoded here, as importing protobuf takes longer than trainin
 
 import pkgutil
 import struct
+from functools import cache
 
 from asrbatch.tokenizer.options import TokenizerOptions
 from asrbatch.tokenizer.text import UNKNOWN
@@ -22,11 +23,9 @@ def to_model(tokens: list[str], learned: Learned, options: TokenizerOptions) -> 
     types = dict.fromkeys(options.controls, _CONTROL) | dict.fromkeys(options.whole, _USER_DEFINED)
     types[UNKNOWN] = _UNKNOWN
     pieces = [
-        _field(
-            1,
-            _field(1, token.encode())
-            + _SCORE_AND_TYPE.pack(0x15, scores.get(token, 0), 0x18, types.get(token, _NORMAL)),
-        )
+        _piece_start(len(text := token.encode()))
+        + text
+        + _SCORE_AND_TYPE.pack(0x15, scores.get(token, 0), 0x18, types.get(token, _NORMAL))
         for token in tokens
     ]
     trainer = {
@@ -45,10 +44,19 @@ def to_model(tokens: list[str], learned: Learned, options: TokenizerOptions) -> 
     return b"".join([*pieces, _field(2, b"".join(settings)), _field(3, normalizer)])
 
 
+@cache
+def _piece_start(size: int) -> bytes:
+    """What precedes a token of `size` bytes. It is field 1 of a piece, which is field 1 too."""
+    inner = _start(1, size)
+    return _start(1, len(inner) + size + _SCORE_AND_TYPE.size) + inner
+
+
 def _field(number: int, content: bytes) -> bytes:
-    if number < 16 and len(content) < 128:
-        return bytes((number << 3 | 2, len(content))) + content
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
+    return _start(number, len(content)) + content
+
+
+def _start(number: int, size: int) -> bytes:
+    return _varint(number << 3 | 2) + _varint(size)
 
 
 def _varint(value: int) -> bytes:

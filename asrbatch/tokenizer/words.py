@@ -41,7 +41,7 @@ def count_words(blocks: Iterable[bytes], room: int = sys.maxsize) -> Words:
 
     Once the distinct words fill `room` bytes, the other blocks are left unread.
     """
-    table = _Table()
+    table = WordTable()
     for block in blocks:
         table.add(block)
         if table.used * table.arena.itemsize > room:
@@ -50,7 +50,7 @@ def count_words(blocks: Iterable[bytes], room: int = sys.maxsize) -> Words:
 
 
 def merge_words(parts: Sequence[Words]) -> Words:
-    table = _Table()
+    table = WordTable()
     for part in parts:
         table.add(part.text, part.counts)
     return table.words()
@@ -87,7 +87,7 @@ def _normalize(words: Words) -> Words:
     return Words("".join([*pieces, text[done:]]).encode(), np.repeat(words.counts, repeats))
 
 
-class _Table:
+class WordTable:
     """An open-addressing hash table. A slot holds half a word's hash and its offset in the arena.
 
     There, an entry is the count and then the word, padded with spaces to 16, 24, ... bytes.
@@ -99,7 +99,8 @@ class _Table:
         self.edges = np.empty(0, np.int64)
         self.used, self.size = 1, 0  # Offset 0 means an empty slot.
 
-    def add(self, text: bytes, weights: np.ndarray = _NO_WEIGHTS) -> None:
+    def add(self, text: bytes, weights: np.ndarray = _NO_WEIGHTS) -> np.ndarray:
+        """Each word's offset in the arena. The array holds until the next call."""
         data = np.frombuffer(text + _PADDING, np.uint8)
         room = 2 * len(weights) or len(data)
         if len(self.edges) < room:
@@ -112,6 +113,7 @@ class _Table:
             data, self.edges, count, weights, self.slots, self.arena, self.used
         )
         self.size += added
+        return self.edges[:count]
 
     def _reserve(self, words: int, arena: int) -> None:
         if 3 * words > 2 * len(self.slots):
@@ -122,9 +124,11 @@ class _Table:
             self.arena, old = np.empty(2 * arena, uint64), self.arena
             self.arena[: self.used] = old[: self.used]
 
-    def words(self) -> Words:
-        text, counts = np.empty(8 * self.used + 8, np.uint8), np.empty(self.size, np.int64)
-        length = _list_words(self.arena, self.arena.view(np.uint8), text, counts)
+    def words(self, used: int = 1, size: int = 0) -> Words:
+        """In the arena's order: all, or those added since it had this `used` and `size`."""
+        arena, text = self.arena[used - 1 :], np.empty(8 * (self.used - used) + 16, np.uint8)
+        counts = np.empty(self.size - size, np.int64)
+        length = _list_words(arena, arena.view(np.uint8), text, counts)
         return Words(text[:length].tobytes(), counts)
 
 
@@ -203,6 +207,7 @@ def _tally(
                     break
             index = (index + 1) & (len(slots) - 1)
         arena[offset] += uint64(weights[word] if len(weights) else 1)
+        edges[word] = offset
     return used, added
 
 
