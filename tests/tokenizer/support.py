@@ -97,3 +97,10 @@ def made_up_lines(count=600, seed=0):
         return "".join(parts) + generator.choice(endings)
 
     return [" ".join(word() for _ in range(generator.randint(1, 12))) for _ in range(count)]
+
+
+TEXT = "\n".join(made_up_lines()).replace("é", "e") + "\n"
+
+
+def folder_contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
