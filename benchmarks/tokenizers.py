@@ -179,7 +179,7 @@ def _commands(bench: Bench, case: str, text: Path, peer: str) -> Iterator[Row]:
     python, imports, call = TRAINERS[peer]
     job = json.dumps([str(text), str(theirs), "bpe", VOCAB_SIZE, usable_cores()])
     script = _SCRIPT.format(imports=imports, call=call)
-    seconds = (time_command(c, theirs).seconds for c in (train, [python, "-c", script, job]))
+    seconds = (_best(command, theirs) for command in (train, [python, "-c", script, job]))
     yield Row(f"bpe, {case}, whole command", *seconds, peer)
 
     encode = (
@@ -188,9 +188,20 @@ def _commands(bench: Bench, case: str, text: Path, peer: str) -> Iterator[Row]:
         "for ids in model.encode(sys.stdin.read().splitlines()): print(' '.join(map(str, ids)))"
     )
     ours = f"{ASRBATCH} tokenizer encode {out} --ids < {text}"
-    other = f'{sys.executable} -c "{encode}" {out}/tokenizer.model < {text}'
-    seconds = (time_command(command, theirs).seconds for command in (ours, other))
-    yield Row(f"encode, {case}, whole command", *seconds, "SentencePiece")
+    others = {"SentencePiece": f'{sys.executable} -c "{encode}" {out}/tokenizer.model < {text}'}
+    if peer == "YouTokenToMe":
+        yttm = f"{Path(python).with_name('yttm')} encode --n_threads {usable_cores()}"
+        others[peer] = f"{yttm} --model {theirs}/model --output_type id < {text}"
+    our_seconds = _best(ours, theirs)
+    for name, command in others.items():
+        yield Row(f"encode, {case}, whole command", our_seconds, _best(command, theirs), name)
+
+
+def _best(command: str | list, folder: Path) -> float:
+    seconds: list[float] = []
+    while len(seconds) < RUNS and sum(seconds) < ENOUGH_SECONDS:
+        seconds.append(time_command(command, folder).seconds)
+    return min(seconds)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
