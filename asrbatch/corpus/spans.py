@@ -37,7 +37,7 @@ def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: Corpu
     _refuse_unread_times(listing, manifest, roles)
     if not roles.get("start") and not roles.get("end"):
         if "start" not in roles and roles.get("id"):  # without ids, such rows are refused
-            _skip_rivals(listing, listing.columns["audio"])
+            skip_rivals(listing, listing.columns["audio"])
         try:
             duration = _seconds(listing, manifest, roles, options)["duration"]
         except AsrbatchError:
@@ -65,7 +65,7 @@ def add_spans(listing: Listing, manifest: Manifest, roles: Roles, options: Corpu
         _skip_endless(listing, start, end)
     if end.null_count:
         is_whole = pc.and_(end.is_null(), pc.equal(start.fill_null(0), 0))
-        _skip_rivals(listing, pc.if_else(is_whole, listing.columns["audio"], None))
+        skip_rivals(listing, pc.if_else(is_whole, listing.columns["audio"], None))
     listing.columns |= {"start": start, "end": end}
     _refuse_other_units(listing, manifest, roles, options)
 
@@ -194,12 +194,12 @@ def _shared_audio(listing: Listing, audio: Column) -> tuple[Column, np.ndarray]:
     return audio, shared
 
 
-def _skip_rivals(listing: Listing, audio: Column) -> None:
+def skip_rivals(listing: Listing, audio: Column, times: str = "columns of times") -> None:
     """Rows with different transcripts cannot each be the whole of one file."""
     if "raw_text" in listing.columns:
         listing.skip(
             _shared_audio(listing, audio)[1],
-            "another row gives its file another transcript: add columns of times, or "
+            f"another row gives its file another transcript: add {times}, or "
             "--columns start=none if each row is the whole file",
         )
 

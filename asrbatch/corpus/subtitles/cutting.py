@@ -17,6 +17,7 @@ from asrbatch.corpus.subtitles.cues import BadSubtitles, Cue, in_order, join
 from asrbatch.corpus.subtitles.pairing import Recordings, audio_around, files_in, tags_of
 from asrbatch.corpus.subtitles.stm import read_stm
 from asrbatch.corpus.subtitles.textgrid import read_textgrid
+from asrbatch.corpus.subtitles.whisper import read_whisper_tsv
 from asrbatch.corpus.suffixes import AUDIO_NAME, VIDEO_SUFFIXES
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import list_tree
@@ -189,7 +190,8 @@ def _read(subtitles: _Subtitles, has_transcript: bool, options: CorpusOptions) -
             # Only a faulty one comes here, to raise its fault again.
             cues = sum(read_stm(_text(location, options)).values(), [])
         else:
-            cues = (read_srt if suffix == "srt" else read_vtt)(_text(location, options))
+            read = {"srt": read_srt, "vtt": read_vtt, "tsv": read_whisper_tsv}[suffix]
+            cues = read(_text(location, options))
     except (BadSubtitles, NotText) as error:
         raise BadSubtitles(_describe(location, error)) from None
     if chosen.get("speaker") == "none":
