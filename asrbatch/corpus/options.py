@@ -59,9 +59,9 @@ class CorpusOptions:
     list_shards: Callable[[Callable, list[str]], Iterable[Any]] = field(default=map, repr=False)
     # Keeps audio that a table holds in memory, and gives its offsets.
     hold_audio: Callable[[list[Any]], range] = field(default=_numbered, repr=False)
-    # Of the OUT that is updated: a sample of its audio's locations, so that it keeps its path
-    # root; and a function that gives the ids and audio of the recordings that it holds uncut.
-    stored_audio: tuple[str, ...] = field(default=(), repr=False)
+    # These give, of the OUT that is updated, a sample of its audio's locations, so that it keeps
+    # its path root; and the ids and audio of the recordings that it holds uncut.
+    stored_audio: Callable[[], tuple[str, ...]] = field(default=tuple, repr=False)
     held_whole: Callable[[], Any] = field(default=_nothing, repr=False)
     # While the manifests within a folder are read: that folder.
     within: str | None = field(default=None, repr=False)

@@ -21,12 +21,15 @@ from asrbatch.corpus.arrays import (
     first_true,
     holds,
     in_python,
+    is_among,
+    keep,
     map_batches,
     matches,
     opens_with,
     positions,
     repeated,
     replace,
+    rowwise,
     whole,
 )
 from asrbatch.corpus.options import CorpusOptions
@@ -102,7 +105,8 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
         change_where(paths, _RESPELLED, _respell, _MAY_BE_RESPELLED), homes.likely
     )
     may_be_urls = any(map(holds(b":"), batches(paths)))
-    relative = pc.invert(matches(paths, _ABSOLUTE) if may_be_urls else pc.starts_with(paths, "/"))
+    is_absolute = partial(pc.starts_with, pattern="/")
+    relative = pc.invert(matches(paths, _ABSOLUTE) if may_be_urls else rowwise(is_absolute, paths))
     base = ""
     if pc.any(relative).as_py():
         sample = sample_of(paths, relative, homes.likely[0])
@@ -114,7 +118,7 @@ def locate(paths: Column, homes: Homes, by_name: bool = False) -> Column:
             _refuse_other_root(sample[:: len(sample) // 20 + 1], homes, unset[0] if unset else None)
         base = (root or homes.likely[0]).rstrip("/") + "/"
         joined = map_batches(paths, partial(concat, base))
-        paths = joined if pc.all(relative).as_py() else pc.if_else(relative, joined, paths)
+        paths = joined if pc.all(relative).as_py() else rowwise(pc.if_else, relative, joined, paths)
     return _match_unicode_form(paths, base)
 
 
@@ -153,7 +157,7 @@ def _found_in(folder: str, sample: list[str]) -> dict[str, str]:
 
 def _stored_root(paths: Column, homes: Homes) -> str | None:
     """The folder that makes these paths those of the OUT that is updated."""
-    if not (stored := homes.options.stored_audio) or homes.options.audio_root:
+    if homes.options.audio_root or not (stored := homes.options.stored_audio()):
         return None
     stored = tuple(unicodedata.normalize("NFC", one) for one in stored)
     tails = {}
@@ -161,7 +165,7 @@ def _stored_root(paths: Column, homes: Homes) -> str | None:
         base = unicodedata.normalize("NFC", folder).rstrip("/") + "/"
         tails[folder] = {one.removeprefix(base) for one in stored if one.startswith(base)}
     every = pa.array(set().union(*tails.values()), pa.string())
-    listed = set(pc.unique(paths.filter(pc.is_in(nfc(paths), every))).to_pylist())
+    listed = set(pc.unique(keep(paths, is_among(nfc(paths), every))).to_pylist())
     listed = {unicodedata.normalize("NFC", one) for one in listed}
     return next(
         (folder for folder in tails if _found_in(folder, [*tails[folder] & listed][:3])), None

@@ -74,6 +74,7 @@ class Spool:
                 schema = pa.schema({"column": chunks[number].type})
                 chunks[number] = pa.ipc.read_record_batch(data.slice(*place), schema).column(0)
                 release()
+            trim()
         return chunks
 
 
@@ -113,3 +114,11 @@ def release() -> None:
             files = list(_mapped)
         for memory in files:
             memory.madvise(mmap.MADV_DONTNEED)
+
+
+def trim() -> None:
+    """After a step on a large corpus: Arrow and the C library keep much of what it has freed."""
+    if _mapped:
+        release()
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()

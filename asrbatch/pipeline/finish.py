@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
+from asrbatch.corpus import spill
 from asrbatch.corpus.arrays import Column, flags, keep, map_batches, numbered, slices
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
@@ -162,6 +163,7 @@ def feature_files(workers: Workers, job: Job, plan: RunPlan) -> dict[str, Any]:
     readers = {name: ArrayReader(job.out, spec) for name, spec in array_specs(recipe).items()}
     counts = {holding.part: holding.stored for holding in holdings}
     distances = measure_distances(workers, readers[SUMS], totals.features, counts)
+    spill.trim()
     encoded = index.encode_index(index_rows(plan, distances))
     if recipe.cmvn != "global":
         each = partial(workers.map, name="cmvn")

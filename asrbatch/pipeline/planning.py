@@ -3,7 +3,7 @@
 import dataclasses
 from collections import Counter
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from hashlib import blake2b
 
 import numpy as np
@@ -12,6 +12,7 @@ import pyarrow as pa
 from asrbatch.audio.sources import Address
 from asrbatch.audio.sources.held import HeldAudio
 from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
+from asrbatch.corpus import spill
 from asrbatch.corpus.arrays import flags, with_column, with_rows
 from asrbatch.corpus.lines import keeping_transcripts
 from asrbatch.corpus.read import read_corpus
@@ -75,7 +76,7 @@ def read_job_corpus(
         job.reading,
         list_shards=listings,
         hold_audio=held.hold,
-        stored_audio=_sample_of_audio(previous),
+        stored_audio=cache(partial(_sample_of_audio, previous)),
         held_whole=partial(_uncut_recordings, previous),
     )
     with keeping_transcripts(listings.keep):
@@ -182,7 +183,9 @@ def make_plan(
     format_1 = any(map(layout.is_format_1, parts)) or bool(
         previous and previous.has_format_1_members
     )
+    spill.trim()
     utterances = list_utterances(job, corpus, format_1, get_workers)
+    spill.trim()
     plan = RunPlan(utterances, target)
     if parts:
         reuse_parts(plan, parts, previous, partial(workers_for, job, get_workers, utterances))

@@ -24,7 +24,7 @@ from asrbatch.store import layout
 from asrbatch.store.generation import Generation
 from asrbatch.store.records import Record, read_record
 
-_RECORDS_AT_ONCE = 16
+_RECORDS_AT_ONCE = 8
 
 
 def encode_aliases(plan: RunPlan) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from asrbatch.corpus import spill
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import UsageError
 from asrbatch.execution import Workers
@@ -24,6 +25,7 @@ from asrbatch.pipeline.planning import (
 )
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
+from asrbatch.pipeline.stamps import FILES_WORTH_WORKERS
 from asrbatch.pipeline.tokens.choice import (
     NotTrained,
     TokenizerChoice,
@@ -54,6 +56,8 @@ def run_steps(job: Job, context: RunContext) -> Result:
     previous = inspect_out(job)
     refuse_busy(job.out, context.lease.token)
     context.report(stage="planning")
+    if previous and previous.summary["listed"] > FILES_WORTH_WORKERS and not context.chose_workers:
+        context.workers()  # they will stamp the files, and can load while the corpus is read
     listings = ShardListings(job.out, context.workers)
     job, corpus = read_job_corpus(job, listings, previous)
     job = settle_recipe(job, corpus.table)
@@ -99,6 +103,7 @@ def _check_update(
 ) -> Changes | None:
     """Refuse a harmful update. This runs before the work, and again when its skips are known."""
     changes = find_changes(job, previous, plan, corpus.table)
+    spill.trim()
     if changes and changes.refusal:
         raise UsageError(changes.refusal)
     if job.recipe.tokenizer and (job.like or job.tokenizer or corpus.has_text):
@@ -114,6 +119,7 @@ def _compute(
     context.report(stage="computing", done=done, total=total, seconds=seconds)
     spread = context.chose_workers or not job.recipe.front_end.is_light
     partitions = partition(plan.utterances, rows, workers, spread)
+    spill.trim()
     for finished in compute_partitions(workers, plan, partitions):
         done, seconds = done + len(finished), seconds + _work_done(plan, finished)[1]
         context.report(done=done, seconds=seconds)
@@ -136,6 +142,7 @@ def _reduce_and_commit(
     facts: dict[str, Any],
 ) -> tuple[Generation, Changes | None]:
     finish.refuse_empty(plan)
+    spill.trim()
     facts |= finish.describe_generation(job, plan, corpus)
     facts["digest"] = finish.digest(job, plan, facts)
     unchanged = previous and previous.manifest["digest"] == facts["digest"]
@@ -147,6 +154,7 @@ def _reduce_and_commit(
     context.report(stage="finishing")
     workers = context.workers(small=facts["summary"]["seconds"] < _SMALL_REDUCTION_S)
     contents = finish.feature_files(workers, job, plan)
+    spill.trim()
     try:
         made, noted = make_tokenizer(workers, job, tokenizer, finish.transcripts(plan, corpus))
     except NotTrained:
@@ -156,5 +164,6 @@ def _reduce_and_commit(
                 context.lease, job.recipe, contents, facts | {"digest": None}, previous
             )
         raise
+    spill.trim()
     contents |= {layout.TOKENIZER + name: data for name, data in made.items()}
     return commit_generation(context.lease, job.recipe, contents, facts | noted, previous), changes

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # a worker needs no Arrow
     import pyarrow as pa
 
 MISSING = -1
-_FILES_WORTH_WORKERS = 150_000
+FILES_WORTH_WORKERS = 150_000
 _FILES_PER_TASK = 20_000
 _FILES_AT_ONCE = 1 << 18  # a store lists many in one request
 
@@ -40,7 +40,7 @@ def stamp_files(
         return found
 
     count, first = len(locations), locations[0].as_py()
-    on_workers = count > _FILES_WORTH_WORKERS and source.is_shared_storage and first.startswith("/")
+    on_workers = count > FILES_WORTH_WORKERS and source.is_shared_storage and first.startswith("/")
     step = _FILES_PER_TASK if on_workers else _FILES_AT_ONCE
     batches = [slice(start, start + step) for start in range(0, count, step)]
     stamp, columns = partial(_stamp, source, format_1), np.empty((2 + format_1, count), np.int64)

@@ -54,7 +54,7 @@ PLACES = {
     SPLICED: ("spliced_offset", "spliced_frames"),
     SUMS: ("sums_row", None),
 }
-ROW_GROUP_ROWS = 1 << 17
+ROW_GROUP_ROWS = 1 << 16
 _REPEATING = [
     "speaker",
     "part",
@@ -83,19 +83,21 @@ def encode_index(tables: Iterable[pa.Table]) -> bytes:
 def decode_index(data: bytes, columns: list[str] | None = None) -> pa.Table:
     """The columns that format 1 lacks are null."""
     file = pq.ParquetFile(pa.BufferReader(data))
-    return _read(file, range(file.num_row_groups), columns)
+    return _read(file, range(file.num_row_groups), columns, threads=True)
 
 
 def decode_row_groups(data: bytes, columns: list[str]) -> Iterator[pa.Table]:
-    """As `decode_index`, some rows at a time."""
+    """As `decode_index`, some rows at a time, and without threads, which each keep memory."""
     file = pq.ParquetFile(pa.BufferReader(data))
-    return (_read(file, [group], columns) for group in range(file.num_row_groups))
+    return (_read(file, [group], columns, threads=False) for group in range(file.num_row_groups))
 
 
-def _read(file: pq.ParquetFile, groups: Sequence[int], columns: list[str] | None) -> pa.Table:
+def _read(
+    file: pq.ParquetFile, groups: Sequence[int], columns: list[str] | None, threads: bool
+) -> pa.Table:
     stored = file.schema_arrow.names
     names = columns or [*SCHEMA.names, *(name for name in stored if name not in SCHEMA.names)]
-    table = file.read_row_groups(groups, [name for name in names if name in stored])
+    table = file.read_row_groups(groups, [name for name in names if name in stored], threads)
     rows = sum(file.metadata.row_group(group).num_rows for group in groups)
     found = [table[n] if n in stored else pa.nulls(rows, SCHEMA.field(n).type) for n in names]
     return pa.Table.from_arrays(found, names)

@@ -33,7 +33,7 @@ def test_an_existing_out_keeps_its_path_root(tmp_path):
     make(tmp_path, "wav/a.wav", "lists/wav/a.wav")
     path, stored = listing(tmp_path / "lists/m.json", "wav/a.wav"), f"{tmp_path}/wav/a.wav"
     assert rows(path, "audio") == {"a": f"{tmp_path}/lists/wav/a.wav"}
-    assert rows(path, "audio", stored_audio=(stored, "/else/b.wav")) == {"a": stored}
+    assert rows(path, "audio", stored_audio=lambda: (stored, "/else/b.wav")) == {"a": stored}
 
 
 def test_a_backslash_in_the_name_of_an_existing_file_stays(tmp_path):
