@@ -1,5 +1,6 @@
 """Reads a folder of audio together with the transcripts, labels and manifests that lie in it."""
 
+import codecs
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,6 +8,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asrbatch import files
 from asrbatch.corpus import folder, labels
 from asrbatch.corpus.arrays import (
     Column,
@@ -23,7 +25,7 @@ from asrbatch.corpus.arrays import (
     whole,
 )
 from asrbatch.corpus.options import CorpusOptions
-from asrbatch.corpus.paths import any_exists, match_names, stems
+from asrbatch.corpus.paths import any_exists, file_name, match_names, stems
 from asrbatch.corpus.rule import Unclear
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
@@ -42,11 +44,19 @@ _LIKE_TRANSCRIPTS = (
     r"|/(prompts|text)$"
 )
 _MOST_MANIFESTS_TRIED = 20
+_WHISPER_HEADERS = (b"start\tend\ttext\n", b"start\tend\ttext\r")
 
 
 def manifests_in(tree: Tree) -> list[str]:
     names = _matching(tree.others, f"{MANIFEST}|{_OTHER_MANIFESTS}").to_pylist()
     return sorted(name for name in names if not name.endswith(".info.json"))  # yt-dlp's
+
+
+def is_subtitles(location: str) -> bool:
+    """By its name or, for a .tsv, by Whisper's header."""
+    if not location.lower().endswith(".tsv") or not files.exists(location):
+        return bool(re.search(SUBTITLES, file_name(location)))
+    return files.read(location, 0, 40).lstrip(codecs.BOM_UTF8).startswith(_WHISPER_HEADERS)
 
 
 def _matching(paths: Column, pattern: str) -> Column:
@@ -72,6 +82,9 @@ def read_contents(
     has_labels = (lacks_text or (wants_text and "text" in chosen)) and len(jsons)
     if has_labels and (labelled := labels.read_labels(listing, root, jsons, options)):
         listings, unread = labelled, unread.filter(pc.invert(pc.is_in(unread, whole(jsons))))
+    subtitles, tsvs = (_matching(tree.others, name) for name in (SUBTITLES, r"(?i)\.tsv$"))
+    if lacks_text and not len(subtitles) and len(tsvs) and is_subtitles(f"{root}{tsvs[0]}"):
+        subtitles, unread, lacks_text = tsvs, keep(unread, ~is_among(unread, tsvs)), False
     tables = listing.tables if wants_text else []
     if listings[0] is listing and lacks_text:
         manifests = [name for name in manifests_in(tree) if name not in tables]
@@ -81,7 +94,7 @@ def read_contents(
         if cut := _borrow(listing, root, tables, within, read_manifest):
             return cut
         unread = unread.filter(pc.invert(pc.is_in(unread, pa.array(tables))))
-    if len(subtitles := _matching(tree.others, SUBTITLES)):
+    if len(subtitles):
         from asrbatch.corpus.subtitles import cut_recordings
 
         cut_recordings(listings[-1], concat(root, subtitles).to_pylist(), options)

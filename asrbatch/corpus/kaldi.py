@@ -23,11 +23,13 @@ from asrbatch.corpus.arrays import (
     unpaired,
 )
 from asrbatch.corpus.cells import to_channels, to_numbers
+from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.keyed import Keyed, read_keyed
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import file_name, match_names, parent
 from asrbatch.corpus.roots import Homes, locate
+from asrbatch.corpus.spans import skip_rivals
 from asrbatch.corpus.spill import Spool
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
@@ -100,7 +102,10 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
         listing = _cut(listing, read_keyed(segments, options.encoding), location)
         if not len(listing):
             raise AsrbatchError(f"{segments} lists no utterances; remove it to read whole files")
-    return _annotate(listing, location, options)
+    listing = _annotate(listing, location, options)
+    if not segments and str(options.chosen.get("start")) != NO_COLUMN:
+        skip_rivals(listing, listing.columns["audio"], "a segments file")
+    return listing
 
 
 def _without_bar(commands: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 from importlib import import_module
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -47,12 +48,13 @@ LAYOUTS = [
         r"\.(tar|tgz|tar\.gz|zip)(\.part\d+)?$|\.(list|lst|txt|jsonl?)(\.gz)?$",
         r"\.(tar|tgz|tar\.gz|zip)(\.part0)?$",
     ),
-    Layout("subtitles", contents.SUBTITLES),
     Layout(
         "kaldi", r"\.(scp|ark)(\.gz)?$", start=rb"(?!\s*[{[])\s*\S+[ \t]\s*(\0B|RIFF|\[[\s\d.\]-])"
     ),
     Layout("kspon", r"\.trn(\.gz)?$"),
     Layout("sphinx", r"\.(transcription|fileids)$"),
+    Layout("festvox", r"^txt\.done\.data$", r"/etc/txt\.done\.data$"),
+    Layout("thchs", folder=r"/[a-d]\d+_\d+\.wav\.trn$"),
     Layout("fairseq", r"\.tsv$"),
     Layout("common_voice", folder=r"/(validated|train|dev|test)\.tsv$"),
     Layout(
@@ -105,8 +107,8 @@ def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     if len(audio) == 1:
         _need(audio[0])
     if audio:
-        subtitles = [location for location in others if re.search(contents.SUBTITLES, location)]
-        others = [location for location in others if not re.search(contents.SUBTITLES, location)]
+        subtitles = list(filter(contents.is_subtitles, others))
+        others = list(filterfalse(set(subtitles).__contains__, others))
         listing = folder.read_audio_files(audio, options.encoding)
         _reader("subtitles").cut_beside(listing, subtitles, options)
         listings += _from([listing], _shared_folder(audio))
@@ -182,6 +184,8 @@ def _layout_of(location: str, options: CorpusOptions) -> str | None:
         check = getattr(_reader(layout.module), "takes", None)
         return not check or check(location, options)
 
+    if contents.is_subtitles(location):
+        return "subtitles"
     name = file_name(location).lower()
     for layout in LAYOUTS:
         if layout.file and re.search(layout.file, name) and takes(layout):
