@@ -76,6 +76,7 @@ def _fork(descriptor: int, inherited: Connection) -> int | OSError:
             return error
         try:
             inherited.close()
+            trim_start_up()
             if random := sys.modules.get("numpy.random"):
                 random.seed()  # or a user's extractor would draw the same numbers on each worker
             with suppress(EOFError, ConnectionError):

@@ -3,8 +3,10 @@
 import os
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
 
@@ -98,8 +100,11 @@ def _list_keys(bucket: str, urls: list[str]) -> dict[str, Stamp]:
     folder = os.path.commonprefix(urls).rpartition("/")[0]
     position, count = 0, min(_PAGE_KEYS, 2 * len(keys))
 
-    def fetch(fs: Any, name: str) -> dict[str, Any] | None:
+    def fetch(fs: Any, path: str) -> dict[str, Any] | None:
+        if count == _PAGE_KEYS and (page := _quick_page(fs, path, query["StartAfter"])):
+            return page
         try:
+            name = path.partition("/")[0]
             return fs.call_s3("list_objects_v2", Bucket=name, MaxKeys=count, **query, **fs.req_kw)
         except PermissionError:  # some credentials may read, but not list
             return {}
@@ -110,7 +115,7 @@ def _list_keys(bucket: str, urls: list[str]) -> dict[str, Stamp]:
 
     while position < len(keys):
         query["StartAfter"] = _just_before(keys[position])
-        page = call_remote(folder, lambda fs, path: fetch(fs, path.partition("/")[0]))
+        page = call_remote(folder, fetch)
         if page is None:  # S3 Express lists only whole folders, from their start
             listed = {f"{folder}/{name}": stamp for name, stamp in walk_keys(folder).items()}
             return {url: listed[url] for url in urls if url in listed}
@@ -129,17 +134,37 @@ def walk_keys(folder: str) -> dict[str, Stamp]:
     """s3fs's own `find` takes a kilobyte for each key, and time in the square of the folders."""
     bucket, _, prefix = folder.partition("://")[2].partition("/")
     prefix = prefix and prefix.rstrip("/") + "/"
-    query, found = {"Bucket": bucket, "Prefix": prefix, "MaxKeys": _PAGE_KEYS}, {}
+    return {
+        entry["Key"][len(prefix) :]: Stamp(entry["Size"], entry["ETag"])
+        for page in _pages(folder, {"Bucket": bucket, "Prefix": prefix, "MaxKeys": _PAGE_KEYS})
+        for entry in page.get("Contents", [])
+        if not entry["Key"].endswith("/")
+    }
+
+
+def _pages(folder: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """If the quick way fails midway, s3fs starts again, so a key may come twice."""
+    after = None
+    page: Any
+    while page := call_remote(folder, partial(_quick_page, after=after)):
+        yield page
+        if not page["IsTruncated"]:
+            return
+        after = page["Contents"][-1]["Key"]
     while True:
         page = call_remote(
             folder, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw)
         )
-        for entry in page.get("Contents", []):
-            if not entry["Key"].endswith("/"):
-                found[entry["Key"][len(prefix) :]] = Stamp(entry["Size"], entry["ETag"])
+        yield page
         if not page["IsTruncated"]:
-            return found
+            return
         query["ContinuationToken"] = page["NextContinuationToken"]
+
+
+def _quick_page(fs: Any, path: str, after: str | None) -> dict[str, Any] | None:
+    from asrbatch.files import s3
+
+    return s3.list_page(fs, path.rstrip("/"), after, _PAGE_KEYS)
 
 
 def _just_before(key: str) -> str:

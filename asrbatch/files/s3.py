@@ -1,124 +1,157 @@
-"""Plain GET and PUT on S3 from the calling thread, for a third of the CPU time that s3fs takes.
+"""Plain GET, PUT and LIST on S3 through obstore, for a fraction of the CPU time that s3fs takes.
 
-s3fs supplies the endpoint and the credentials, and botocore the signature. Whatever is not plain,
-and whatever the store refuses, is left to s3fs, so there is one account of every error.
+s3fs supplies the endpoint and the credentials. Whatever is not plain, and whatever fails, is left
+to s3fs, so there is one account of every error. obstore's threads do not survive a fork, so it runs
+only in asrbatch's own processes, and never in a user's.
 """
 
-import base64
 import os
-import time
-import zlib
-from http import HTTPStatus
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 from urllib.request import getproxies
 
-import urllib3
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.config import Config
-from botocore.credentials import Credentials
+import obstore
 from fsspec.asyn import sync
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from asrbatch import startup
 
 _PLAIN_CLIENT = {"endpoint_url", "region_name"}
 _PLAIN_CONFIG = {"read_timeout", "connect_timeout", "retries", "max_pool_connections"}
-_KEEP_CREDENTIALS_S = 60  # botocore renews them ten minutes or more before they expire
+# obstore asks again five minutes before this. botocore renews keys ten minutes before they expire.
+_KEEP_CREDENTIALS = timedelta(minutes=6)
 _LARGEST_PUT = 100 << 20
-_PIECE_BYTES = 1 << 20  # the time limit is for each piece
-_UNSIGNED_BODY = Config(s3={"payload_signing_enabled": False})  # a checksum is signed instead
 
+_connecting = threading.Lock()
 _buckets: dict[tuple[int, str], "_Bucket"] = {}
 
 
 def get(fs: Any, path: str, start: int, end: int | None) -> bytes | None:
     """None if s3fs must do it."""
-    span = f"bytes={start}-{'' if end is None else end - 1}"
     if end is not None and end <= start:
         return None
-    reply = _request(fs, "GET", path, {"Range": span} if start or end else {})
-    if reply and reply.status == HTTPStatus.NOT_FOUND and b"<Code>NoSuchKey<" in reply.data:
-        raise FileNotFoundError(path)
-    expected = HTTPStatus.PARTIAL_CONTENT if start or end else HTTPStatus.OK
-    return reply.data if reply and reply.status == expected else None
+    options: Any = {"range": (start, end) if end else {"offset": start}} if start or end else {}
+
+    def fetch(store: S3Store, key: str) -> bytes:
+        return obstore.get(store, key, options=options).bytes().to_bytes()
+
+    return _request(fs, "GET", path, fetch)
 
 
 def put(fs: Any, path: str, data: bytes) -> bool:
     """False if s3fs must do it."""
-    if len(data) > _LARGEST_PUT:
-        return False
-    checksum = base64.b64encode(zlib.crc32(data).to_bytes(4)).decode()
-    headers = {"Content-Length": str(len(data)), "x-amz-checksum-crc32": checksum}
-    pieces = [memoryview(data)[n : n + _PIECE_BYTES] for n in range(0, len(data), _PIECE_BYTES)]
-    reply = _request(fs, "PUT", path, headers, pieces)
-    return reply is not None and reply.status == HTTPStatus.OK
+    send = partial(obstore.put, file=data, use_multipart=False)
+    return len(data) <= _LARGEST_PUT and _request(fs, "PUT", path, send) is not None
 
 
-def _request(fs: Any, method: str, path: str, headers: dict[str, str], body: Any = None) -> Any:
-    name, key, version = fs.split_path(path)
-    if not key or version or {".", ".."} & set(key.split("/")):  # urllib3 would resolve the dots
+def list_page(fs: Any, folder: str, after: str | None, count: int) -> dict[str, Any] | None:
+    """Up to `count` keys below `folder`, as S3's own listing gives them. None if s3fs must do it."""
+
+    def fetch(store: S3Store, prefix: str) -> list[Any]:
+        return next(iter(obstore.list(store, prefix, offset=after, chunk_size=count)), [])
+
+    found = _request(fs, "LIST", folder, fetch) if _is_plain(after or "key") else None
+    # An empty object may mark a folder, and obstore drops the slash that would tell.
+    if found is None or not all(one["size"] and one["path"] > (after or "") for one in found):
         return None
-    # By identity, since a forked child has an equal file system, and needs sockets of its own.
-    if (bucket := _buckets.get((id(fs), name))) is None:
-        bucket = _buckets[id(fs), name] = _Bucket(fs, name)
-    return bucket.request(method, key, headers, body) if method in bucket.methods else None
+    keys = [{"Key": one["path"], "Size": one["size"], "ETag": one["e_tag"]} for one in found]
+    return {"Contents": keys, "IsTruncated": len(keys) == count}
+
+
+def _is_plain(key: str) -> bool:
+    """obstore would tidy or refuse other keys."""
+    return key.isprintable() and not {"", ".", ".."} & set(key.split("/"))
+
+
+def _request(fs: Any, method: str, path: str, action: Callable[[S3Store, str], Any]) -> Any:
+    name, key, version = fs.split_path(path)
+    if not startup.is_own_process() or version or not _is_plain(key):
+        return None
+    with _connecting:
+        if (bucket := _buckets.get((id(fs), name))) is None:
+            bucket = _buckets[id(fs), name] = _Bucket(fs, name)
+    return bucket.request(method, key, action) if method in bucket.methods else None
 
 
 class _Bucket:
     def __init__(self, fs: Any, name: str) -> None:
-        self._fs, self._signed_at = fs, -float("inf")
         plain = (
             fs.client_kwargs.keys() <= _PLAIN_CLIENT
             and fs.config_kwargs.keys() <= _PLAIN_CONFIG
             and not (fs.s3_additional_kwargs or name.endswith("--x-s3") or name.startswith("arn:"))
             and not getproxies().keys() - {"no"}
         )
-        self.methods = {"GET", "PUT"} if plain else set()
+        self.methods = {"GET", "PUT", "LIST"} if plain else set()
         self._proven: set[str] = set()
         if plain:
-            self._root = fs.url(f"{name}/key").partition("?")[0].removesuffix("key")
-            stall = fs.config_kwargs["read_timeout"]
-            size = fs.config_kwargs["max_pool_connections"]
-            self._pool = urllib3.PoolManager(
-                maxsize=size, timeout=stall, retries=False, ca_certs=os.environ.get("AWS_CA_BUNDLE")
-            )
+            self._store = _connect(fs, name)
 
-    def request(self, method: str, key: str, headers: dict[str, str], body: Any) -> Any:
-        if self._fs.requester_pays:
-            headers["x-amz-request-payer"] = "requester"
-        request = AWSRequest(method, url := self._root + quote(key, safe="/~"), headers)
-        if not self._fs.anon:
-            request.context["client_config"] = _UNSIGNED_BODY
-            self._signer().add_auth(request)
+    def request(self, method: str, key: str, action: Callable[[S3Store, str], Any]) -> Any:
         try:
-            reply = self._pool.urlopen(
-                method,
-                url,
-                body=body,
-                headers=dict(request.headers),
-                redirect=False,
-                decode_content=False,
-            )
-        except urllib3.exceptions.HTTPError as error:
-            if isinstance(error, urllib3.exceptions.ReadTimeoutError) or any(
-                isinstance(cause, TimeoutError) for cause in error.args
-            ):
-                raise TimeoutError from None  # s3fs would only wait as long again
-            reply = None
-        if reply and (reply.status < 300 or reply.status in (404, 416)):
-            self._proven.add(method)
-        elif method not in self._proven:  # such as a bucket in another region, or a private CA
-            self.methods.discard(method)
-        return reply
-
-    def _signer(self) -> S3SigV4Auth:
-        if time.monotonic() > self._signed_at + _KEEP_CREDENTIALS_S:
-            fs = self._fs
-            keys = Credentials(fs.key, fs.secret, fs.token) if fs.key else None
-            keys = keys or sync(fs.loop, _find_credentials, fs.session)
-            self._auth = S3SigV4Auth(keys, "s3", fs.s3.meta.region_name)
-            self._signed_at = time.monotonic()
-        return self._auth
+            result = _interruptibly(partial(action, self._store, key))
+        except (BaseError, OSError, ValueError) as error:
+            if method == "GET" and "<Code>NoSuchKey<" in str(error):
+                raise FileNotFoundError(key) from None
+            # s3fs would only wait as long again. An upload may be slow, though, and not stalled.
+            if method != "PUT" and "kind: Timeout" in str(error):
+                raise TimeoutError from None
+            if method not in self._proven:  # such as a bucket in another region
+                self.methods.discard(method)
+            return None
+        self._proven.add(method)
+        return result
 
 
-async def _find_credentials(session: Any) -> Any:
+def _connect(fs: Any, bucket: str) -> S3Store:
+    root = fs.url(f"{bucket}/key").partition("?")[0].removesuffix("/key")
+    stall = timedelta(seconds=fs.config_kwargs["read_timeout"])
+    client: Any = {"allow_http": True, "timeout": timedelta(days=1), "read_timeout": stall}
+    if authorities := os.environ.get("AWS_CA_BUNDLE"):
+        client["root_certificate"] = Path(authorities).read_bytes()
+    settings: Any = {
+        # obstore reads the environment too, where the second would otherwise win.
+        **dict.fromkeys(["endpoint", "aws_endpoint_url_s3"], root),
+        "virtual_hosted_style_request": True,  # `root` has the bucket already
+        "region": fs.s3.meta.region_name or "us-east-1",
+        "request_payer": bool(fs.requester_pays),
+        "skip_signature": bool(fs.anon),
+    }
+    return S3Store(
+        bucket,
+        config=settings,
+        client_options=client,
+        retry_config={"max_retries": 0},
+        credential_provider=partial(_credentials, fs),
+    )
+
+
+def _credentials(fs: Any) -> Any:
+    keys = (fs.key, fs.secret, fs.token) if fs.key else sync(fs.loop, _find_keys, fs.session)
+    named = dict(zip(["access_key_id", "secret_access_key", "token"], keys, strict=False))
+    return named | {"expires_at": datetime.now(UTC) + _KEEP_CREDENTIALS}
+
+
+async def _find_keys(session: Any) -> Any:
     return await (await session.get_credentials()).get_frozen_credentials()
+
+
+def _interruptibly(call: Callable[[], Any]) -> Any:
+    """Ctrl-C reaches the main thread only between calls into obstore, so another makes them."""
+    if threading.current_thread() is not threading.main_thread():
+        return call()
+    outcome: Future = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result()
