@@ -1,4 +1,4 @@
-"""The whole command on Hugging Face's Parquet, beside loose files, `datasets.map` and Kaldi."""
+"""The whole command on Hugging Face's Parquet, beside loose files and `datasets.map`."""
 
 import math
 import sys
@@ -11,10 +11,8 @@ import pyarrow.parquet as pq
 
 from benchmarks import inputs
 from benchmarks.harness import ASRBATCH, ROOT, Bench, Row, Timing, time_command
-from benchmarks.kaldi_jobs import run_kaldi_from_s3
-from tests.servers import S3Server
 
-_HOURS, _SHORT_HOURS, _S3_HOURS = 12, 6, 6
+_HOURS, _SHORT_HOURS = 12, 6
 _ROW_GROUP_HOURS = 8.7  # a gigabyte of WAV
 _SHARD_BYTES = 500e6  # as `push_to_hub` aims at
 _FBANK = ("--preset=lhotse", "--tokenizer=none")
@@ -42,7 +40,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     peak = _run(bench, shard, repeats=1).worker_mb
     yield Row("A worker on a row group of 1 GB as pyarrow writes it by default", peak, unit="MB")
     shard.unlink()
-    yield _from_s3(bench)
 
 
 def _run(bench: Bench, corpus: Path, repeats: int = 3) -> Timing:
@@ -76,17 +73,3 @@ def packed(loose: Path) -> Path:
             corpus.shard(count, n).to_parquet(partial / f"train-{n:05d}-of-{count:05d}.parquet")
         partial.rename(folder)
     return folder
-
-
-def _from_s3(bench: Bench) -> Row:
-    loose = inputs.corpus(bench, _S3_HOURS)
-    with S3Server(bench.scratch("s3")) as server:
-        shards, remote = server.folder(), server.folder()
-        server.fs.put(f"{packed(loose)}/", shards, recursive=True)
-        server.fs.put(f"{loose}/", remote, recursive=True, batch_size=8)
-        command = [ASRBATCH, "run", shards, "--dither=0"]
-        ours = min(time_command([*command, server.folder()]) for _ in range(2))
-        peer = run_kaldi_from_s3(bench, server, loose, remote)
-    note = "Kaldi reads loose files through `curl` pipes, and writes to disk"
-    name = f"{_S3_HOURS} h of WAV in Parquet, S3 to S3"
-    return Row(name, ours.seconds, peer.seconds, "Kaldi", note=note)

@@ -1,28 +1,43 @@
-"""The whole command from S3 to S3, on a SeaweedFS that shares this machine's cores."""
+"""The whole command from S3, on a SeaweedFS that shares this machine's cores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-from benchmarks import inputs
+from benchmarks import inputs, parquet, tars
 from benchmarks.harness import ASRBATCH, Bench, Row, time_command
 from benchmarks.kaldi_jobs import run_kaldi_from_s3
 from tests.servers import S3Server, delayed
 
 _HOURS = 6
 _DELAY_S = 0.03
+_NOTE = "Kaldi reads loose files through `curl` pipes, and writes to disk"
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    corpus = inputs.corpus(bench, _HOURS)
+    corpus, name = inputs.corpus(bench, _HOURS), f"{_HOURS * bench.scale:g} h of WAV"
     with S3Server(bench.scratch("s3")) as server:
-        remote = server.folder()
-        server.fs.put(f"{corpus}/", remote, recursive=True, batch_size=8)
-        command = [ASRBATCH, "run", remote, "--dither=0"]
-        ours = min(time_command([*command, server.folder()]) for _ in range(2))
+        loose = _upload(server, corpus)
+        kaldi = run_kaldi_from_s3(bench, server, corpus, loose).seconds
+        near = _time(loose, server.folder)
+        yield Row(f"{name}, S3 to S3", near, kaldi, "Kaldi", note=_NOTE)
         with delayed(server.endpoint, _DELAY_S) as endpoint:
-            command.append(f"--storage-options=endpoint_url={endpoint}")
-            far = min(time_command([*command, server.folder()]) for _ in range(2))
-        peer = run_kaldi_from_s3(bench, server, corpus, remote)
-    note = "Kaldi reads `curl` pipes, and writes to disk"
-    yield Row(f"{_HOURS} h of WAV, S3 to S3", ours.seconds, peer.seconds, "Kaldi", note=note)
-    name = f"the same, with {1000 * _DELAY_S:g} ms added to each request"
-    yield Row(name, far.seconds, ours.seconds, "without the delay")
+            far = _time(loose, server.folder, f"--storage-options=endpoint_url={endpoint}")
+        delay = f"with {1000 * _DELAY_S:g} ms added to each request"
+        yield Row(f"The same, {delay}", far, near, "without the delay")
+        yield Row(f"{name}, S3 to disk", _time(loose, bench.scratch), kaldi, "Kaldi")
+        for form, folder in (("Parquet", parquet.packed(corpus)), ("tars", tars.packed(corpus))):
+            shards = _upload(server, folder)
+            for place, out in (("S3", server.folder), ("disk", bench.scratch)):
+                yield Row(f"{name} in {form}, S3 to {place}", _time(shards, out), kaldi, "Kaldi")
+
+
+def _upload(server: S3Server, folder: Path) -> str:
+    """SeaweedFS would gzip most types, and unzip them on our cores for each request."""
+    remote = server.folder()
+    server.fs.put(f"{folder}/", remote, recursive=True, batch_size=8, ContentType="image/png")
+    return remote
+
+
+def _time(corpus: str, new_out: Callable[[], object], *options: str) -> float:
+    command = [ASRBATCH, "run", "--dither=0", *options, corpus]
+    return min(time_command([*command, new_out()]).seconds for _ in range(2))

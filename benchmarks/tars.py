@@ -1,4 +1,4 @@
-"""WebDataset shards and a downloaded .tar.gz, beside the same audio loose; from disk and S3."""
+"""WebDataset shards and a downloaded .tar.gz, beside the same audio loose."""
 
 import io
 import tarfile
@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.harness import ASRBATCH, Bench, Row, time_command
-from benchmarks.kaldi_jobs import run_kaldi_from_s3
+from benchmarks.harness import Bench, Row
 from benchmarks.runs import run_command
-from tests.servers import S3Server
 
 _LOOSE = "asrbatch, loose"
 _SHARD_BYTES = 50e6
@@ -19,34 +17,18 @@ _HUGE_BYTES = 5e9
 def measure(bench: Bench) -> Iterator[Row]:
     flac = inputs.corpus(bench, 12, suffix="flac")
     loose = run_command(bench, flac, "--dither=0").seconds
-    for name, packed in (("tars", _shards(flac)), ("one .tar.gz", _download(flac))):
-        ours = run_command(bench, packed, "--dither=0").seconds
+    for name, shards in (("tars", packed(flac)), ("one .tar.gz", _download(flac))):
+        ours = run_command(bench, shards, "--dither=0").seconds
         yield Row(f"12 h of FLAC in {name}", ours, loose, _LOOSE)
 
     clips = inputs.corpus(bench, 6, seconds=1, suffix="flac")
-    ours, loose = (run_command(bench, c, "--dither=0").seconds for c in (_shards(clips), clips))
+    ours, loose = (run_command(bench, c, "--dither=0").seconds for c in (packed(clips), clips))
     yield Row("6 h of one-second clips in tars", ours, loose, _LOOSE)
 
-    yield from _from_s3(bench)
     huge = _one_huge_tar(bench, inputs.corpus(bench, 6))
     timing = run_command(bench, huge, "--dither=0", "--splice=0", repeats=1)
     huge.unlink()
     yield Row("One 5 GB tar, largest process", max(timing.client_mb, timing.worker_mb), unit="MB")
-
-
-def _from_s3(bench: Bench) -> Iterator[Row]:
-    wav = inputs.corpus(bench, 6)
-    with S3Server(bench.scratch("s3")) as server:
-        loose, packed = server.folder(), server.folder()
-        for local, remote in ((wav, loose), (_shards(wav), packed)):
-            server.fs.put(f"{local}/", remote, recursive=True, batch_size=8)
-        command = [ASRBATCH, "run", packed, "--dither=0"]
-        ours = min(time_command([*command, server.folder()]) for _ in range(2))
-        to_disk = run_command(bench, packed, "--dither=0", repeats=2)
-        peer = run_kaldi_from_s3(bench, server, wav, loose)
-    note = "Kaldi reads loose files through `curl` pipes, and writes to disk"
-    yield Row("6 h of WAV in tars, S3 to disk", to_disk.seconds, peer.seconds, "Kaldi", note=note)
-    yield Row("6 h of WAV in tars, S3 to S3", ours.seconds, peer.seconds, "Kaldi", note=note)
 
 
 def _samples(corpus: Path) -> Iterator[dict]:
@@ -63,7 +45,7 @@ def _samples(corpus: Path) -> Iterator[dict]:
         yield {"__key__": id, "json": {"text": text, "speaker": speaker}, **audio}
 
 
-def _shards(corpus: Path) -> Path:
+def packed(corpus: Path) -> Path:
     from webdataset import ShardWriter
 
     folder = corpus.with_name(f"{corpus.name}.tars")
