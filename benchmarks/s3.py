@@ -34,7 +34,8 @@ def measure(bench: Bench) -> Iterator[Row]:
 def _upload(server: S3Server, folder: Path) -> str:
     """SeaweedFS would gzip most types, and unzip them on our cores for each request."""
     remote = server.folder()
-    server.fs.put(f"{folder}/", remote, recursive=True, batch_size=8, ContentType="image/png")
+    as_it_is = {"ContentType": "image/png", "chunksize": 1 << 30}  # an upload in parts has no type
+    server.fs.put(f"{folder}/", remote, recursive=True, batch_size=8, **as_it_is)
     return remote
 
 

@@ -14,7 +14,12 @@ from asrbatch.store.lease import Lease
 # Told of each step: the `stage` and, while computing, utterances `done` of `total` and `seconds`.
 Watcher = Callable[[dict[str, Any]], None]
 
-_PRELOAD = ("asrbatch.pipeline.preload",)
+
+def _preload(job: Job) -> list[str]:
+    """The modules that workers will need, as far as that is known before the corpus is read."""
+    corpora = job.corpus[:1] if isinstance(job.corpus, list | tuple) else [job.corpus]
+    on_s3 = any(isinstance(place, str) and is_s3(place) for place in [job.out, *corpora])
+    return ["asrbatch.pipeline.preload", *["s3fs", "asrbatch.files.s3"] * on_s3]
 
 
 class RunContext:
@@ -62,7 +67,7 @@ class RunContext:
         """A `small` job may run on threads. New workers must see the OUT and these `inputs`."""
         if not self._workers:
             small = small and not (self._eager and inputs)
-            preload = _PRELOAD + ("s3fs", "asrbatch.files.s3") * is_s3(self._job.out)
+            preload = _preload(self._job)
             starting = start_workers(self._job.placement, self._client, small, preload)
             self._workers = self._stop_workers.enter_context(starting)
             self.lease.on_cancel = self._workers.stop

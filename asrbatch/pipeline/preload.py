@@ -2,6 +2,7 @@
 
 import miniaudio  # noqa: F401
 import numpy as np
+import pyarrow.parquet  # noqa: F401
 import zstandard  # noqa: F401
 
 from asrbatch import cmvn
