@@ -31,7 +31,7 @@ def socket_of(channel: Connection) -> socket.socket:
 
 
 def serve(descriptor: int, parent: int) -> None:
-    """The template's main loop. It has no threads and runs no task, so it is safe to fork.
+    """The template's main loop. It only imports and runs no task, so it is safe to fork.
 
     Sent a socket, it forks a worker that listens there, and answers with the worker's id.
     Sent an id, it waits for that worker to end, and answers with its exit status.

@@ -51,10 +51,11 @@ def put(fs: Any, path: str, data: bytes) -> bool:
 
 
 def list_page(fs: Any, folder: str, after: str | None, count: int) -> dict[str, Any] | None:
-    """Up to `count` keys below `folder`, as S3's own listing gives them. None if s3fs must do it."""
+    """Up to `count` keys below `folder`, as S3 lists them. None if s3fs must do it."""
 
     def fetch(store: S3Store, prefix: str) -> list[Any]:
-        return next(iter(obstore.list(store, prefix, offset=after, chunk_size=count)), [])
+        pages: Any = obstore.list(store, prefix, offset=after, chunk_size=count)
+        return next(iter(pages), [])
 
     found = _request(fs, "LIST", folder, fetch) if _is_plain(after or "key") else None
     # An empty object may mark a folder, and obstore drops the slash that would tell.

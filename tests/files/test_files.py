@@ -91,6 +91,25 @@ def test_a_folder_per_utterance_takes_a_few_requests(s3, monkeypatch):
     assert 6 <= requests["tests"] <= 8
 
 
+def test_obstore_alone_gives_what_s3fs_gives(s3, monkeypatch):
+    monkeypatch.setattr("asrbatch.startup.is_own_process", lambda: True)
+    monkeypatch.setattr("asrbatch.files.remote_listing._PAGE_KEYS", 10)
+    names = [f"{n:02d}/a b%20#[é]+.wav" for n in range(25)]
+    folder = s3.folder()
+    files.write(f"{folder}/{names[0]}", b"")  # s3fs tells obstore the endpoint
+    monkeypatch.setattr(type(s3.fs), "get_s3", None)
+    files.write_all(folder, {name: name.encode() for name in names})
+    walked = files.walk(folder)
+    assert list(files.stamps(f"{folder}/{name}" for name in names)) == list(walked.values())
+    first = f"{folder}/{names[0]}"
+    parts = files.read(first), files.read(first, 3), files.read(first, 1, 99)
+    assert parts == tuple(names[0].encode()[start:] for start in (0, 3, 1))
+    with pytest.raises(FileNotFoundError):
+        files.read(f"{folder}/absent")
+    monkeypatch.undo()
+    assert files.walk(folder) == walked and list(walked) == names
+
+
 @pytest.mark.parametrize(
     ("bucket", "settings", "cause"),
     [

@@ -4,10 +4,18 @@ from contextlib import ExitStack
 
 import pytest
 
+from asrbatch import startup
 from tests.storage.stand_ins import S3, Azure, Gcs, StandIn
 from tests.support import need_module
 
 SECRET = base64.b64encode(b"dummy-secret-51d0e7").decode()
+
+
+@pytest.fixture(params=["s3fs", "obstore"])
+def s3_client(request, monkeypatch):
+    """Which one sends plain requests: that of a user's process, or that of the command."""
+    monkeypatch.setattr(startup, "is_own_process", lambda: request.param == "obstore")
+    return request.param
 
 
 @pytest.fixture

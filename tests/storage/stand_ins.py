@@ -109,7 +109,8 @@ class S3(Handler):
             keys, folders = self.listing()
             rows = [
                 f"<Contents><Key>{escape(k)}</Key><Size>{len(self.objects.get(k, b''))}</Size>"
-                f"<ETag>{self.etag(k)}</ETag></Contents>"
+                f"<ETag>{self.etag(k)}</ETag><LastModified>2026-01-01T00:00:00Z</LastModified>"
+                "</Contents>"
                 for k in keys
             ]
             rows += [f"<CommonPrefixes><Prefix>{f}</Prefix></CommonPrefixes>" for f in folders]

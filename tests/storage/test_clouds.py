@@ -111,7 +111,7 @@ def test_a_scheduler_is_sent_no_secret(start_store, tmp_path, clean, monkeypatch
     assert server.endpoint.encode() in b"".join(sent) and SECRET.encode() not in b"".join(sent)
 
 
-def test_a_profile_and_requester_pays(start_store, tmp_path, no_retries):
+def test_a_profile_and_requester_pays(start_store, s3_client, tmp_path, no_retries):
     upload(server := start_store("s3"))
     (tmp_path / "aws-credentials").write_text(
         "[lab]\naws_access_key_id=of-the-lab\naws_secret_access_key=dummy\n"
@@ -126,7 +126,9 @@ def test_a_profile_and_requester_pays(start_store, tmp_path, no_retries):
     assert len(run("s3://speech/corpus", tmp_path / "out", storage_options=typed)) == len(CLIPS)
 
 
-def test_keys_that_cannot_list_still_tell_a_missing_file(start_store, tmp_path, no_retries):
+def test_keys_that_cannot_list_still_tell_a_missing_file(
+    start_store, s3_client, tmp_path, no_retries
+):
     upload(server := start_store("s3"))
     denied = 403, "AccessDenied"
     server.refuse = lambda r: r.place.removeprefix("/speech/") not in server.objects and denied
@@ -142,7 +144,7 @@ def test_keys_that_cannot_list_still_tell_a_missing_file(start_store, tmp_path, 
         run(table, tmp_path / "out", **given)
 
 
-def test_a_store_without_start_after_or_conditional_writes(start_store, no_retries):
+def test_a_store_without_start_after_or_conditional_writes(start_store, s3_client, no_retries):
     server = start_store("s3")
     server.objects |= {f"many/{number}": b"xy" for number in range(40)}
     server.refuse = lambda r: (

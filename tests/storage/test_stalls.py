@@ -36,8 +36,12 @@ def told(monkeypatch):
 
 
 @pytest.mark.parametrize("action", [files.read, files.names, lambda url: files.write(url, b"x")])
-def test_an_s3_endpoint_that_never_answers(start_store, told, action):
+def test_an_s3_endpoint_that_never_answers(start_store, s3_client, told, action):
     server = start_store("s3")
+    with one_call(server.options, []):
+        files.write("s3://speech/y", b"")  # or setting the client up would use the time for retries
+    server.requests.clear()
+    told.clear()
     server.refuse = lambda _: server.closing.wait() and None
     with one_call(server.options, []), pytest.raises(StorageError, match="x: timed out"):
         action("s3://speech/x")

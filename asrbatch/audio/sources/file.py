@@ -10,7 +10,7 @@ from asrbatch.audio.byte_reader import ByteReader, open_file
 from asrbatch.audio.sources.base import Address, AudioSource, Opener
 from asrbatch.files.local import read_ahead
 
-_FILES_AHEAD = 16
+_FILES_AHEAD = 32
 _SHORT_FILE_BYTES = 1 << 20
 
 
