@@ -7,6 +7,7 @@ and it has exactly the expected length.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,8 +77,10 @@ def _skip_metadata(source: ByteReader, position: int) -> int:
 def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Blocks:
     done = 0
     for data, length, last in _split(source, stream, size):
-        samples = _decode_exactly(stream, data, length) if _one_rate(stream, data, length) else None
-        if samples is None or (last and _STREAM_START.search(data, _HEAD_BYTES)):
+        tail = _last_full_frame(stream, data, length)
+        if tail is None or (last and _STREAM_START.search(data, tail)):
+            break
+        if (samples := _decode_exactly(stream, data, length)) is None:
             break
         yield samples, last
         if last:
@@ -103,14 +106,19 @@ def _end_of_first_file(source: ByteReader, start: int) -> int:
     return source.size
 
 
-def _one_rate(stream: _Stream, data: bytes, length: int) -> bool:
-    """Whether every full frame starts as the first does, with a code for the stream's rate."""
+def _last_full_frame(stream: _Stream, data: bytes, length: int) -> int | None:
+    """Where it starts, or earlier, since audio bytes may look like a header.
+
+    None unless every full frame starts as the first does, with a code for the stream's rate.
+    """
     header = data[_HEAD_BYTES : _HEAD_BYTES + 3]
     if len(header) < 3 or not stream.frame_samples or (code := header[2] & 15) > len(_RATES):
-        return False
-    rate = _RATES[code - 1] if code else stream.rate
-    found = re.findall(re.escape(header), data)  # twice as fast as `count`
-    return rate == stream.rate and len(found) >= length // stream.frame_samples
+        return None
+    if code and _RATES[code - 1] != stream.rate:
+        return None
+    headers = re.compile(re.escape(header)).finditer(data, _HEAD_BYTES)
+    last = next(islice(headers, max(0, length // stream.frame_samples - 1), None), None)
+    return last and last.start()
 
 
 def _without_gaps(decoder: ffmpeg.Decoder, stream: _Stream) -> Iterator[Any]:
