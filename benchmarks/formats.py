@@ -28,7 +28,7 @@ SOX = "sox -V1 {} -t wav -r 16000 -c 1 -b 16 -e signed - |"
 FLAC = "flac -c -d -s {} |"
 FFMPEG = "ffmpeg -v error -nostdin -i {} -ar 16000 -ac 1 -f wav - |"
 SAMPLE_S = 300  # of audio for each case
-OPUS_JOB_HOURS = 3
+OPUS_JOB_HOURS = 2
 
 
 class Case(NamedTuple):

@@ -9,6 +9,7 @@ from benchmarks.kaldi_jobs import run_kaldi
 from benchmarks.runs import last_out, megabytes, run_command, run_python, wav_lines
 
 KALDI = "Kaldi"
+_HOURS = 40
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -40,14 +41,14 @@ def _start_up(bench: Bench) -> Iterator[Row]:
 
 
 def _wav(bench: Bench) -> Iterator[Row]:
-    wav = inputs.corpus(bench, 20)
+    wav, name = inputs.corpus(bench, _HOURS), f"{_HOURS * bench.scale:g} h of WAV"
     lines = wav_lines(wav)
-    kaldi, kaldi_folder = min(run_kaldi(bench, lines) for _ in range(2))
+    kaldi, kaldi_folder = run_kaldi(bench, lines)
     kaldi_size = megabytes(kaldi_folder)
     python = run_python(bench, wav, dither=0)
     ours = run_command(bench, wav, "--dither=0")
-    yield Row("20 h of WAV, command", ours.seconds, kaldi.seconds, KALDI)
-    yield Row("20 h of WAV, Python", python.seconds, kaldi.seconds, KALDI)
+    yield Row(f"{name}, command", ours.seconds, kaldi.seconds, KALDI)
+    yield Row(f"{name}, Python", python.seconds, kaldi.seconds, KALDI)
     yield Row("Bytes on disk", megabytes(last_out(bench)), kaldi_size, KALDI, "MB")
     yield Row("Peak memory, client", ours.client_mb, unit="MB")
     yield Row("Peak memory, largest worker", ours.worker_mb, unit="MB")
@@ -59,7 +60,9 @@ def _wav(bench: Bench) -> Iterator[Row]:
     peer = time_command(reread, kaldi_folder).seconds
     yield Row("`verify`", verify.seconds, peer, KALDI, note="Kaldi sums its archives again")
     lean = run_kaldi(bench, lines, store_spliced=False)[0]
-    yield Row("20 h of WAV, Kaldi storing no spliced features", ours.seconds, lean.seconds, KALDI)
-    dithered = run_kaldi(bench, lines, options="")[0]
-    ours = run_command(bench, wav)
-    yield Row("20 h of WAV, default dither on both sides", ours.seconds, dithered.seconds, KALDI)
+    yield Row(f"{name}, Kaldi storing no spliced features", ours.seconds, lean.seconds, KALDI)
+
+    wav = inputs.corpus(bench, _HOURS / 2)
+    ours, dithered = run_command(bench, wav), run_kaldi(bench, wav_lines(wav), options="")[0]
+    name = f"{_HOURS / 2 * bench.scale:g} h of WAV, default dither on both sides"
+    yield Row(name, ours.seconds, dithered.seconds, KALDI)
