@@ -171,12 +171,16 @@ def _check_gaps(gaps: pa.Array, origin: Origin) -> int:
 
 def _object_bounds(block: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Where the outermost objects start, and where those that are whole end."""
-    if b"\\" in block:
-        block = block.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     data = np.frombuffer(block, np.uint8)
-    quotes = np.flatnonzero(data == ord('"'))
+    is_quote = data == ord('"')
+    if b"\\" in block:  # in a run of backslashes, every other one escapes what follows it
+        slashes = np.flatnonzero(data[:-1] == ord("\\"))
+        run_starts = np.maximum.accumulate(slashes * (np.diff(slashes, prepend=-2) > 1))
+        is_quote[slashes[(slashes - run_starts) % 2 == 0] + 1] = False
     braces = np.flatnonzero((data == ord("{")) | (data == ord("}")))
-    braces = braces[np.searchsorted(quotes, braces) % 2 == 0]
+    # A brace is inside a string if an odd number of quotes stand before it.
+    between = np.bitwise_xor.reduceat(is_quote.view(np.uint8), np.append(0, braces))[:-1]
+    braces = braces[np.bitwise_xor.accumulate(between) == 0]
     opens = data[braces] == ord("{")
     depth = np.cumsum(np.where(opens, 1, -1))
     sound = np.minimum.accumulate(depth) >= 0
