@@ -8,19 +8,56 @@ import mmap
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import IO
-from weakref import WeakKeyDictionary
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from weakref import WeakKeyDictionary, finalize
 
+import numpy as np
 import pyarrow as pa
 
 from asrbatch.errors import StorageError
 
 LARGE_BYTES = 48 << 20
+_WRITE_BYTES = 1 << 17  # Linux may map all that was written at once, when one byte of it is read
 
 # Each file's addresses. It has no name, and goes when the last array in it does.
 _mapped: WeakKeyDictionary[mmap.mmap, range] = WeakKeyDictionary()
 _lock = threading.Lock()
+
+
+class _File:
+    """A temporary file, which is written and then mapped."""
+
+    def __init__(self) -> None:
+        with _explaining():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        finalize(self, self._file.close)
+
+    def append(self, data: pa.Buffer) -> int:
+        """Returns where the data starts."""
+        start, done = self._file.tell(), 0
+        with _explaining():
+            while done < len(data):
+                done += self._file.write(data[done : done + _WRITE_BYTES])
+        return start
+
+    def map(self, access: int) -> mmap.mmap:
+        memory = mmap.mmap(self._file.fileno(), 0, access=access)
+        start = pa.py_buffer(memory).address
+        with _lock:
+            _mapped[memory] = range(start, start + len(memory))
+        return memory
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            "a corpus this large is kept in temporary files, which cannot be written "
+            f"({error.strerror}); set TMPDIR to a local folder with more room"
+        ) from None
 
 
 class Spool:
@@ -31,7 +68,7 @@ class Spool:
         self._waiting: list[int] = []  # the chunks that are still in memory
         self._bytes = 0
         self._nulls = pa.nulls(0)
-        self._file: IO[bytes] | None = None
+        self._file: _File | None = None
         self._places: dict[int, tuple[int, int]] = {}  # of the chunks that are in the file
 
     def add(self, chunk: pa.Array) -> None:
@@ -48,28 +85,16 @@ class Spool:
 
     def _write(self, number: int) -> None:
         chunk = self._chunks[number]
-        message = memoryview(pa.record_batch([chunk], ["column"]).serialize())
-        try:
-            self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            self._places[number] = self._file.tell(), len(message)
-            while message:
-                message = message[self._file.write(message) :]
-        except OSError as error:
-            raise StorageError(
-                f"a corpus this large is kept in temporary files, which cannot be written "
-                f"({error.strerror}); set TMPDIR to a local folder with more room"
-            ) from None
+        self._file = self._file or _File()
+        message = pa.record_batch([chunk], ["column"]).serialize()
+        self._places[number] = self._file.append(message), len(message)
         self._chunks[number] = pa.nulls(0, chunk.type)
 
     def chunks(self) -> list[pa.Array]:
         """Call it once, at the end."""
         chunks, self._chunks = self._chunks, []
         if self._file:
-            with self._file:
-                memory = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            data = pa.py_buffer(memory)
-            with _lock:
-                _mapped[memory] = range(data.address, data.address + data.size)
+            data = pa.py_buffer(self._file.map(mmap.ACCESS_READ))
             for number, place in self._places.items():
                 schema = pa.schema({"column": chunks[number].type})
                 chunks[number] = pa.ipc.read_record_batch(data.slice(*place), schema).column(0)
@@ -104,7 +129,23 @@ def collect_tables(tables: Iterable[pa.Table]) -> list[pa.Table]:
         for name, column in zip(table.column_names, table.columns, strict=True):
             spools[name].add(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
     chunks = {name: iter(spool.chunks()) for name, spool in spools.items()}
-    return [pa.table([next(chunks[name]) for name in own], own) for own in names]
+    collected = []
+    for own in names:
+        collected.append(pa.table([next(chunks[name]) for name in own], own))
+        release()
+    return collected
+
+
+def numbers(values: np.ndarray) -> np.ndarray:
+    """The array or, if it is large, a spilled copy, which can be written too.
+
+    A run keeps many such arrays, so they count as large sooner.
+    """
+    if values.nbytes <= LARGE_BYTES // 5:
+        return values
+    file = _File()
+    file.append(pa.py_buffer(np.ascontiguousarray(values)))
+    return np.frombuffer(file.map(mmap.ACCESS_WRITE), values.dtype)
 
 
 def release() -> None:

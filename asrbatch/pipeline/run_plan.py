@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from asrbatch.corpus import spill
 from asrbatch.corpus.arrays import flags, slices
 from asrbatch.pipeline.stamps import MISSING
 from asrbatch.pipeline.utterances import UtteranceTable
@@ -38,15 +39,18 @@ class StoredPart(NamedTuple):
 
 
 class RunPlan:
-    """Arrays with an element for each row of `utterances`, which take 65 bytes a row in all."""
+    """Arrays with an element for each row of `utterances`, which may be spilled."""
 
     def __init__(self, utterances: UtteranceTable, target: PartTarget) -> None:
         self.utterances, self.target = utterances, target
         count = len(utterances.table)
         self.parts: dict[str, StoredPart] = {}
         self.aliases: list[np.ndarray] = []  # pairs of a present and a recorded fingerprint
-        self.part_numbers = np.full(count, NO_PART, np.int32)
-        self.columns = {name: np.zeros(count, dtype) for name, dtype in (_FACTS | _PLACES).items()}
+        self.part_numbers = spill.numbers(np.full(count, NO_PART, np.int32))
+        self.columns = {
+            name: spill.numbers(np.zeros(count, dtype))
+            for name, dtype in (_FACTS | _PLACES).items()
+        }
         self.causes: dict[int, str] = {}
         self.shorter_than_declared = 0
         self._skip_unusable()
@@ -88,6 +92,7 @@ class RunPlan:
         for name, column in self.columns.items():
             column[rows] = columns[name] if members is None else columns[name][members]
         self._check_durations(rows)
+        spill.release()
         if members is not None and not record.is_format_1:
             recorded = record.members["fingerprint"][members]
             pairs = np.stack([self.utterances.fingerprints[rows], recorded], axis=1)

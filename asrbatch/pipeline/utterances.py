@@ -45,7 +45,7 @@ _SPAN = ["start", "end", "channel", "speed"]
 
 @dataclass(frozen=True)
 class UtteranceTable:
-    """The arrays have an element for each row. The table may be spilled: read it in `slices`."""
+    """The arrays have an element for each row. They and the table may be spilled."""
 
     table: pa.Table  # the corpus's columns, `speed` and `corpus_row`, in the order of the ids
     sources: list[AudioSource]
@@ -102,13 +102,16 @@ def list_utterances(
         if format_1:
             names = concat(some["id"], "\n", members.fill_null(""))
             old[0][rows] = _digest_rows(some, format_1_digest, names, old[0][rows]) ^ rates
+    recordings, sizes, shares = _recordings(table, locations, sizes)
     return UtteranceTable(
         table,
         sources,
         source_numbers,
-        *_recordings(table, locations, sizes),
-        keys,
-        fingerprints,
+        spill.numbers(recordings),
+        spill.numbers(sizes),
+        shares,
+        spill.numbers(keys),
+        spill.numbers(fingerprints),
         old[0] if format_1 else None,
         excluded,
         pcm_rate,

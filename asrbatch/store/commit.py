@@ -12,7 +12,7 @@ from asrbatch.errors import UsageError
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import array_specs
-from asrbatch.store.generation import Generation
+from asrbatch.store.generation import Generation, checksum_of
 from asrbatch.store.lease import Lease
 from asrbatch.tokenizer.codec import FILE_NAMES
 
@@ -72,11 +72,12 @@ def _save_if_edited(out: str, file: str, previous: Generation | None) -> None:
 
 def _foreign_bytes(out: str, file: str, previous: Generation | None) -> bytes | None:
     """What stands at the top of the OUT under this name, unless it is a generation's file."""
+    location = files.join(out, file)
     try:
-        data = files.read(files.join(out, file))
+        if previous and previous.checksums.get(file) == checksum_of(location):
+            return None
+        data = files.read(location)
     except FileNotFoundError:
-        return None
-    if previous and previous.checksums.get(file) == crc32c(data):
         return None
     for name in reversed(files.names(files.join(out, layout.GENERATIONS))):
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from google_crc32c import extend
 from google_crc32c import value as crc32c
 
 from asrbatch import files
@@ -14,6 +15,8 @@ from asrbatch.recipe import Recipe
 from asrbatch.store import layout
 from asrbatch.store.arrays import ArraySpec
 from asrbatch.tokenizer.codec import INFO
+
+_BLOCK_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,16 @@ class Generation:
         except DamagedStore as damage:
             found.append(str(damage))
         return found
+
+
+def checksum_of(location: str) -> int:
+    """A file's CRC-32C. An index may be too large to hold twice."""
+    checksum = done = 0
+    while True:
+        block = files.read(location, done, done + _BLOCK_BYTES)
+        checksum, done = extend(checksum, block), done + len(block)
+        if len(block) < _BLOCK_BYTES:
+            return checksum
 
 
 def _read_checked(location: str, checksum: int) -> bytes:

@@ -51,7 +51,7 @@ Partition = Transcripts | list[ByteRange]
 # Below the least, dividing the text and merging the counts take longer than counting it whole.
 _PARTITION_BYTES = (1 << 23, 1 << 30)
 _MORPHEME_PARTITION_BYTES = (1 << 16, 1 << 24)
-_SENT_BYTES = 1 << 25  # of transcripts in one task, which the scheduler holds a copy of
+_SENT_BYTES = 1 << 24  # of transcripts in one task, which the scheduler holds a copy of
 _ROWS_PER_BLOCK = 4096
 _NAMES = ("count-words", "merge-counts")
 
