@@ -144,7 +144,8 @@ def _is_large_text(column: Column) -> bool:
     """Whether Arrow's own hash table of it would be too large."""
     if column.type not in (pa.string(), pa.large_string()) or not len(column):
         return False
-    return any(size > spill.LARGE_BYTES for size in accumulate(b.nbytes for b in batches(column)))
+    sizes = accumulate(batch.nbytes for batch in batches(column))
+    return any(spill.is_large(len(column), size) for size in sizes)
 
 
 def _find_by_digest(keys: Column, among: Column) -> np.ndarray:

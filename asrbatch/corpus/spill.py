@@ -18,11 +18,20 @@ import pyarrow as pa
 from asrbatch.errors import StorageError
 
 LARGE_BYTES = 48 << 20
+# A corpus within both of these is read sooner in memory.
+FEW_ROWS = 1_200_000
+_LITTLE_MEMORY_BYTES = 600 << 20
 _WRITE_BYTES = 1 << 17  # Linux may map all that was written at once, when one byte of it is read
 
 # Each file's addresses. It has no name, and goes when the last array in it does.
 _mapped: WeakKeyDictionary[mmap.mmap, range] = WeakKeyDictionary()
 _lock = threading.Lock()
+
+
+def is_large(rows: int, size: int) -> bool:
+    """Whether a column of so many rows and bytes belongs in a file."""
+    little = rows <= FEW_ROWS and pa.total_allocated_bytes() <= _LITTLE_MEMORY_BYTES
+    return size > LARGE_BYTES and (bool(_mapped) or not little)
 
 
 class _File:
@@ -66,7 +75,7 @@ class Spool:
     def __init__(self) -> None:
         self._chunks: list[pa.Array] = []
         self._waiting: list[int] = []  # the chunks that are still in memory
-        self._bytes = 0
+        self._rows = self._bytes = 0
         self._nulls = pa.nulls(0)
         self._file: _File | None = None
         self._places: dict[int, tuple[int, int]] = {}  # of the chunks that are in the file
@@ -78,9 +87,9 @@ class Spool:
             chunk = self._nulls[: len(chunk)] if len(chunk) else chunk
         elif _can_spill(chunk):
             self._waiting.append(len(self._chunks))
-            self._bytes += chunk.nbytes
+            self._rows, self._bytes = self._rows + len(chunk), self._bytes + chunk.nbytes
         self._chunks.append(chunk)
-        while self._bytes > LARGE_BYTES and self._waiting:
+        while self._waiting and (self._file or is_large(self._rows, self._bytes)):
             self._write(self._waiting.pop(0))
 
     def _write(self, number: int) -> None:

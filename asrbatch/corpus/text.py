@@ -13,9 +13,11 @@ from asrbatch.corpus.arrays import (
     batches,
     beyond_ascii,
     change_where,
+    flags,
     holds,
     in_python,
     map_batches,
+    matches,
     raw_bytes,
     replace,
     whole,
@@ -66,7 +68,24 @@ def tidy(column: Column) -> Column:
         )
         return replace(_compose(whole(rows)), _OTHER_SPACE, " ")
 
-    return map_batches(change_where(column, _UNSTABLE, normalize_rows, beyond_ascii), _squeeze)
+    def tidy_batch(batch: pa.Array) -> pa.Array:
+        if beyond_ascii(batch) and (mask := flags(matches(_foreign(batch), _UNSTABLE))).any():
+            batch = pc.replace_with_mask(batch, mask, normalize_rows(batch.filter(mask)))
+        return _squeeze(batch)
+
+    return map_batches(column, tidy_batch)
+
+
+def _foreign(batch: pa.Array) -> pa.Array:
+    """Rows without their printable ASCII, if that is most of them, which then match sooner."""
+    filled = batch.fill_null("")
+    data = raw_bytes(filled)
+    is_foreign = data - np.uint8(32) > 126 - 32
+    if 8 * np.count_nonzero(is_foreign) > len(data):
+        return batch
+    kept, ends = np.flatnonzero(is_foreign), np.cumsum(pc.binary_length(filled).to_numpy())
+    offsets = np.append(0, np.searchsorted(kept, ends))
+    return pa.LargeStringArray.from_buffers(len(batch), *map(pa.py_buffer, (offsets, data[kept])))
 
 
 def _squeeze(batch: pa.Array) -> pa.Array:

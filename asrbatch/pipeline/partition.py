@@ -125,13 +125,19 @@ def _describe(utterances: UtteranceTable, rows: np.ndarray) -> Recordings:
         _values(ids),
         utterances.keys[rows].tolist(),
         utterances.fingerprints[rows].tolist(),
-        # Equal spans become one object, which is pickled once.
-        list(map(cache(Span._make), zip(*map(_values, span), strict=True))),
+        _spans([column.to_numpy() for column in span]),
         utterances.pcm_rate,
     )
     if recordings.source.is_file:  # making their addresses here would only cost the driver time
         return recordings
     return recordings._replace(source=recordings.source.for_partition(recordings.addresses()))
+
+
+def _spans(columns: list[np.ndarray]) -> list[Span]:
+    """Equal spans become one object, which is pickled once."""
+    if all((column == column[0]).all() for column in columns):
+        return [Span._make(column.item(0) for column in columns)] * len(columns[0])
+    return list(map(cache(Span._make), zip(*map(np.ndarray.tolist, columns), strict=True)))
 
 
 def _values(column: pa.Array) -> list:

@@ -18,4 +18,5 @@ def small_blocks():
         patch.setattr(text, "SMALL_FILE_BYTES", 41)
         patch.setattr(arrays, "_BATCH_ROWS", 3)
         patch.setattr(spill, "LARGE_BYTES", 60)
+        patch.setattr(spill, "FEW_ROWS", 0)
         yield

@@ -39,6 +39,7 @@ def test_digests_that_differ_in_their_low_bits_alone(values, sought):
 
 def test_a_spilled_column_takes_none_of_arrows_memory(monkeypatch):
     monkeypatch.setattr(spill, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(spill, "FEW_ROWS", 0)
     before = pa.total_allocated_bytes()
     column = spill.collect(pa.array([f"{n}" * 10_000] * 10) for n in range(10))
     assert pa.total_allocated_bytes() - before < 10_000

@@ -9,6 +9,7 @@ def test_a_large_corpus_gives_and_keeps_what_a_small_one_does(corpus, tmp_path, 
     options = {"speed": "0.9,1", "tokenizer": None, "quiet": True}
     small = asrbatch.run(corpus, tmp_path / "small", **options)
     monkeypatch.setattr(spill, "LARGE_BYTES", 50)
+    monkeypatch.setattr(spill, "FEW_ROWS", 0)
     monkeypatch.setattr(arrays, "_BATCH_ROWS", 5)
     monkeypatch.setattr(utterances, "_NEARBY_ROWS", 2)
     large = asrbatch.run(corpus, tmp_path / "large", **options)
