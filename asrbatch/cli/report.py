@@ -1,6 +1,8 @@
 """Write OUT/report.html: one offline page on the corpus, and the utterances likely to be wrong."""
 
 import argparse
+import csv
+import io
 import sys
 
 from asrbatch.cli.arguments import Parser
@@ -16,10 +18,17 @@ def add_arguments(parser: Parser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from asrbatch import files
+    from asrbatch.phrases import counted
     from asrbatch.report.page import write_report
 
     page = write_report(arguments.out, arguments.page, suspects=arguments.suspects)
-    print(
-        redact(f"Wrote {' and '.join(filter(None, [page, arguments.suspects]))}"), file=sys.stderr
-    )
+    told = f"Wrote {page}"
+    if arguments.suspects:
+        rows = csv.DictReader(
+            io.StringIO(files.read(files.resolve(arguments.suspects)).decode()), dialect="excel-tab"
+        )
+        count = counted(len({row["id"] for row in rows}), "suspect")
+        told += f", and {count} to {arguments.suspects}"
+    print(redact(told), file=sys.stderr)
     return 0

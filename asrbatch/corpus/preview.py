@@ -3,7 +3,7 @@
 from asrbatch.corpus.table import SCHEMA, Corpus
 from asrbatch.errors import redact
 
-_ROWS = 3
+_ROWS, _CHARACTERS = 3, 80
 
 
 def first_rows(corpus: Corpus) -> list[str]:
@@ -19,6 +19,11 @@ def first_rows(corpus: Corpus) -> list[str]:
         if row["channel"] >= 0:
             parts.append(f"channel={row['channel']}")
         names = ["speaker", "text", *(name for name in row if name not in SCHEMA.names), "problem"]
-        parts += [f"{name}={row[name]!r:.80}" for name in names if row[name] is not None]
+        parts += [f"{name}={_shortened(row[name])}" for name in names if row[name] is not None]
         lines.append(redact(f"{row['id']}: {', '.join(parts)}"))
     return lines
+
+
+def _shortened(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= _CHARACTERS else f"{text[: _CHARACTERS - 4]}...{text[-1]}"

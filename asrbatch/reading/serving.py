@@ -1,12 +1,13 @@
 """New audio through a view's whole chain. It reads no stored frame."""
 
+import os
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from asrbatch import cmvn
+from asrbatch import cmvn, files
 from asrbatch.audio import Span, decode_spans
 from asrbatch.audio.given import ONE_CHANNEL, open_given
 from asrbatch.errors import BadAudio, UsageError
@@ -34,7 +35,12 @@ def extract(
     snapshot = rows.selection.snapshot
     recipe = _recipe_with(snapshot, features)
     with snapshot.members[0].reaching_audio():
-        frames = _decode(snapshot, recipe, audio, sample_rate, span, id)
+        try:
+            frames = _decode(snapshot, recipe, audio, sample_rate, span, id)
+        except BadAudio as cause:
+            if not isinstance(audio, str | os.PathLike):
+                raise
+            raise BadAudio(f"{files.without_secrets(os.fspath(audio))}: {cause}") from None
     own, kept = cmvn.empty(recipe.dim), []
     for block, spliced in chain.blocks(lambda start, end: frames[start:end], len(frames), recipe):
         cmvn.accumulate(own, block := as_stored(block, recipe))

@@ -58,7 +58,9 @@ def summary_rows(generation: Generation) -> list[tuple[str, str]]:
         rates = f"{info['tokens_per_word']:.2f} a word, {info['unknown_rate']:.2%} unknown"
         source = "--like" if recipe.like else generation.manifest.get("tokenizer", {}).get("folder")
         kind = info["options"]["algorithm"] + (f" from {source}" if source else "")
-        rows.append(("tokenizer", f"{kind}, {counted(info['size'], 'token')}; {rates}"))
+        has_text = facts["without_transcript"] < facts["written"]  # else they are another set's
+        size = counted(info["size"], "token")
+        rows.append(("tokenizer", f"{kind}, {size}" + f"; {rates}" * has_text))
         notes += info["notes"]
     return rows + [("note", note) for note in notes]
 
@@ -84,7 +86,7 @@ def _audio_rows(generation: Generation) -> list[tuple[str, str]]:
         if max(sources) < rate:
             text += f". No audio reaches {rate} Hz"
             if _could_run_at(generation, max(sources)):
-                text += f", so try --sample-frequency={max(sources)}"
+                text += f", so try --sample-frequency={max(sources)} --overwrite"
         rows.append(("resampled", text))
     if count := facts["averaged"]:
         rows.append(("channels", f"averaged in {counted(count, 'utterance')}; --channel picks one"))

@@ -293,3 +293,8 @@ def test_a_folders_list_whose_second_column_names_the_files(tmp_path):
     write(make(tmp_path, "x_1.wav") / "line_index.csv", "EN1, x_1, Hello there\n")
     assert "audio=2,text=3" in refusal(tmp_path)
     assert rows(tmp_path, "text", columns="audio=2,text=3") == {"x_1": "Hello there"}
+
+
+def test_first_rows_mark_a_text_that_they_shorten():
+    (line,) = first_rows(read({"audio": ["/a.wav"], "text": ["word " * 40]}))
+    assert "word ...', corpus=" in line

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -51,7 +52,8 @@ def test_the_summary_counts_what_was_changed_or_skipped(tmp_path):
     for words in ("2 from 8000 Hz", "--sample-frequency=8000", "averaged in 1", "int16 scale in 1"):
         assert words in summary
     assert "skipped.tsv" in summary
-    cli("run", corpus, tmp_path / "out", "--max-skipped", "34%")
+    advice = re.search("so try (.*)", summary)[1].split()
+    cli("run", corpus, tmp_path / "out", "--max-skipped", "34%", *advice)
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_audio_in_every_form(plain, rows):
         ((SAMPLES / abs(SAMPLES).max() * 5, 16000), {}, "fits neither"),
         ((SAMPLES.astype(np.int32) << 16, 16000), {}, "exceed the int16"),
         ((None,), {}, "audio is a path"),
-        (("absent.wav",), {}, "missing file"),
+        (("absent.wav",), {}, "absent.wav: missing file"),
         ((SAMPLES, 16000), {"start": 99}, "past the end"),
         ((SAMPLES, 16000), {"speaker": "nobody"}, "has no 'nobody'"),
         ((SAMPLES, 16000), {}, "none is given"),

@@ -29,7 +29,8 @@ def test_planted_faults_are_listed_saved_and_excluded(tmp_path):
     copies = {(id, "duplicate", "en1-1-0002") for id in "xyz"}
     short = {(id, "transcript too short", None) for id in ("=long", "sp0.9-=long")}
     assert flagged(out) == copies | short
-    cli("report", out, "--suspects", saved)
+    told = cli("report", out, "--suspects", saved).stderr
+    assert f"and {len(set(asrbatch.find_suspects(out)['id'].to_pylist()))} suspects to" in told
     page = (out / "report.html").read_text()
     assert "U+200B ZERO WIDTH SPACE" in page and str(corpus / "x.wav") in page
     assert f"x\tduplicate\t4.0\t{corpus}/x.wav\ten1-1-0002" in saved.read_text()
