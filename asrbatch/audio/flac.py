@@ -77,8 +77,8 @@ def _skip_metadata(source: ByteReader, position: int) -> int:
 def _blocks(source: ByteReader, start: int, stream: _Stream, size: int) -> Blocks:
     done = 0
     for data, length, last in _split(source, stream, size):
-        tail = _last_full_frame(stream, data, length)
-        if tail is None or (last and _STREAM_START.search(data, tail)):
+        last_frame = _last_full_frame(stream, data, length)
+        if last_frame is None or (last and _STREAM_START.search(data, last_frame)):
             break
         if (samples := _decode_exactly(stream, data, length)) is None:
             break

@@ -52,7 +52,7 @@ class RunContext:
         self._stop_workers.close()
 
     @contextmanager
-    def holding_out(self) -> Iterator[None]:
+    def holding_lease(self) -> Iterator[None]:
         """Hold the lease. The workers stop before it ends, so that none writes without it."""
         with self._taking_lease, self._stop_workers:
             yield

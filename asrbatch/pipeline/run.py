@@ -33,7 +33,7 @@ from asrbatch.pipeline.tokens.choice import (
     make_tokenizer,
 )
 from asrbatch.store import layout
-from asrbatch.store.clean import remove_partial_files, remove_unnamed
+from asrbatch.store.clean import remove_partial_files, remove_unreferenced
 from asrbatch.store.commit import commit_generation, refuse_foreign_tokenizer
 from asrbatch.store.generation import Generation
 from asrbatch.store.lease import refuse_busy
@@ -62,7 +62,7 @@ def run_steps(job: Job, context: RunContext) -> Result:
     job, corpus = read_job_corpus(job, listings, previous)
     job = settle_recipe(job, corpus.table)
 
-    with context.holding_out():
+    with context.holding_lease():
         previous = inspect_out(job)  # again, now that nobody else can change it
         if not previous:
             layout.write_root(job.out, job.recipe)
@@ -87,7 +87,7 @@ def run_steps(job: Job, context: RunContext) -> Result:
             job, context, previous, plan, corpus, tokenizer, facts
         )
         if job.options.overwrite:
-            remove_unnamed(context.lease)
+            remove_unreferenced(context.lease)
     return Result(generation, previous, changes, *_work_done(plan, missing))
 
 

@@ -50,13 +50,13 @@ def clean(out: files.PathLike, *, storage_options: Any = None) -> Cleaned:
     refuse_busy(out)
     steps = [_sweep(out, folders)]
     with Lease(out, chore="cleaning") as lease:
-        steps.append(remove_unnamed(lease))
+        steps.append(remove_unreferenced(lease))
         generation = current_generation(out)
         # Not while a stopped update waits to be taken up again, since its parts would be dropped.
         if generation and set(recorded_parts(out)) == set(generation.parts):
             with suppress(StorageError):  # merging needs room, and a full disk is why one cleans
                 merge_parts(lease, generation)
-            steps += [remove_unnamed(lease), _added_since(generation)]
+            steps += [remove_unreferenced(lease), _added_since(generation)]
     return Cleaned(*map(sum, zip(*steps, strict=True)))
 
 
@@ -97,7 +97,7 @@ def _superseded_parts(generation: Generation) -> Iterator[str]:
         yield part
 
 
-def remove_unnamed(lease: Lease) -> Cleaned:
+def remove_unreferenced(lease: Lease) -> Cleaned:
     out = lease.out
     folders = _our_folders(out)
     if generation := current_generation(out):
