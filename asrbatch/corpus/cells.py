@@ -7,7 +7,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches, trimmed
+from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches, rowwise, trimmed
 from asrbatch.corpus.fields import role_of
 from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError
@@ -39,7 +39,11 @@ def to_numbers(column: Column, name: str, place: Place) -> Column:
     if pa.types.is_duration(column.type):
         return pc.divide(column.cast(pa.duration("ns")).cast(pa.int64()), 1e9)
     if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        column = _settle_commas(to_names(column, name, place), name, place)
+        column = to_strings(column, name, place)
+        try:  # most are plain numbers, which need no cleaning
+            column = rowwise(lambda cells: cells.cast(pa.float64()), column)
+        except pa.ArrowInvalid:
+            column = _settle_commas(to_names(column, name, place), name, place)
     try:
         numbers = column.cast(pa.float64(), safe=False)
     except pa.ArrowInvalid:
