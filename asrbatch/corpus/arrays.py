@@ -22,6 +22,7 @@ from asrbatch.corpus.lookup import Lookup
 
 Column = Any  # an Arrow array, chunked or not
 
+_MOST_JOINED_BYTES = 200 << 20  # above it, gathering in threads is quicker than one copy
 _BATCH_ROWS = 1 << 15
 _MOST_THREADS = 4
 _HASHED_BYTES = 32
@@ -185,7 +186,8 @@ def take(column: Column, rows: Column | np.ndarray) -> Column:
         return column
     if not isinstance(column, pa.ChunkedArray):
         return column.take(rows)
-    if not _is_large_text(column):
+    is_long = column.type == pa.large_string() and column.nbytes > _MOST_JOINED_BYTES
+    if not is_long and not _is_large_text(column):
         return rowwise(whole(column).take, pa.chunked_array([rows]))
     step = max(len(rows) // _WINDOWS, _BATCH_ROWS)
     windows = (rows[start : start + step] for start in range(0, len(rows), step))

@@ -15,6 +15,7 @@ from asrbatch.corpus.arrays import (
     blank_to_null,
     constant,
     first_true,
+    in_threads,
     map_batches,
     positions,
     rowwise,
@@ -163,19 +164,21 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
 
 
 def _segment_fields(values: Column, origin: Origin) -> list[Column]:
-    spools, done = [Spool() for _ in range(4)], 0
-    for batch in batches(values):
+    def split(batch: pa.Array) -> tuple[pa.Array, list[pa.Array]]:
         fields = pc.utf8_split_whitespace(pc.utf8_rtrim_whitespace(batch))
-        count = pc.list_value_length(fields)
+        four = pc.list_slice(fields, 0, 4, return_fixed_size_list=True)
+        return pc.list_value_length(fields), [pc.list_element(four, index) for index in range(4)]
+
+    spools, done = [Spool() for _ in range(4)], 0
+    for count, fields in in_threads(split, batches(values)):
         if (row := first_true(pc.or_(pc.less(count, 3), pc.greater(count, 4)))) is not None:
             raise AsrbatchError(
                 f"{origin(done + row)} must hold an utterance, a recording, a start, an end and "
                 "perhaps a channel"
             )
-        fields = pc.list_slice(fields, 0, 4, return_fixed_size_list=True)
-        for index, spool in enumerate(spools):
-            spool.add(pc.list_element(fields, index))
-        done += len(batch)
+        for spool, field in zip(spools, fields, strict=True):
+            spool.add(field)
+        done += len(count)
     return [pa.chunked_array(spool.chunks(), pa.string()) for spool in spools]
 
 

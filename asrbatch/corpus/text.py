@@ -48,11 +48,13 @@ _TWO_SIDES = r"\(([^()]*)\)(?: ?/ ?)?\(([^()]*)\)"
 _HIDDEN = {"'": "\ufdd0", "’": "\ufdd1", ".": "\ufdd2", ",": "\ufdd3", ":": "\ufdd4"}
 
 
-def _compose(rows: pa.Array) -> pa.Array:
+def _compose(rows: pa.Array, then: Callable[[pa.Array], pa.Array] = whole) -> pa.Array:
+    """`then` gets the rows that may hold any character."""
     # Arrow takes decomposed Hangul outside Python's lock. Python has the last word, since
     # Arrow's older releases leave text decomposed.
     rows = change_where(rows, _LEADING_JAMO, partial(pc.utf8_normalize, form="NFC"))
-    return whole(change_where(rows, _UNSTABLE, in_python(partial(unicodedata.normalize, "NFC"))))
+    normalize = in_python(partial(unicodedata.normalize, "NFC"))
+    return whole(change_where(rows, _UNSTABLE, lambda some: then(normalize(some))))
 
 
 def nfc(column: Column) -> Column:
@@ -66,10 +68,12 @@ def tidy(column: Column) -> Column:
         rows = change_where(
             rows, _NO_TEXT, lambda some: replace(some, _NO_TEXT, ""), holds(b"\0\xef")
         )
-        return replace(_compose(whole(rows)), _OTHER_SPACE, " ")
+        return _compose(whole(rows), lambda some: replace(some, _OTHER_SPACE, " "))
 
     def tidy_batch(batch: pa.Array) -> pa.Array:
         if beyond_ascii(batch) and (mask := flags(matches(_foreign(batch), _UNSTABLE))).any():
+            if mask.all():
+                return _squeeze(normalize_rows(batch))
             batch = pc.replace_with_mask(batch, mask, normalize_rows(batch.filter(mask)))
         return _squeeze(batch)
 
@@ -80,10 +84,10 @@ def _foreign(batch: pa.Array) -> pa.Array:
     """Rows without their printable ASCII, if that is most of them, which then match sooner."""
     filled = batch.fill_null("")
     data = raw_bytes(filled)
-    is_foreign = data - np.uint8(32) > 126 - 32
-    if 8 * np.count_nonzero(is_foreign) > len(data):
+    if 8 * np.count_nonzero((sample := data[::1009]) > 126) > len(sample):
         return batch
-    kept, ends = np.flatnonzero(is_foreign), np.cumsum(pc.binary_length(filled).to_numpy())
+    kept = np.flatnonzero(data - np.uint8(32) > 126 - 32)
+    ends = np.cumsum(pc.binary_length(filled).to_numpy())
     offsets = np.append(0, np.searchsorted(kept, ends))
     return pa.LargeStringArray.from_buffers(len(batch), *map(pa.py_buffer, (offsets, data[kept])))
 
