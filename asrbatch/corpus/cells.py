@@ -7,7 +7,8 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, blank_to_null, first_true, matches, rowwise, trimmed
+from asrbatch.corpus.arrays import blank_to_null, first_true, matches, trimmed
+from asrbatch.corpus.batching import Column, rowwise
 from asrbatch.corpus.fields import role_of
 from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError

@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields, paths, rule, slices
-from asrbatch.corpus.arrays import Column, flags, matches, repeated, whole
+from asrbatch.corpus.arrays import flags, matches
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.cells import to_channels, to_names, to_numbers, to_strings
 from asrbatch.corpus.choices import TIMES, Choice
 from asrbatch.corpus.links import skip_linked
+from asrbatch.corpus.matching import repeated
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, Place
 from asrbatch.corpus.roots import Homes, locate

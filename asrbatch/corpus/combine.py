@@ -8,24 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import (
-    Column,
-    batches,
-    change_where,
-    concat,
-    constant,
-    distinct,
-    first_true,
-    holds,
-    in_python,
-    is_ascending,
-    rowwise,
-    sort_order,
-    stacked,
-    take,
-    whole,
-)
+from asrbatch.corpus.arrays import change_where, concat, first_true, holds, in_python, stacked
+from asrbatch.corpus.batching import Column, batches, constant, rowwise, whole
 from asrbatch.corpus.choices import NO_COLUMN
+from asrbatch.corpus.matching import distinct, is_ascending, sort_order, take
 from asrbatch.corpus.options import MARKUP_RULES, MAX_CHANNEL, CorpusOptions
 from asrbatch.corpus.origin import refuse_repeats
 from asrbatch.corpus.speakers import from_folder_level

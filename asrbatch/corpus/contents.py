@@ -10,20 +10,9 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import folder, labels
-from asrbatch.corpus.arrays import (
-    Column,
-    concat,
-    first_true,
-    is_among,
-    keep,
-    matches,
-    positions,
-    rowwise,
-    take,
-    unambiguous,
-    unpaired,
-    whole,
-)
+from asrbatch.corpus.arrays import concat, first_true, keep, matches
+from asrbatch.corpus.batching import Column, rowwise, whole
+from asrbatch.corpus.matching import is_among, positions, take, unambiguous, unpaired
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import any_exists, file_name, match_names, stems
 from asrbatch.corpus.rule import Unclear

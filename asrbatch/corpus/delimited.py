@@ -12,18 +12,15 @@ import pyarrow.csv
 
 from asrbatch.corpus import fields
 from asrbatch.corpus.arrays import (
-    Column,
     change_where,
     concat,
-    drain,
     flags,
     holds,
-    in_threads,
-    map_batches,
     matches,
     opens_with,
     raw_bytes,
 )
+from asrbatch.corpus.batching import Column, drain, in_threads, map_batches
 from asrbatch.corpus.choices import Choice
 from asrbatch.corpus.columns import distinct_names
 from asrbatch.corpus.headers import (

@@ -5,8 +5,9 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import concat, cut, first_true, keep, matches, replace, take
+from asrbatch.corpus.arrays import concat, cut, first_true, keep, matches, replace
 from asrbatch.corpus.lines import read_lines
+from asrbatch.corpus.matching import take
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import ids_from_paths, parent
 from asrbatch.corpus.table import Listing

@@ -5,8 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, concat, flags, is_among, keep, matches, repeated, rowwise
+from asrbatch.corpus.arrays import concat, flags, keep, matches
+from asrbatch.corpus.batching import Column, rowwise
 from asrbatch.corpus.links import skip_linked
+from asrbatch.corpus.matching import is_among, repeated
 from asrbatch.corpus.paths import ids_from_paths
 from asrbatch.corpus.speakers import from_known_layouts
 from asrbatch.corpus.suffixes import VIDEO_NAME

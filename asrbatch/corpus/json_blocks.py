@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from asrbatch.corpus.arrays import flags, in_threads, raw_bytes
+from asrbatch.corpus.arrays import flags, raw_bytes
+from asrbatch.corpus.batching import in_threads
 from asrbatch.corpus.lines import split_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.errors import AsrbatchError

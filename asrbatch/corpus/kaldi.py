@@ -9,23 +9,12 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import slices
-from asrbatch.corpus.arrays import (
-    Column,
-    batches,
-    blank_to_null,
-    constant,
-    first_true,
-    in_threads,
-    map_batches,
-    positions,
-    rowwise,
-    take,
-    trimmed,
-    unpaired,
-)
+from asrbatch.corpus.arrays import blank_to_null, first_true, trimmed
+from asrbatch.corpus.batching import Column, batches, constant, in_threads, map_batches, rowwise
 from asrbatch.corpus.cells import to_channels, to_numbers
 from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.keyed import Keyed, read_keyed
+from asrbatch.corpus.matching import positions, take, unpaired
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import file_name, match_names, parent

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, flags, keep, rowwise
+from asrbatch.corpus.arrays import flags, keep
+from asrbatch.corpus.batching import Column, rowwise
 from asrbatch.corpus.lines import Lines, read_lines
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.text import nfc

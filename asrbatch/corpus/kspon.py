@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import first_true, map_batches, trimmed
+from asrbatch.corpus.arrays import first_true, trimmed
+from asrbatch.corpus.batching import map_batches
 from asrbatch.corpus.keyed import Keyed
 from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions

@@ -5,10 +5,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import documents
-from asrbatch.corpus.arrays import Column, concat, replace, unpaired, whole
+from asrbatch.corpus.arrays import concat, replace
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.columns import list_manifest
 from asrbatch.corpus.json_blocks import Record, parse_text
 from asrbatch.corpus.lines import read_texts
+from asrbatch.corpus.matching import unpaired
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.rule import Manifest, Unclear

@@ -7,17 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import (
-    Column,
-    concat,
-    first_true,
-    flags,
-    positions,
-    take,
-    unpaired,
-    whole,
-)
+from asrbatch.corpus.arrays import concat, first_true, flags
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.cells import to_names, to_numbers, to_strings
+from asrbatch.corpus.matching import positions, take, unpaired
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, Place, refuse_repeats
 from asrbatch.corpus.records import Shape, read_records

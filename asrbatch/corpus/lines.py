@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import spill
-from asrbatch.corpus.arrays import Column, batches, cut, flags, in_threads, whole
+from asrbatch.corpus.arrays import cut, flags
+from asrbatch.corpus.batching import Column, batches, in_threads, whole
 from asrbatch.corpus.origin import Origin
 from asrbatch.files import text
 

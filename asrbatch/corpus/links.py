@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, flags
+from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.batching import Column
 from asrbatch.corpus.paths import stems
 from asrbatch.corpus.table import Listing
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from asrbatch.corpus import documents, fields
-from asrbatch.corpus.arrays import Column
+from asrbatch.corpus.batching import Column
 from asrbatch.corpus.columns import distinct_names, is_decoration, list_manifest, list_table
 from asrbatch.corpus.delimited import read_delimited
 from asrbatch.corpus.folder import look_beside

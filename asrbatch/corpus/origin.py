@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, flags, repeated
+from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.batching import Column
+from asrbatch.corpus.matching import repeated
 from asrbatch.errors import AsrbatchError
 
 Place = Callable[[int], str]

@@ -8,26 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import (
-    Column,
-    change_where,
-    cut,
+from asrbatch.corpus.arrays import change_where, cut, flags, holds, in_python, keep, replace
+from asrbatch.corpus.batching import Column, map_batches, rowwise, whole
+from asrbatch.corpus.matching import (
     extremes,
-    flags,
-    holds,
-    in_python,
     is_first,
-    keep,
-    map_batches,
     numbered,
     positions,
     repeated,
-    replace,
-    rowwise,
     take,
     unambiguous,
     unpaired,
-    whole,
 )
 from asrbatch.corpus.suffixes import AUDIO_SUFFIX
 from asrbatch.corpus.text import nfc

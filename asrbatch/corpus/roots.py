@@ -13,25 +13,19 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus.arrays import (
-    Column,
-    batches,
     beyond_ascii,
     change_where,
     concat,
     first_true,
     holds,
     in_python,
-    is_among,
     keep,
-    map_batches,
     matches,
     opens_with,
-    positions,
-    repeated,
     replace,
-    rowwise,
-    whole,
 )
+from asrbatch.corpus.batching import Column, batches, map_batches, rowwise, whole
+from asrbatch.corpus.matching import is_among, positions, repeated
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import forward_slashes, parent, sample_of
 from asrbatch.corpus.suffixes import AUDIO_NAME

@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import Column, first_true
+from asrbatch.corpus.arrays import first_true
+from asrbatch.corpus.batching import Column
 from asrbatch.corpus.choices import NO_COLUMN, TIMES, Choice, parse_columns
 from asrbatch.corpus.origin import Place
 from asrbatch.corpus.suffixes import AUDIO_NAME

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, batches, holds, matches, whole
+from asrbatch.corpus.arrays import holds, matches
+from asrbatch.corpus.batching import Column, batches, whole
 from asrbatch.corpus.lines import for_each_file
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.spans import sample_rates

@@ -10,10 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields, rule
-from asrbatch.corpus.arrays import Column, concat, flags, positions, repeated, whole
+from asrbatch.corpus.arrays import concat, flags
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.cells import to_numbers
 from asrbatch.corpus.choices import NO_COLUMN, TIMES, Choice
 from asrbatch.corpus.lines import for_each_file
+from asrbatch.corpus.matching import positions, repeated
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.rule import Manifest, Roles
 from asrbatch.corpus.table import Listing

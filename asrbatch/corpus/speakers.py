@@ -6,7 +6,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, cut, rowwise, whole
+from asrbatch.corpus.arrays import cut
+from asrbatch.corpus.batching import Column, rowwise, whole
 from asrbatch.corpus.text import nfc
 
 # Corpora whose files' names repeat their folders': a pattern for the last two folders, what the

@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column, flags, matches, repeated
+from asrbatch.corpus.arrays import flags, matches
+from asrbatch.corpus.batching import Column
+from asrbatch.corpus.matching import repeated
 from asrbatch.corpus.origin import Place
 from asrbatch.errors import AsrbatchError
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import cut, first_true, replace, whole
+from asrbatch.corpus.arrays import cut, first_true, replace
+from asrbatch.corpus.batching import whole
 from asrbatch.corpus.keyed import Keyed
 from asrbatch.corpus.lines import read_lines
 from asrbatch.corpus.options import CorpusOptions

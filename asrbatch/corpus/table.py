@@ -7,13 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import (
-    Column,
-    first_true,
-    flags,
-    rowwise,
-    take,
-)
+from asrbatch.corpus.arrays import first_true, flags
+from asrbatch.corpus.batching import Column, rowwise
+from asrbatch.corpus.matching import take
 from asrbatch.corpus.origin import Place
 
 SCHEMA = pa.schema(

@@ -9,19 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus.arrays import (
-    Column,
-    batches,
     beyond_ascii,
     change_where,
     flags,
     holds,
     in_python,
-    map_batches,
     matches,
     raw_bytes,
     replace,
-    whole,
 )
+from asrbatch.corpus.batching import Column, batches, map_batches, whole
 from asrbatch.corpus.options import TextRule
 from asrbatch.corpus.spill import collect
 from asrbatch.errors import UsageError

@@ -8,33 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import (
-    Column,
-    batches,
-    change_where,
-    concat,
-    constant,
-    cut,
-    distinct,
-    flags,
-    holds,
-    is_among,
-    is_ascending,
-    keep,
-    matches,
-    repeated,
-    replace,
-    rowwise,
-    sort_order,
-    take,
-    unambiguous,
-    unpaired,
-    whole,
-)
+from asrbatch.corpus.arrays import change_where, concat, cut, flags, holds, keep, matches, replace
+from asrbatch.corpus.batching import Column, batches, constant, rowwise, whole
 from asrbatch.corpus.headers import WITHIN_ROWS, find_header
 from asrbatch.corpus.keyed import Keyed, to_keyed
 from asrbatch.corpus.kspon import read_trn_lines
 from asrbatch.corpus.lines import Lines, read_lines, read_texts
+from asrbatch.corpus.matching import (
+    distinct,
+    is_among,
+    is_ascending,
+    repeated,
+    sort_order,
+    take,
+    unambiguous,
+    unpaired,
+)
 from asrbatch.corpus.origin import refuse_repeats
 from asrbatch.corpus.paths import forward_slashes, match_names, stems
 from asrbatch.corpus.sphinx import read_transcriptions

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import Column, keep, matches
+from asrbatch.corpus.arrays import keep, matches
+from asrbatch.corpus.batching import Column
 from asrbatch.corpus.spill import Spool
 from asrbatch.corpus.suffixes import AUDIO_NAME
 

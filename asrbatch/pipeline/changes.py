@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import spill
-from asrbatch.corpus.arrays import Column, flags, is_among, positions, rowwise, slices
+from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.batching import Column, rowwise, slices
+from asrbatch.corpus.matching import is_among, positions
 from asrbatch.errors import DamagedStore
 from asrbatch.phrases import counted
 from asrbatch.pipeline.job import Job

@@ -33,7 +33,8 @@ class Exclusion(NamedTuple):
         """Which rows are listed, themselves or by their original; and the entries that fit none."""
         import pyarrow as pa
 
-        from asrbatch.corpus.arrays import is_among, keep
+        from asrbatch.corpus.arrays import keep
+        from asrbatch.corpus.matching import is_among
 
         readings = pa.array([id for entry in self.entries for id in entry], pa.string())
         known = {id for c in (ids, originals) for id in keep(c, is_among(c, readings)).to_pylist()}
@@ -44,7 +45,7 @@ class Exclusion(NamedTuple):
         return mask, [line for line in unknown if not _HEADER.match(line)]
 
     def apply(self, table: "pa.Table", originals: "pa.ChunkedArray") -> tuple["pa.Table", Excluded]:
-        from asrbatch.corpus.arrays import with_rows
+        from asrbatch.corpus.matching import with_rows
 
         mask, unknown = self.matches(table["id"], originals)
         if unknown and not mask.any():

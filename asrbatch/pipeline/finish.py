@@ -13,7 +13,9 @@ from xxhash import xxh3_128
 
 from asrbatch import cmvn, files, nnet
 from asrbatch.corpus import spill
-from asrbatch.corpus.arrays import Column, flags, keep, map_batches, numbered, slices
+from asrbatch.corpus.arrays import flags, keep
+from asrbatch.corpus.batching import Column, map_batches, slices
+from asrbatch.corpus.matching import numbered
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, redact
 from asrbatch.execution import Workers

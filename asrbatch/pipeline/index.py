@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import slices
+from asrbatch.corpus.batching import slices
 from asrbatch.corpus.table import SCHEMA as CORPUS_SCHEMA
 from asrbatch.pipeline.run_plan import RunPlan
 from asrbatch.pipeline.utterances import without_secrets

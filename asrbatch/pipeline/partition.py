@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.audio import Span
-from asrbatch.corpus.arrays import flags, matches, numbered, slices
+from asrbatch.corpus.arrays import flags, matches
+from asrbatch.corpus.batching import slices
+from asrbatch.corpus.matching import numbered
 from asrbatch.execution import Workers
 from asrbatch.pipeline.extraction import Recordings
 from asrbatch.pipeline.utterances import UtteranceTable

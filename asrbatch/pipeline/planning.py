@@ -13,8 +13,9 @@ from asrbatch.audio.sources import Address
 from asrbatch.audio.sources.held import HeldAudio
 from asrbatch.audio.sources.matrices import KaldiMatrices, read_matrices
 from asrbatch.corpus import spill
-from asrbatch.corpus.arrays import flags, with_column, with_rows
+from asrbatch.corpus.arrays import flags, with_column
 from asrbatch.corpus.lines import keeping_transcripts
+from asrbatch.corpus.matching import with_rows
 from asrbatch.corpus.read import read_corpus
 from asrbatch.corpus.table import Corpus
 from asrbatch.errors import AsrbatchError, UsageError

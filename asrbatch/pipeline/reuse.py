@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 
 from asrbatch import files
-from asrbatch.corpus.arrays import slices
+from asrbatch.corpus.batching import slices
 from asrbatch.corpus.lookup import Lookup
 from asrbatch.errors import DamagedStore
 from asrbatch.execution import WorkerDied, Workers

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from asrbatch.corpus import spill
-from asrbatch.corpus.arrays import flags, slices
+from asrbatch.corpus.arrays import flags
+from asrbatch.corpus.batching import slices
 from asrbatch.pipeline.stamps import MISSING
 from asrbatch.pipeline.utterances import UtteranceTable
 from asrbatch.store.part import PartTarget

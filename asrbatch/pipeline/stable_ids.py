@@ -11,17 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import (
-    Column,
-    concat,
-    flags,
-    is_among,
-    keep,
-    positions,
-    rowwise,
-    take,
-    with_column,
-)
+from asrbatch.corpus.arrays import concat, flags, keep, with_column
+from asrbatch.corpus.batching import Column, rowwise
+from asrbatch.corpus.matching import is_among, positions, take
 from asrbatch.corpus.paths import stems
 from asrbatch.pipeline.changes import read_previous_index
 from asrbatch.pipeline.utterances import sorted_by_id, without_speed_prefix

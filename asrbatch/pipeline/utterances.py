@@ -13,25 +13,17 @@ from asrbatch import files
 from asrbatch.audio.sources import AudioSource, audio_sources
 from asrbatch.corpus import spill
 from asrbatch.corpus.arrays import (
-    Column,
     change_where,
     concat,
-    constant,
     first_true,
     flags,
-    gather,
     holds,
     in_python,
-    is_first,
     keep,
-    numbered,
-    rowwise,
-    slices,
-    sort_order,
-    whole,
     with_column,
-    with_rows,
 )
+from asrbatch.corpus.batching import Column, constant, rowwise, slices, whole
+from asrbatch.corpus.matching import gather, is_first, numbered, sort_order, with_rows
 from asrbatch.errors import AsrbatchError
 from asrbatch.options import spell
 from asrbatch.pipeline.exclusion import Excluded

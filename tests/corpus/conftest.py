@@ -1,6 +1,6 @@
 import pytest
 
-from asrbatch.corpus import arrays, spill
+from asrbatch.corpus import batching, spill
 from asrbatch.files import text
 
 
@@ -16,7 +16,7 @@ def small_blocks():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK_BYTES", 97)
         patch.setattr(text, "SMALL_FILE_BYTES", 41)
-        patch.setattr(arrays, "_BATCH_ROWS", 3)
+        patch.setattr(batching, "BATCH_ROWS", 3)
         patch.setattr(spill, "LARGE_BYTES", 60)
         patch.setattr(spill, "FEW_ROWS", 0)
         yield

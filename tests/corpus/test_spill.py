@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from asrbatch.corpus import arrays, spill
+from asrbatch.corpus import batching, matching, spill
 from asrbatch.corpus.lookup import Lookup
 from asrbatch.errors import StorageError
 
@@ -15,7 +15,7 @@ names = st.lists(st.none() | st.sampled_from(["", "a", "가" * 9, "b" * 30, "b" 
 
 
 def spilled(values):
-    return spill.collect(arrays.batches(pa.array(values, pa.string())), pa.string())
+    return spill.collect(batching.batches(pa.array(values, pa.string())), pa.string())
 
 
 @given(keys=names, among=names, data=st.data())
@@ -24,11 +24,11 @@ def test_joining_and_taking(small_blocks, keys, among, data):
     assert column.to_pylist() == among
     if keys != among:
         first = [among.index(key) if key is not None and key in among else None for key in keys]
-        assert arrays.positions(spilled(keys), column).to_pylist() == first
-    assert arrays.numbered(column).tolist() == [[*dict.fromkeys(among)].index(n) for n in among]
+        assert matching.positions(spilled(keys), column).to_pylist() == first
+    assert matching.numbered(column).tolist() == [[*dict.fromkeys(among)].index(n) for n in among]
     rows = data.draw(st.lists(st.sampled_from([None, *range(len(among))]), max_size=20))
     rows = pa.array(rows, pa.int32())
-    assert arrays.take(column, rows).to_pylist() == pc.take(column, rows).to_pylist()
+    assert matching.take(column, rows).to_pylist() == pc.take(column, rows).to_pylist()
 
 
 @given(st.lists(st.integers(-9, 9), max_size=12), st.lists(st.integers(-9, 9), max_size=12))

@@ -1,7 +1,7 @@
 """What only a large corpus meets, with the limits lowered: spilling, and stamping on workers."""
 
 import asrbatch
-from asrbatch.corpus import arrays, spill
+from asrbatch.corpus import batching, spill
 from asrbatch.pipeline import stamps, utterances
 
 
@@ -10,7 +10,7 @@ def test_a_large_corpus_gives_and_keeps_what_a_small_one_does(corpus, tmp_path, 
     small = asrbatch.run(corpus, tmp_path / "small", **options)
     monkeypatch.setattr(spill, "LARGE_BYTES", 50)
     monkeypatch.setattr(spill, "FEW_ROWS", 0)
-    monkeypatch.setattr(arrays, "_BATCH_ROWS", 5)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 5)
     monkeypatch.setattr(utterances, "_NEARBY_ROWS", 2)
     large = asrbatch.run(corpus, tmp_path / "large", **options)
     assert large.utterances.drop_columns("part") == small.utterances.drop_columns("part")

@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus.archives.contents import Archive, join_members, locating_columns
-from asrbatch.corpus.arrays import concat, positions, whole
+from asrbatch.corpus.arrays import concat
+from asrbatch.corpus.batching import whole
+from asrbatch.corpus.matching import positions
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import parent
 from asrbatch.corpus.read import read_locations

@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.corpus import lhotse
 from asrbatch.corpus.archives.contents import join_members, list_archives, locating_columns
-from asrbatch.corpus.arrays import Column, concat, cut, flags, matches, positions, replace, whole
+from asrbatch.corpus.arrays import concat, cut, flags, matches, replace
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.manifests import read_json
+from asrbatch.corpus.matching import positions
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
 from asrbatch.corpus.records import read_records

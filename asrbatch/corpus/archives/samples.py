@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
 from asrbatch.corpus.archives.contents import Archive, join_members, locating_columns
-from asrbatch.corpus.arrays import Column, concat, cut, flags, matches, repeated, whole
+from asrbatch.corpus.arrays import concat, cut, flags, matches
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.huggingface.rows import list_embedded
+from asrbatch.corpus.matching import repeated
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin
 from asrbatch.corpus.paths import file_name, ids_from_paths

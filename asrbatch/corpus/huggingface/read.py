@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import columns
-from asrbatch.corpus.arrays import Column, concat, matches, replace
+from asrbatch.corpus.arrays import concat, matches, replace
+from asrbatch.corpus.batching import Column
 from asrbatch.corpus.huggingface import splits
 from asrbatch.corpus.huggingface.rows import chosen_audio, list_rows
 from asrbatch.corpus.huggingface.shards import OFFSET, SIZE, list_shard

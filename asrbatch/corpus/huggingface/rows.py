@@ -5,9 +5,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus import fields
-from asrbatch.corpus.arrays import Column, blank_to_null, concat, flags, repeated, replace, whole
+from asrbatch.corpus.arrays import blank_to_null, concat, flags, replace
+from asrbatch.corpus.batching import Column, whole
 from asrbatch.corpus.columns import list_table
 from asrbatch.corpus.huggingface.schema import leaf
+from asrbatch.corpus.matching import repeated
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Place
 from asrbatch.corpus.paths import ids_from_paths

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asrbatch.corpus.arrays import Column
+from asrbatch.corpus.batching import Column
 from asrbatch.errors import UsageError
 
 # Other bare binary columns may be paths or checksums.

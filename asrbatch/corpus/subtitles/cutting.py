@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch import files
-from asrbatch.corpus.arrays import concat, matches, whole
+from asrbatch.corpus.arrays import concat, matches
+from asrbatch.corpus.batching import whole
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import ids_from_paths
 from asrbatch.corpus.subtitles.captions import read_srt, read_vtt

@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asrbatch.corpus import arrays
+from asrbatch.corpus import batching, matching
 
 
 @settings(derandomize=True, deadline=None)
@@ -16,8 +16,8 @@ def test_repeats_are_found_whatever_stands_beside_them(names, data):
     column = pa.chunked_array([names[:2], ["cut", *names[2:]]], pa.string())
     column = pa.chunked_array([column.chunk(0), column.chunk(1)[1:]])
     counts = Counter(names)
-    with patch.object(arrays, "_BATCH_ROWS", 3):
-        assert arrays.repeated(column).tolist() == [counts[name] > 1 for name in names]
+    with patch.object(batching, "BATCH_ROWS", 3):
+        assert matching.repeated(column).tolist() == [counts[name] > 1 for name in names]
 
 
 @settings(derandomize=True, deadline=None)
@@ -26,7 +26,7 @@ def test_strings_sort_by_their_bytes(prefix, endings):
     # Some differ only past the bytes that the keys hold.
     names = [prefix + "z" * (30 * (row % 2)) + ending for row, ending in enumerate(endings)]
     column = pa.chunked_array([names[:2], names[2:]], pa.string())
-    with patch.object(arrays, "_BATCH_ROWS", 3):
-        order = arrays.sort_order(column).to_pylist()
+    with patch.object(batching, "BATCH_ROWS", 3):
+        order = matching.sort_order(column).to_pylist()
     assert sorted(order) == list(range(len(names)))
     assert [names[row] for row in order] == sorted(names, key=str.encode)
