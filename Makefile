@@ -9,8 +9,8 @@ demo: $(VENV)/.installed  ## the main job, on the bundled corpus
 	$(VENV)/bin/asrbatch run demo/corpus demo-out
 	@echo 'To use the asrbatch command, first run: source $(VENV)/bin/activate'
 
-test: $(INSTALLED)  ## tests whose real programs or data are absent are skipped
-	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
+test: $(INSTALLED)  ## the quick tests, or with SLOW=1 all; those that lack a program or data skip
+	$(VENV)/bin/python -m pytest -n 2 --dist loadfile $(if $(SLOW),,-m 'not slow') $(ARGS)
 
 lowest: $(INSTALLED)  ## a few tests, at the lowest versions that pyproject.toml allows
 	UV=$(VENV)/bin/uv .ci/lowest $(VENV)/bin/python
