@@ -56,7 +56,8 @@ def run_kaldi(
 def run_kaldi_from_s3(bench: Bench, server: S3Server, corpus: Path, remote: str) -> Timing:
     """Through `curl` pipes, on the copy of `corpus` at `remote`."""
     lines = []
-    for path in sorted(corpus.rglob("*.wav")):
+    for path in sorted([*corpus.rglob("*.wav"), *corpus.rglob("*.flac")]):
         url = server.fs.sign(f"{remote}/{path.relative_to(corpus)}", expiration=3600)
-        lines.append(f"{path.stem} curl -sf '{url}' |")
+        decode = " flac -c -d -s - |" * (path.suffix == ".flac")
+        lines.append(f"{path.stem} curl -sf '{url}' |{decode}")
     return run_kaldi(bench, lines)[0]
