@@ -146,13 +146,18 @@ def _compare(bench: Bench, case: str, text: Path, algorithm: str, names: list[st
     """Time against the fastest of the peers `names`, and memory against the smallest."""
     ours = run_trainer(bench, "asrbatch", text, algorithm)
     peers = {name: run_trainer(bench, name, text, algorithm) for name in names}
-    rows = []
-    for column, unit in enumerate(("s", "MB")):
-        best, *others = sorted(peers, key=lambda name: peers[name][column])
-        note = ", ".join(f"{name} {peers[name][column]:,.1f} {unit}" for name in others)
-        name = f"{case}, peak memory" if column else case
-        rows.append(Row(name, ours[column], peers[best][column], best, unit, note))
-    return rows
+    seconds = {name: cost.seconds for name, cost in peers.items()}
+    megabytes = {name: cost.megabytes for name, cost in peers.items()}
+    return [
+        _beside_best(case, ours.seconds, seconds),
+        _beside_best(f"{case}, peak memory", ours.megabytes, megabytes, "MB"),
+    ]
+
+
+def _beside_best(case: str, ours: float, peers: dict[str, float], unit: str = "s") -> Row:
+    best, *others = sorted(peers, key=peers.__getitem__)
+    note = ", ".join(f"{name} {peers[name]:,.1f} {unit}" for name in others)
+    return Row(case, ours, peers[best], best, unit, note)
 
 
 def _compactness(bench: Bench, language: str, label: str) -> Row:
@@ -171,36 +176,35 @@ def _compactness(bench: Bench, language: str, label: str) -> Row:
     return Row(f"unigram, unseen {label}", *totals, "SentencePiece", "tokens", note)
 
 
-def _commands(bench: Bench, case: str, text: Path, peer: str) -> Iterator[Row]:
-    """Whole commands, start-up included."""
-    out, theirs = bench.scratch(), bench.scratch(peer)
-    theirs.mkdir()
+def _commands(bench: Bench, case: str, text: Path, peers: list[str]) -> Iterator[Row]:
+    """Whole commands, start-up included, each beside the fastest of these peers."""
+    out, trained = bench.scratch(), {}
     train = [ASRBATCH, "tokenizer", "train", text, out, "--vocab-size", VOCAB_SIZE]
-    python, imports, call = TRAINERS[peer]
-    job = json.dumps([str(text), str(theirs), "bpe", VOCAB_SIZE, usable_cores()])
-    script = _SCRIPT.format(imports=imports, call=call)
-    seconds = (_best(command, theirs) for command in (train, [python, "-c", script, job]))
-    yield Row(f"bpe, {case}, whole command", *seconds, peer)
+    for peer in peers:
+        (theirs := bench.scratch(peer)).mkdir()
+        python, imports, call = TRAINERS[peer]
+        job = json.dumps([str(text), str(theirs), "bpe", VOCAB_SIZE, usable_cores()])
+        trained[peer] = _best([python, "-c", _SCRIPT.format(imports=imports, call=call), job])
+    yield _beside_best(f"bpe, {case}, whole command", _best(train), trained)
 
     encode = (
         "import sys, sentencepiece as s\n"
         "model = s.SentencePieceProcessor(sys.argv[1])\n"
         "for ids in model.encode(sys.stdin.read().splitlines()): print(' '.join(map(str, ids)))"
     )
-    ours = f"{ASRBATCH} tokenizer encode {out} --ids < {text}"
     others = {"SentencePiece": f'{sys.executable} -c "{encode}" {out}/tokenizer.model < {text}'}
-    if peer == "YouTokenToMe":
-        yttm = f"{Path(python).with_name('yttm')} encode --n_threads {usable_cores()}"
-        others[peer] = f"{yttm} --model {theirs}/model --output_type id < {text}"
-    our_seconds = _best(ours, theirs)
-    for name, command in others.items():
-        yield Row(f"encode, {case}, whole command", our_seconds, _best(command, theirs), name)
+    if (peer := "YouTokenToMe") in peers:
+        yttm = f"{Path(TRAINERS[peer][0]).with_name('yttm')} encode --n_threads {usable_cores()}"
+        others[peer] = f"{yttm} --model {out.with_name(peer)}/model --output_type id < {text}"
+    ours = _best(f"{ASRBATCH} tokenizer encode {out} --ids < {text}")
+    encoded = {name: _best(command) for name, command in others.items()}
+    yield _beside_best(f"encode, {case}, whole command", ours, encoded)
 
 
-def _best(command: str | list, folder: Path) -> float:
+def _best(command: str | list) -> float:
     seconds: list[float] = []
     while len(seconds) < RUNS and sum(seconds) < ENOUGH_SECONDS:
-        seconds.append(time_command(command, folder).seconds)
+        seconds.append(time_command(command).seconds)
     return min(seconds)
 
 
@@ -210,20 +214,17 @@ def measure(bench: Bench) -> Iterator[Row]:
         return
     installed = {name for name, (python, _, _) in TRAINERS.items() if Path(python).exists()}
     small, large = max(1.0, 11.5 * min(bench.scale, 1)), 100 * bench.scale
+    peers = {kind: [name for name in names if name in installed] for kind, names in _PEERS.items()}
     for language, label in (("en", "English"), ("ko", "Korean")):
         text = text_of(bench, language, small)
         case = f"{text.stat().st_size / 1e6:.0f} MB of {label}"
-        times = {}
-        for algorithm, peers in _PEERS.items():
-            if names := [name for name in peers if name in installed]:
-                times[algorithm], _ = _compare(
-                    bench, f"{algorithm}, {case}", text, algorithm, names
-                )
-                yield times[algorithm]
+        for algorithm, names in peers.items():
+            if names:
+                yield _compare(bench, f"{algorithm}, {case}", text, algorithm, names)[0]
         yield _compactness(bench, language, label)
-        yield from _commands(bench, case, text, times["bpe"].peer_name)
-        names = [name for name in _PEERS["bpe"] if name in installed]
+        yield from _commands(bench, case, text, peers["bpe"])
         text, case = text_of(bench, language, large), f"{large:g} MB of {label}"
-        seconds, memory = _compare(bench, f"bpe, {case}", text, "bpe", names)
+        seconds, memory = _compare(bench, f"bpe, {case}", text, "bpe", peers["bpe"])
         yield from (seconds, memory)
-        yield from _commands(bench, case, text, seconds.peer_name)
+        # The slower trainers would take minutes more.
+        yield from _commands(bench, case, text, sorted({seconds.peer_name, *peers["bpe"][:1]}))
