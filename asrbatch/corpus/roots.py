@@ -141,7 +141,7 @@ def _respell(paths: pa.Array) -> Column:
 def _existing(base: str, path: str) -> str | None:
     """The file, whichever way its name is composed: macOS stores Hangul decomposed."""
     forms = (path, unicodedata.normalize("NFD", path), unicodedata.normalize("NFC", path))
-    return next((base + form for form in dict.fromkeys(forms) if files.exists(base + form)), None)
+    return next((base + form for form in dict.fromkeys(forms) if files.is_file(base + form)), None)
 
 
 def _found_in(folder: str, sample: list[str]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from asrbatch.files.clients import filesystem as filesystem
 from asrbatch.files.clients import forget_listings as forget_listings
 from asrbatch.files.faults import storage_error as storage_error
 from asrbatch.files.listing import exists as exists
+from asrbatch.files.listing import is_file as is_file
 from asrbatch.files.listing import is_folder as is_folder
 from asrbatch.files.listing import modified as modified
 from asrbatch.files.listing import names as names

@@ -73,22 +73,34 @@ def walk(folder: str) -> dict[str, Stamp]:
 def stamps(locations: Iterable[str]) -> Iterator[Stamp | None]:
     """Each file's stamp, or None where it is missing."""
     following = iter(locations)
-    for location in following:
-        if not is_url(location):
-            yield _local_stamp(location)
-            continue
-        batch = list(chain([location], islice(following, _STAMP_BATCH)))
-        found = remote_stamps(list(filter(is_url, batch)))
-        yield from (found.get(name) if is_url(name) else _local_stamp(name) for name in batch)
+    while batch := list(islice(following, _STAMP_BATCH)):
+        found = remote_stamps(urls) if (urls := list(filter(is_url, batch))) else {}
+        for folder, run in groupby(batch, lambda location: location.rpartition("/")[0]):
+            paths = list(run)
+            yield from map(found.get, paths) if is_url(paths[0]) else _local_stamps(folder, paths)
+
+
+def _local_stamps(folder: str, paths: list[str]) -> list[Stamp | None]:
+    """Through their open folder if that pays, since the system then follows its path only once."""
+    if folder and len(paths) > _FEW_FILES:
+        start = len(folder) + 1
+        with suppress(OSError, ValueError):  # each file then gets its own answer
+            return with_descriptor(
+                folder, lambda fd: [_stamp(os.stat(path[start:], dir_fd=fd)) for path in paths]
+            )
+    return list(map(_local_stamp, paths))
 
 
 def _local_stamp(path: str) -> Stamp | None:
     try:
-        status = os.stat(path)
+        return _stamp(os.stat(path))
     except (*ABOUT_ONE_FILE, PermissionError, ValueError):
         return None
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
             return None
-        status = retrying(path, lambda: os.stat(path))
+        return _stamp(retrying(path, lambda: os.stat(path)))
+
+
+def _stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_size, str(status.st_mtime_ns), str(status.st_ctime_ns))

@@ -24,6 +24,11 @@ def test_relative_paths_start_at_the_manifest_or_here_unless_told(tmp_path, monk
     assert rows(path, "audio", audio_root=f"../{home}") == expected
 
 
+def test_a_folder_with_a_recordings_name_is_not_taken_for_it(tmp_path):
+    path = listing(make(tmp_path, "take1/notes") / "lists/m.json", "take1")
+    assert rows(path, "audio") == {"take1": f"{tmp_path}/lists/take1"}
+
+
 def test_paths_that_name_the_manifests_folder_start_above_it(tmp_path):
     path = listing(make(tmp_path, "data/wav/a.wav") / "data/lists/m.json", "data/wav/a.wav")
     assert rows(path, "audio") == {"a": f"{tmp_path}/data/wav/a.wav"}
