@@ -4,16 +4,17 @@ import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import groupby, islice
 from typing import Any
 
 from asrbatch.files.faults import ABOUT_ONE_FILE
-from asrbatch.files.local import paths_below
+from asrbatch.files.local import paths_below, with_descriptor
 from asrbatch.files.remote_listing import Stamp, remote_stamps, stamp_of, walk_keys
 from asrbatch.files.retry import call_on_file, call_remote, retrying
 from asrbatch.files.urls import is_s3, is_url, is_web
 
 _STAMP_BATCH = 1 << 18
+_FEW_FILES = 8
 
 
 def _describe(url: str) -> dict[str, Any] | None:
@@ -25,6 +26,12 @@ def _describe(url: str) -> dict[str, Any] | None:
 
 def exists(location: str) -> bool:
     return _describe(location) is not None if is_url(location) else os.path.exists(location)
+
+
+def is_file(location: str) -> bool:
+    if is_url(location):
+        return (_describe(location) or {"type": "directory"}).get("type") != "directory"
+    return os.path.exists(location) and not os.path.isdir(location)  # a named pipe counts
 
 
 def is_folder(location: str) -> bool:
