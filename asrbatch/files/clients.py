@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from asrbatch import startup
 from asrbatch.errors import StorageError, UsageError
 from asrbatch.files.faults import Fault, classify_remote
 from asrbatch.files.mounts import find_mounted
@@ -16,6 +17,7 @@ from asrbatch.files.urls import ZIP, is_s3, is_url, member_of, without_secrets
 from asrbatch.files.waits import stall_seconds
 
 _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
+_PLAIN_S3 = re.compile(r"s3a?://[^?:]+")
 _EXTRAS = {
     **dict.fromkeys(["s3", "s3a"], "s3"),
     **dict.fromkeys(["gs", "gcs"], "gcs"),
@@ -26,13 +28,12 @@ _CONNECTIONS = 64
 
 # Kept for good: a forked child would collect them, and so close the sockets of its parent.
 _connections: dict[int, Any] = {}
+_s3_clients: dict[tuple[str, str], Any] = {}  # by protocol and options
 _containers: set[tuple[int, str]] = set()  # that exist
 
 
 def filesystem(url: str) -> tuple[Any, str]:
     """The fsspec file system for `url`, and the path within it."""
-    import fsspec
-
     if _KEYS_IN_URL.match(url):
         raise UsageError(
             f"the URL of {url} holds keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
@@ -47,6 +48,18 @@ def filesystem(url: str) -> tuple[Any, str]:
         version = time.monotonic() // _REOPEN_ARCHIVE_S if remote else os.stat(archive).st_mtime_ns
         return _open_zip(archive, version, os.getpid()), member_of(zipped)
     protocol, options = re.split("::|://", url)[0], options_for(url)
+    if not (_PLAIN_S3.fullmatch(url) and startup.is_own_process()):
+        return _connect(url, protocol, options)
+    # fsspec takes a third of a request's CPU time to find its client again. Only in a user's
+    # process can its settings have changed.
+    if (key := (protocol, repr(options))) not in _s3_clients:
+        _s3_clients[key] = _connect(url, protocol, options)[0]
+    return _s3_clients[key], url.partition("://")[2].rstrip("/")
+
+
+def _connect(url: str, protocol: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    import fsspec
+
     try:
         if "::" in url and options:
             options = {url.rpartition("::")[2].partition("://")[0]: dict(options)}
