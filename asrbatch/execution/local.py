@@ -39,7 +39,7 @@ class LocalWorkers(Workers):
     def close(self) -> None:
         self.stop()
         if "_threads" in vars(self):  # counting the cores would import Dask
-            self._threads.shutdown(cancel_futures=True)
+            self._threads.shutdown()  # cancelled futures would never wake `as_completed`
 
     def compute(self, graph: Graph, key: Key) -> Any:
         tasks = {
@@ -59,6 +59,7 @@ class LocalWorkers(Workers):
         self, function: Callable, items: Sequence, prepare: Callable = unchanged, name: str = "task"
     ) -> Iterator[tuple[Any, Any]]:
         def run(item: Any) -> tuple[Any, Any]:
+            self._refuse_if_stopped()
             try:
                 result = self._run(partial(function, prepare(item)), 0)
             except WorkerDied as death:
@@ -68,9 +69,12 @@ class LocalWorkers(Workers):
         for future in as_completed([self._threads.submit(run, item) for item in items]):
             yield future.result()
 
-    def _run(self, function: Callable, retries: int, *inputs: Any) -> Any:
+    def _refuse_if_stopped(self) -> None:
         if self._stopped:
             raise InterruptedError("the workers were stopped")
+
+    def _run(self, function: Callable, retries: int, *inputs: Any) -> Any:
+        self._refuse_if_stopped()
         if self._pool:
             task = cloudpickle.dumps(carrying(in_force(), function))
             return self._pool.run(task, inputs, retries)

@@ -17,8 +17,7 @@ Watcher = Callable[[dict[str, Any]], None]
 
 def _preload(job: Job) -> list[str]:
     """The modules that workers will need, as far as that is known before the corpus is read."""
-    corpora = job.corpus[:1] if isinstance(job.corpus, list | tuple) else [job.corpus]
-    on_s3 = any(isinstance(place, str) and is_s3(place) for place in [job.out, *corpora])
+    on_s3 = any(isinstance(place, str) and is_s3(place) for place in [job.out, *job.corpora[:1]])
     return ["asrbatch.pipeline.preload", *["s3fs", "asrbatch.files.s3"] * on_s3]
 
 
@@ -58,10 +57,13 @@ class RunContext:
             yield
 
     @property
+    def is_local(self) -> bool:
+        return self._client is None and self._job.placement.local
+
+    @property
     def chose_workers(self) -> bool:
         """Whether the user asked for workers, and so expects even a small job to use them all."""
-        placement = self._job.placement
-        return self._client is not None or not placement.local or bool(placement.workers)
+        return not self.is_local or bool(self._job.placement.workers)
 
     def workers(self, small: bool = False, inputs: Sequence[str] = ()) -> Workers:
         """A `small` job may run on threads. New workers must see the OUT and these `inputs`."""

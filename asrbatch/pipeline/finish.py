@@ -149,7 +149,7 @@ def _dead_bytes(plan: RunPlan) -> int:
 
 
 def _corpus_arguments(job: Job) -> list[str]:
-    sources = job.corpus if isinstance(job.corpus, list | tuple) else [job.corpus]
+    sources = job.corpora
     if len(sources) > _CORPORA_NAMED or not all(isinstance(s, str | os.PathLike) for s in sources):
         return ["CORPUS"]
     names = [files.without_secrets(os.fspath(source)) for source in sources]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,10 @@ class Job:
     tokenizer_folder: str | None  # where that came from
     exclude: Exclusion | None
     audio_sources: tuple["AudioSource", ...]  # the user's own
+
+    @property
+    def corpora(self) -> Sequence[Any]:
+        return self.corpus if isinstance(self.corpus, list | tuple) else [self.corpus]
 
 
 def make_job(corpus: Any, out: files.PathLike, options: dict[str, Any]) -> Job:

@@ -29,7 +29,7 @@ from asrbatch.pipeline.omitted import refuse_omitted
 from asrbatch.pipeline.partition import guess_seconds
 from asrbatch.pipeline.reuse import reuse_parts
 from asrbatch.pipeline.run_plan import RunPlan
-from asrbatch.pipeline.stamps import GetWorkers
+from asrbatch.pipeline.stamps import GetWorkers, StampFiles, stamp_files
 from asrbatch.pipeline.utterances import UtteranceTable, list_utterances, without_speed_prefix
 from asrbatch.recipe import Recipe
 from asrbatch.store import layout
@@ -176,6 +176,7 @@ def make_plan(
     corpus: pa.Table,
     previous: Generation | None,
     get_workers: GetWorkers,
+    stamp: StampFiles = stamp_files,
 ) -> RunPlan:
     """A plan in which every utterance that can be kept is assigned to its part."""
     lineage = _lineage(job.recipe, previous, job.options.overwrite)
@@ -185,7 +186,7 @@ def make_plan(
         previous and previous.has_format_1_members
     )
     spill.trim()
-    utterances = list_utterances(job, corpus, format_1, get_workers)
+    utterances = list_utterances(job, corpus, format_1, get_workers, stamp)
     spill.trim()
     plan = RunPlan(utterances, target)
     if parts:

@@ -13,6 +13,7 @@ from asrbatch.pipeline import finish
 from asrbatch.pipeline.changes import Changes, find_changes
 from asrbatch.pipeline.compute import compute_partitions
 from asrbatch.pipeline.context import RunContext
+from asrbatch.pipeline.early_stamps import stamp_early
 from asrbatch.pipeline.job import Job
 from asrbatch.pipeline.listings import ShardListings
 from asrbatch.pipeline.partition import partition
@@ -25,7 +26,7 @@ from asrbatch.pipeline.planning import (
 )
 from asrbatch.pipeline.run_plan import NO_PART, RunPlan
 from asrbatch.pipeline.stable_ids import keep_stored_ids
-from asrbatch.pipeline.stamps import FILES_WORTH_WORKERS
+from asrbatch.pipeline.stamps import FILES_WORTH_WORKERS, StampFiles, stamp_files
 from asrbatch.pipeline.tokens.choice import (
     NotTrained,
     TokenizerChoice,
@@ -56,8 +57,9 @@ def run_steps(job: Job, context: RunContext) -> Result:
     previous = inspect_out(job)
     refuse_busy(job.out, context.lease.token)
     context.report(stage="planning")
-    if previous and previous.summary["listed"] > FILES_WORTH_WORKERS and not context.chose_workers:
-        context.workers()  # they will stamp the files, and can load while the corpus is read
+    stamp: StampFiles = stamp_files
+    if previous and previous.summary["listed"] > FILES_WORTH_WORKERS and context.is_local:
+        stamp = stamp_early(job, previous, context.workers())
     listings = ShardListings(job.out, context.workers)
     job, corpus = read_job_corpus(job, listings, previous)
     job = settle_recipe(job, corpus.table)
@@ -69,7 +71,7 @@ def run_steps(job: Job, context: RunContext) -> Result:
         remove_partial_files(context.lease)
         listings.save()
         corpus.table = keep_stored_ids(corpus.table, previous)
-        plan = make_plan(job, corpus.table, previous, context.workers)
+        plan = make_plan(job, corpus.table, previous, context.workers, stamp)
         tokenizer = choose_tokenizer(job, previous)
 
         missing = plan.remaining()

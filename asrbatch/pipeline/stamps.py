@@ -22,6 +22,7 @@ _FILES_AT_ONCE = 1 << 18  # a store lists many in one request
 
 # Given whether the work is small, and some locations that they must see.
 GetWorkers = Callable[[bool, list[str]], Workers]
+StampFiles = Callable[[AudioSource, "pa.ChunkedArray", bool, GetWorkers], np.ndarray]
 
 
 def format_1_digest(data: bytes) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +27,7 @@ from asrbatch.errors import AsrbatchError
 from asrbatch.options import spell
 from asrbatch.pipeline.exclusion import Excluded
 from asrbatch.pipeline.job import Job
-from asrbatch.pipeline.stamps import MISSING, GetWorkers, format_1_digest, stamp_files
+from asrbatch.pipeline.stamps import MISSING, GetWorkers, StampFiles, format_1_digest
 
 _USUAL_PCM_RATE = 16000
 _NEARBY_ROWS = 1 << 16
@@ -71,7 +70,7 @@ class UtteranceTable:
 
 
 def list_utterances(
-    job: Job, corpus: pa.Table, format_1: bool, get_workers: GetWorkers
+    job: Job, corpus: pa.Table, format_1: bool, get_workers: GetWorkers, stamp_files: StampFiles
 ) -> UtteranceTable:
     table, excluded = _at_speeds(corpus, job.recipe.speed), Excluded()
     if job.exclude:
@@ -79,7 +78,10 @@ def list_utterances(
     sources, source_numbers = _sources(job, table)
 
     locations = numbered(table["audio"])
-    stamp = partial(stamp_files, format_1=format_1, get_workers=get_workers)
+
+    def stamp(source: AudioSource, some: Column) -> np.ndarray:
+        return stamp_files(source, some, format_1, get_workers)
+
     # The stamps' digests become fingerprints in place.
     sizes, fingerprints, *old = _stamps(table, sources, source_numbers, locations, stamp)
     keys, pcm_rate = np.empty(len(table), np.int64), job.reading.pcm_rate
