@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +49,13 @@ class Timing(NamedTuple):
     seconds: float
     client_mb: float  # peak resident memory of the command's own process
     worker_mb: float  # and of the largest process below it
+
+
+def warm(paths: Iterable[Path]) -> None:
+    """Read files into the page cache, so that a peer that runs only once has them there too."""
+    for path in filter(Path.is_file, paths):
+        with open(path, "rb") as source, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(source, nowhere)
 
 
 def best_of(action: Callable[[], object], repeats: int = 3) -> float:

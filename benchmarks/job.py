@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from benchmarks import inputs
-from benchmarks.harness import ASRBATCH, ROOT, Bench, Row, time_command
+from benchmarks.harness import ASRBATCH, ROOT, Bench, Row, time_command, warm
 from benchmarks.kaldi_jobs import run_kaldi
 from benchmarks.runs import last_out, megabytes, run_command, run_python, wav_lines
 
@@ -57,6 +57,7 @@ def _wav(bench: Bench) -> Iterator[Row]:
     verify = min(time_command([ASRBATCH, "verify", last_out(bench)]) for _ in range(3))
     reread = "for ark in mfcc spliced; do for job in 0 1; do "
     reread += "compute-cmvn-stats ark:$ark$job.ark check$job & done; wait; done"
+    warm(kaldi_folder.iterdir())
     peer = time_command(reread, kaldi_folder).seconds
     yield Row("`verify`", verify.seconds, peer, KALDI, note="Kaldi sums its archives again")
     lean = run_kaldi(bench, lines, store_spliced=False)[0]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.harness import Bench, Timing, time_command
+from benchmarks.harness import Bench, Timing, time_command, warm
 from tests.servers import S3Server
 
 JOBS = 2
@@ -50,6 +50,7 @@ def run_kaldi(
         "nnet-initialize splice.proto splice.nnet",
         "nnet-concat --binary=false splice.nnet 'cmvn-to-nnet cmvn.stats - |' final.nnet",
     ]
+    warm(Path(word) for line in wav_lines for word in line.split() if word.startswith("/"))
     return time_command("\n".join(script), folder, OPENBLAS_NUM_THREADS="1"), folder
 
 

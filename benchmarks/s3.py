@@ -16,8 +16,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     with S3Server(bench.scratch("s3")) as server:
         corpus, name = inputs.corpus(bench, _WAV_HOURS), f"{_WAV_HOURS * bench.scale:g} h of WAV"
         loose = _upload(server, corpus)
-        kaldi = run_kaldi_from_s3(bench, server, corpus, loose).seconds
         near = _time(loose, server.folder)
+        kaldi = run_kaldi_from_s3(bench, server, corpus, loose).seconds
         yield Row(f"{name}, S3 to S3", near, kaldi, "Kaldi")
         with delayed(server.endpoint, _DELAY_S) as endpoint:
             far = _time(loose, server.folder, f"--storage-options=endpoint_url={endpoint}")
@@ -49,4 +49,4 @@ def _upload(server: S3Server, folder: Path) -> str:
 
 def _time(corpus: str, new_out: Callable[[], object], *options: str) -> float:
     command = [ASRBATCH, "run", "--dither=0", *options, corpus]
-    return min(time_command([*command, new_out()]).seconds for _ in range(2))
+    return min(time_command([*command, new_out()]).seconds for _ in range(3))

@@ -1,6 +1,6 @@
 """Very long and very many utterances: time, and each process's peak memory.
 
-The sizes are 1 and 3 million clips. `--scale 3.3333` makes the larger one 10 million.
+The sizes are 1, 3 and 10 million clips, which take 12 GB of disk.
 """
 
 import json
@@ -42,18 +42,19 @@ def measure(bench: Bench) -> Iterator[Row]:
     seconds = 36000 * min(bench.scale, 1)
     long = inputs.corpus(Bench(bench.folder), seconds / 3600, seconds=seconds)
     yield _row(f"One recording of {seconds / 3600:g} h", run_command(bench, long, repeats=1))
-    for millions in (min(bench.scale, 1), 3 * bench.scale):
-        count = max(_PER_SPEAKER, int(round(millions * 1e6, -3)))
+    for millions in (1, 3, 10):
+        count = max(_PER_SPEAKER, int(round(millions * bench.scale * 1e6, -3)))
         corpus, name = clips(bench, count), f"{count:,} clips"
         yield _row(f"{name}, the whole command", run_command(bench, corpus, repeats=1))
         out = last_out(bench)
-        yield _row(f"{name}, again", time_command([ASRBATCH, "run", corpus, out]))
-        if millions <= 1:
+        again = min(time_command([ASRBATCH, "run", corpus, out]) for _ in range(3))
+        yield _row(f"{name}, again", again)
+        if millions == 1:
             opening = "import asrbatch, sys; len(asrbatch.open(sys.argv[1]))"
             opened = min(time_command([sys.executable, "-c", opening, out]) for _ in range(3))
             yield Row(f"{name}, starting Python and opening", opened.seconds)
             yield Row(f"{name}, `report`", time_command([ASRBATCH, "report", out]).seconds)
-        for form, write in _FORMS.items():
+        for form, write in _FORMS.items() if millions == 3 else ():
             planning = [sys.executable, "-c", PLAN, write(corpus), bench.scratch()]
             yield _row(f"{name}, planning {form}", time_command(planning))
 
