@@ -37,4 +37,8 @@ def may_change(character: str) -> bool:
 def any_of(strings: Iterable[str]) -> str:
     """A regular expression, for Python and tokenizers alike, that prefers the longest string."""
     ordered = sorted(strings, key=lambda string: (-len(string), string))
-    return "|".join(re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", string) for string in ordered)
+    # tokenizers 0.23 tries alternatives one by one, and an alphabet may have thousands.
+    letters = "".join(one for one in ordered if len(one) == 1 and not one.isascii())
+    others = (one for one in ordered if len(one) != 1 or one.isascii())
+    escaped = [re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", string) for string in others]
+    return "|".join(escaped + [f"[{letters}]"] * bool(letters))
