@@ -1,18 +1,16 @@
 """A user's own extractor, as a run and an OUT hold it."""
 
 import copy
-import inspect
 import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from hashlib import blake2b
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from asrbatch.errors import BadAudio, UsageError
 from asrbatch.features.extractor import Extractor, Normalizer
+from asrbatch.features.identity import is_ours
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,7 +70,7 @@ class CustomExtractor(Extractor):
     def normalizer(self, blocks: Iterable["np.ndarray"]) -> Normalizer | None:
         ready = _set_up(self, self.token)
         # A built-in extractor's `compute` has taken its own step already.
-        is_users = not _is_ours(type(ready).normalizer)
+        is_users = not is_ours(type(ready).normalizer)
         step = ready.normalizer(blocks) if is_users else None
         return step and (lambda frames: self._checked(step(frames), len(frames)))
 
@@ -100,29 +98,3 @@ def _set_up(custom: CustomExtractor, token: bytes) -> Extractor:
     ready = copy.copy(custom.original)
     ready.setup()
     return ready
-
-
-def _is_ours(definition: Any) -> bool:
-    return definition.__module__.partition(".")[0] in ("asrbatch", "builtins")
-
-
-def default_identity(extractor: Extractor) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    code = blake2b(digest_size=8)
-    for owner in reversed(type(extractor).__mro__):
-        for name, value in () if _is_ours(owner) else vars(owner).items():
-            function = getattr(value, "fget", None) or getattr(value, "__func__", value)
-            if inspect.isfunction(function) and not name.startswith("__"):
-                code.update(_describe_code(function.__code__).encode())
-            elif not callable(value) and not hasattr(value, "__get__"):
-                values[name] = value
-    values |= vars(extractor)
-    public = {name: value for name, value in values.items() if not name.startswith("_")}
-    return public | {"code": code.hexdigest()}
-
-
-def _describe_code(code: Any) -> str:
-    """Without line numbers or comments, so that only a real edit changes it."""
-    if isinstance(code, CodeType):
-        return repr([code.co_code, code.co_names, *map(_describe_code, code.co_consts)])
-    return repr(sorted(map(repr, code)) if isinstance(code, frozenset) else code)

@@ -64,7 +64,7 @@ class Extractor:
 
         By default it is the public attributes, and a digest of the methods' code.
         """
-        from asrbatch.features.custom import default_identity
+        from asrbatch.features.identity import default_identity
 
         return default_identity(self)
 
