@@ -30,8 +30,8 @@ reference: $(INSTALLED)  ## the API reference, from the docstrings
 tools:  ## Kaldi, Slurm, an S3 server and the other programs that tests and benchmarks compare with
 	.ci/install-tools --benchmarks
 
-bench: $(VENV)/.installed-dev,peers  ## after `make tools`
-	$(VENV)/bin/python -m benchmarks $(ARGS)
+bench: $(VENV)/.installed-dev,peers  ## after `make tools`; writes the tables of docs/benchmarks.md
+	$(VENV)/bin/python -m benchmarks --write $(ARGS)
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
