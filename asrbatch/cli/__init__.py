@@ -2,6 +2,7 @@
 
 import difflib
 import gc
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -89,6 +90,8 @@ def console() -> int:
     trim_start_up()
     # The command reports a fault in one line. Libraries would add tracebacks, even at exit.
     logging.disable()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it
     status = main(sys.argv[1:])
     gc.freeze()  # or Python walks every object once more on its way out
     return status

@@ -231,3 +231,9 @@ for command in {list(COMMANDS)}:
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("usage: asrbatch") == len(COMMANDS)
+
+
+def test_text_that_stdout_cannot_encode_is_escaped(tmp_path):
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = cli("run", DEMO_CORPUS / "ko1", tmp_path / "out", "--dry-run", env=narrow)
+    assert "text='\\u" in done.stdout
