@@ -9,12 +9,20 @@ import pyarrow.compute as pc
 
 from asrbatch import files
 from asrbatch.corpus import slices
-from asrbatch.corpus.arrays import blank_to_null, first_true, trimmed
-from asrbatch.corpus.batching import Column, batches, constant, in_threads, map_batches, rowwise
+from asrbatch.corpus.arrays import blank_to_null, cut, first_true, flags, trimmed
+from asrbatch.corpus.batching import (
+    Column,
+    batches,
+    constant,
+    in_threads,
+    map_batches,
+    rowwise,
+    whole,
+)
 from asrbatch.corpus.cells import to_channels, to_numbers
 from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.keyed import Keyed, read_keyed
-from asrbatch.corpus.matching import positions, take, unpaired
+from asrbatch.corpus.matching import positions, repeated, take, unpaired
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import file_name, match_names, parent
@@ -88,6 +96,8 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     if parts:
         slices.address(listing, parts, options)
     del scp, entries, paths
+    if sides := _beside(location, "reco2file_and_channel"):
+        _take_sides(listing, read_keyed(sides, options.encoding))
     if segments := _beside(location, "segments"):
         listing = _cut(listing, read_keyed(segments, options.encoding), location)
         if not len(listing):
@@ -96,6 +106,18 @@ def _read_wav_scp(location: str, options: CorpusOptions) -> Listing:
     if not segments and str(options.chosen.get("start")) != NO_COLUMN:
         skip_rivals(listing, listing.columns["audio"], "a segments file")
     return listing
+
+
+def _take_sides(recordings: Listing, sides: Keyed) -> None:
+    """Recordings that share a file are its channels. Any other has been cut out already."""
+    columns = recordings.columns
+    shared = repeated(columns["audio"])
+    if "source" in columns:  # not commands, nor ranges of an ark
+        shared = shared & flags(pc.equal(columns["source"], "file").fill_null(True))
+    if shared.any():
+        channels = to_channels(cut(trimmed(sides.values), None)[1], "channel", sides.origin)
+        found = take(channels, positions(columns["id"], sides.keys))
+        columns["channel"] = pc.if_else(shared, found, None)
 
 
 def _without_bar(commands: pa.Array) -> pa.Array:
@@ -138,7 +160,8 @@ def _cut(recordings: Listing, segments: Keyed, scp: str) -> Listing:
     columns["id"] = segments.keys
     for name, column in (("start", start), ("end", end)):
         columns[name] = to_numbers(column, name, segments.origin)
-    columns["channel"] = to_channels(channel, "channel", segments.origin)
+    own = to_channels(channel, "channel", segments.origin)
+    columns["channel"] = pc.coalesce(own, columns["channel"]) if "channel" in columns else own
     listing = Listing(columns, segments.origin, notes=recordings.notes)
     listing.skip(
         pc.is_null(found),
@@ -171,11 +194,22 @@ def _segment_fields(values: Column, origin: Origin) -> list[Column]:
     return [pa.chunked_array(spool.chunks(), pa.string()) for spool in spools]
 
 
+def _read_beside(location: str, name: str, encoding: str) -> Keyed | None:
+    if path := _beside(location, name):
+        return read_keyed(path, encoding)
+    if name != "utt2spk" or not (path := _beside(location, "spk2utt")):
+        return None
+    speakers = read_keyed(path, encoding)
+    lists = pc.utf8_split_whitespace(whole(trimmed(speakers.values)))
+    ids, lines = pc.list_flatten(lists), pc.list_parent_indices(lists).to_numpy()
+    ids, lines = ids.filter(named := pc.not_equal(ids, "")), lines[flags(named)]
+    return Keyed(nfc(ids), take(speakers.keys, lines), speakers.origin[lines])
+
+
 def _annotate(listing: Listing, location: str, options: CorpusOptions) -> Listing:
     """Add the transcripts and speakers that stand beside `location`."""
     for name, column in (("text", "raw_text"), ("utt2spk", "speaker")):
-        if path := _beside(location, name):
-            keyed = read_keyed(path, options.encoding)
+        if keyed := _read_beside(location, name, options.encoding):
             refuse_repeats(keyed.keys, keyed.origin)
             found = match_names(listing.columns["id"], keyed.keys)
             values, unused = take(keyed.values, found), unpaired(found, len(keyed.keys)).true_count

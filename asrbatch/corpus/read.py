@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from asrbatch import files
 from asrbatch.corpus import contents, folder, manifests
 from asrbatch.corpus.arrays import matches
+from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.combine import combine
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
@@ -115,6 +116,9 @@ def _list_all(sources: Any, options: CorpusOptions) -> list[Listing]:
     listings += read_locations(others, options)
     if not sum(map(len, listings)):
         raise AsrbatchError(f"{others[0] if others else 'the corpus'} lists no utterances")
+    for role, column in (("text", "raw_text"), ("speaker", "speaker")):
+        for listing in listings if str(options.chosen.get(role)) == NO_COLUMN else ():
+            listing.columns.pop(column, None)
     return [listing for listing in listings if len(listing)]
 
 

@@ -10,18 +10,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asrbatch.corpus.arrays import concat, cut, keep, matches
+from asrbatch.corpus.choices import NO_COLUMN
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import ids_from_paths, parent, stems
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.transcripts import read_transcripts
 from asrbatch.corpus.tree import Tree
+from asrbatch.errors import AsrbatchError
 
 
 def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] | None:
-    """Only a folder with no other audio. With --split, the split's own folder comes here next."""
+    """With --split, the split's own folder comes here next."""
     names = keep(tree.paths, tree.is_audio)
-    if options.split or not pc.all(matches(names, r"/[A-D]\d+_\d+\.wav$")).as_py():
+    others = keep(names, pc.invert(matches(names, r"/[A-D]\d+_\d+\.wav$")))
+    if options.split or len(others) == len(names):
         return None
+    if len(others):
+        if str(options.chosen.get("text")) == NO_COLUMN:
+            return None
+        raise AsrbatchError(
+            f"{root} holds THCHS-30 and other audio, such as {others[0].as_py()[1:]}; give "
+            "THCHS-30's own folder, such as its data/, and any others after it"
+        )
     if pc.any(matches(names, r"/data/[^/]*$")).as_py():
         names = keep(names, pc.invert(matches(names, r"/(train|dev|test)/[^/]*$")))
     audio = concat(root.rstrip("/"), names)
@@ -32,6 +42,10 @@ def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] 
     real = list(map(_real_path, paths, texts))
     if real != paths:
         texts = read_transcripts(listing, pa.array(real), options.encoding).to_pylist()
+        lost = [
+            text is None and own != one for text, own, one in zip(texts, paths, real, strict=True)
+        ]
+        listing.skip(pa.array(lost), lambda row: f"missing transcript: {real[row]}")
     listing.columns["raw_text"] = cut(pa.array(texts, pa.string()), "\n")[0]
     return [listing]
 

@@ -37,6 +37,32 @@ def test_thchs_30(tmp_path):
     assert rows(tmp_path, "speaker", "text", "problem") == expected
     assert rows(tmp_path / "train", "text") == rows(tmp_path, "text", split="train")
     assert rows(tmp_path / "train", "text") == {"A11_0": "绿 是"}
+    assert rows(tmp_path / "train", "text", columns="text=none") == {"A11_0": None}
+    (tmp_path / "data/A11_0.wav.trn").unlink()
+    assert rows(tmp_path / "train", "problem")["A11_0"].startswith("missing transcript")
+    write(tmp_path / "noise/cafe.wav")
+    assert "other audio, such as noise/cafe.wav" in refusal(tmp_path)
+    assert rows(tmp_path / "data", "text")["D4_750"] == "阳春"
+
+
+def test_kaldi_recordings_that_share_a_file_are_its_sides(tmp_path):
+    make(tmp_path, "call.wav", "b.wav", text="r-A one\nr-B two\ns-B three\n")
+    write(tmp_path / "wav.scp", "r-A call.wav\nr-B call.wav\ns-B b.wav\n")
+    write(tmp_path / "reco2file_and_channel", "r-A call A\nr-B call B\ns-B other B\n")
+    assert rows(tmp_path, "channel", "problem") == {
+        "r-A": (0, None),
+        "r-B": (1, None),
+        "s-B": (-1, None),
+    }
+    write(tmp_path / "segments", "u1 r-A 0 1\nu2 r-B 0 1\nu3 r-B 1 2 0\n")
+    assert rows(tmp_path, "channel") == {"u1": 0, "u2": 1, "u3": 0}
+
+
+def test_spk2utt_stands_in_for_utt2spk_and_none_takes_neither(tmp_path):
+    make(tmp_path, "1.wav", "2.wav", "3.wav", wav_scp="a 1.wav\nb 2.wav\nc 3.wav\n", text="a x\n")
+    write(tmp_path / "spk2utt", "ann a  c \nbob b\ncat\ndan\n")
+    assert rows(tmp_path, "speaker") == {"a": "ann", "b": "bob", "c": "ann"}
+    assert rows(tmp_path, "speaker", "text", columns="text=none,speaker=none")["a"] == (None, None)
 
 
 def test_whispers_tsv_is_subtitles_in_milliseconds(tmp_path):
