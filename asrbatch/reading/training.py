@@ -193,15 +193,20 @@ class Examples:
             shares=self._rows.selection.shares,
         )
 
-    def model_inputs(self, examples: Sequence[Example]) -> dict[str, Any]:
-        """Examples as the tensors that a model of transformers takes: a `data_collator`."""
+    def model_inputs(
+        self, examples: Sequence[Example], *, attention_mask: bool | None = None
+    ) -> dict[str, Any]:
+        """Examples as the tensors that a model of transformers takes: a `data_collator`.
+
+        For waveforms, `attention_mask` must say whether the model takes one.
+        """
         spoken = [one.spoken_frames for one in examples if isinstance(one, _PaddedExample)]
         if isinstance(self._rows, PaddedRows) and len(spoken) < len(examples):
             raise UsageError(
                 "these examples are not straight from padded.examples(), so their attention "
                 "masks are unknown; change examples with examples(transform=...)"
             )
-        return model_inputs(self._rows.selection.snapshot, pad(examples), spoken)
+        return model_inputs(self._rows.selection.snapshot, pad(examples), spoken, attention_mask)
 
     def batches(self, sampler: Any) -> Iterator[Batch]:
         """One pass over `sampler` as NumPy batches, for training without PyTorch."""

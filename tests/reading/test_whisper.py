@@ -93,6 +93,17 @@ def test_the_model_gives_the_same_transcripts(processor, tmp_path):
     assert ours == expected and all(len(text.split()) > 2 for text in ours)
 
 
+def test_a_waveforms_collator_is_told_whether_the_model_takes_a_mask(processor, tmp_path):
+    rows = pa.Table.from_pylist(transcribed_rows()[:2])
+    data = asrbatch.run(rows, tmp_path / "out", features="waveform", tokenizer=None, quiet=True)
+    examples = data.examples()
+    collate = partial(examples.model_inputs, list(examples))
+    with pytest.raises(asrbatch.UsageError, match="return_attention_mask"):
+        collate()
+    assert list(collate(attention_mask=False)) == ["input_values"]
+    assert collate(attention_mask=True)["attention_mask"].sum(1).tolist() == list(data.lengths)
+
+
 def test_masks_fall_on_the_speech_and_not_on_the_padding(whisper):
     augment = asrbatch.SpecAugment(probability=1, frequency_masks=0, time_fraction=0.5, fill=9)
     view = whisper.padded.subset(min_duration=1)
