@@ -1,7 +1,7 @@
 """Chooses a run's extractor, from its options, its conf files and its corpus."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asrbatch import files
 from asrbatch.corpus.options import CorpusOptions
@@ -17,9 +17,6 @@ from asrbatch.pipeline.options import Choices
 from asrbatch.presets import MODEL_PRESETS
 from asrbatch.recipe import Recipe
 from asrbatch.tokenizer.options import TokenizerOptions
-
-if TYPE_CHECKING:
-    pass
 
 _USUAL_SHIFT_MS = 10.0
 _MAX_CONFIG_BYTES = 1 << 20

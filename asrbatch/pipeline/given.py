@@ -9,9 +9,10 @@ from asrbatch.execution.options import WorkerOptions
 from asrbatch.features.config import ALWAYS_ALLOWED
 from asrbatch.features.custom import CustomExtractor
 from asrbatch.features.extractor import Extractor
+from asrbatch.features.logmel import LogMel
 from asrbatch.features.options import FRONT_ENDS
 from asrbatch.features.pitch import Pitch
-from asrbatch.options import declared, flag, refuse_unknown
+from asrbatch.options import convert, declared, flag, refuse_unknown
 from asrbatch.pipeline.options import Choices, RunOptions
 from asrbatch.presets import PRESETS
 from asrbatch.recipe import Recipe
@@ -61,6 +62,10 @@ def preset_values(
 ) -> dict[str, Any]:
     """Its values, which for a finished OUT are those that it had when that OUT was made."""
     values, previous = PRESETS[name or "nnet1"], None
+    if name == "espnet" and "sample_frequency" in given:  # ESPnet counts samples, not time
+        rate = convert("sample_frequency", float, given["sample_frequency"])
+        stretch = LogMel.sample_frequency / max(rate, 1)  # the front end refuses a lower one
+        values = values | {one: values[one] * stretch for one in ("frame_length", "frame_shift")}
     if name and not overwrite:
         with suppress(DamagedStore):
             previous = current_generation(out)

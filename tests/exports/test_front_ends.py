@@ -16,6 +16,14 @@ def make(folder, seconds=(0.5, 0.83), **options):
     return asrbatch.run(folder / "corpus", folder / "out", quiet=True, **options)
 
 
+@pytest.mark.parametrize("rate", [8000, 22050])
+def test_espnets_frames_count_samples_at_any_rate(tmp_path, rate):
+    spec = make(
+        tmp_path / "out", preset="espnet", sample_frequency=rate
+    ).recipe.front_end.kernel_spec()
+    assert (spec.length, spec.shift, spec.sample_rate) == (512, 128, rate)
+
+
 def test_espnet_gets_the_training_sets_sums(tmp_path):
     train = make(tmp_path / "train", preset="espnet", compress=True)
     test = make(tmp_path / "test", [0.7], like=train)
