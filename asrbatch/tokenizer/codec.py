@@ -68,7 +68,10 @@ class Tokenizer:
     def library(self) -> Library:
         kind = library_for(self.files)
         try:
-            return kind(self.files[kind.file])
+            if kind is SentencePiece:
+                return kind(self.files[kind.file])
+            config = json.loads(self.files.get(CONFIG, b"{}"))
+            return HuggingFace(self.files[kind.file], bool(config.get("split_special_tokens")))
         except AsrbatchError:
             raise
         except Exception as error:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from asrbatch.errors import UsageError
+from asrbatch.tokenizer.text import BOUNDARY
 
 EACH_CHARACTER = {"Regex": r"[\s\S]"}
 _JSON_ALGORITHMS = {"BPE": "bpe", "Unigram": "unigram", "WordPiece": "wordpiece"}
@@ -15,15 +16,15 @@ class HuggingFace:
 
     name, file = "Hugging Face", "tokenizer.json"
 
-    def __init__(self, content: bytes) -> None:
-        import tokenizers
-
+    def __init__(self, content: bytes, spells_special: bool = False) -> None:
+        """With `spells_special`, a special token's name in a text is ordinary characters."""
         # A file keeps these from its last use. Labels must not be cut, padded or random.
         self._document = document = json.loads(content) | {"truncation": None, "padding": None}
         if document["model"].get("dropout"):
             document["model"]["dropout"] = None
-        loaded = tokenizers.Tokenizer.from_str(json.dumps(document))
-        self._loaded: Any = loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.x
+        self._decoder = self._encoder = _load(document)
+        if spells_special and document.get("added_tokens"):
+            self._encoder = _load(_without_special_names(document))
 
     @staticmethod
     def is_1_x() -> bool:
@@ -58,13 +59,30 @@ class HuggingFace:
         )
 
     def encode(self, text: str) -> list[int]:
-        return self._loaded.encode(text).ids
+        return self._encoder.encode(text).ids
 
     def encode_batch(self, texts: list[str], special: bool = True) -> list[list[int]]:
-        return [one.ids for one in self._loaded.encode_batch(texts, add_special_tokens=special)]
+        return [one.ids for one in self._encoder.encode_batch(texts, add_special_tokens=special)]
 
     def decode(self, ids: list[int]) -> str:
-        return self._loaded.decode(ids, skip_special_tokens=True)
+        return self._decoder.decode(ids, skip_special_tokens=True)
+
+
+def _load(document: dict[str, Any]) -> Any:
+    import tokenizers
+
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(document))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded  # 1.x
+
+
+def _without_special_names(document: dict[str, Any]) -> dict[str, Any]:
+    """Those past the model's vocabulary get names that no text holds, so that no id shifts."""
+    added = [
+        token | {"content": BOUNDARY + token["content"]} if token.get("special") else token
+        for token in document["added_tokens"]
+        if not token.get("special") or token["id"] >= len(document["model"]["vocab"])
+    ]
+    return document | {"added_tokens": added}
 
 
 class SentencePiece:

@@ -175,3 +175,7 @@ def test_autotokenizer_loads_our_folders(tmp_path, algorithm):
     assert "<sc>" in theirs.all_special_tokens
     ids = [last, *ours.encode("the speech"), 0]
     assert theirs.decode(ids, skip_special_tokens=True) == "the speech"
+    theirs.save_pretrained(tmp_path / "saved")
+    saved = asrbatch.open_tokenizer(tmp_path / "saved")
+    assert saved.encode_batch(lines) == ours.encode_batch(lines)
+    assert saved.decode(ids) == "the speech"
