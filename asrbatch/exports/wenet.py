@@ -65,10 +65,11 @@ def _misreading(tokenizer: Tokenizer) -> str | None:
         unspelled |= {unit for unit in tokenizer.tokens if _SYMBOL.fullmatch(unit)}
     lower = [unit for unit in tokenizer.tokens if unit != unit.upper() and unit not in unspelled]
     if lower and not by_character:
+        ours = "give any --markers in capitals"
+        advice = "a --tokenizer that was trained on capitals" if tokenizer.is_external else ours
         return (
             f"it turns transcripts into capitals, so it would never use {lower[0]} or any other "
-            "unit with a small letter; make the OUT with --text-rule upper, and give any "
-            "--markers in capitals"
+            f"unit with a small letter; make the OUT with --text-rule upper, and {advice}"
         )
     return None
 

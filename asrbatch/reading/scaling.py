@@ -15,6 +15,7 @@ from asrbatch.nnet import Nnet
 
 if TYPE_CHECKING:
     from asrbatch.reading.snapshot import Snapshot
+from asrbatch.store.reader import MissingShard
 
 # A name; None for an utterance that is its own speaker; or ... if the caller did not say.
 Speaker = str | EllipsisType | None
@@ -77,7 +78,13 @@ class Cmvn:
     def _of_speaker(self, speaker: Speaker, own: np.ndarray) -> np.ndarray:
         numbers = self.snapshot.index.speaker_numbers
         if isinstance(speaker, str) and speaker in numbers:
-            return self.snapshot.speaker_stats.of_speaker(numbers[speaker])
+            try:
+                return self.snapshot.speaker_stats.of_speaker(numbers[speaker])
+            except MissingShard as error:
+                raise MissingShard(
+                    f"{error}. A copy for serving needs features.zarr/parts/*/sums/, or "
+                    "speaker=None"
+                ) from None
         if speaker is None or (speaker is ... and not numbers):
             return own
         fault = "none is given" if speaker is ... else f"{self.snapshot.name} has no {speaker!r}"

@@ -76,7 +76,7 @@ class _Fetch(NamedTuple):
     targets: list[tuple[np.ndarray, int]]
 
 
-class _MissingShard(DamagedStore):
+class MissingShard(DamagedStore):
     pass
 
 
@@ -140,7 +140,7 @@ class ArrayReader:
         """Fill every request. Neighbours share a fetch, and remote fetches run at once."""
         fetches = list(self._plan(requests))
         if self.is_remote:
-            with suppress(_MissingShard):
+            with suppress(MissingShard):
                 self._concurrently(self._load, list({f.shard for f in fetches} - set(self._shards)))
             self._concurrently(lambda fetch: self._fill(*fetch), fetches)
         else:
@@ -186,7 +186,7 @@ class ArrayReader:
             data = self._fetch_bytes(location, start, end)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             how = "is missing; if the OUT has been overwritten or cleaned, open it again; if not,"
-            raise _MissingShard(f"{location} {how} see 'asrbatch verify'") from None
+            raise MissingShard(f"{location} {how} see 'asrbatch verify'") from None
         if len(data) != end - start:
             raise damaged(location, "is cut short")
         return memoryview(data)
@@ -211,7 +211,7 @@ class ArrayReader:
         if not move:
             try:
                 return self._fill_from_shard(shard, start, end, targets)
-            except _MissingShard:
+            except MissingShard:
                 if not (move := self._find_move(shard[0])):
                     raise
         firsts, shifts = move[self.spec.name]

@@ -135,6 +135,8 @@ def test_the_files_that_the_manual_names_are_enough(plain, tmp_path):
     out, shipped = plain.outs[0], tmp_path / "shipped"
     shutil.copytree(f"{out}/generations", shipped / "generations")
     shutil.copy(f"{out}/current.json", shipped)
+    with pytest.raises(asrbatch.DamagedStore, match="A copy for serving needs"):
+        asrbatch.open(shipped).normalized.extract(SAMPLES, 16000, speaker="en1")
     found = asrbatch.open(shipped).normalized.extract(SAMPLES, 16000, speaker=None)
     assert np.array_equal(found, plain.normalized.extract(SAMPLES, 16000, speaker=None))
 
