@@ -16,6 +16,7 @@ QUOTED = r'"(?:[^"]|"")*"'
 NAMES_AUDIO = re.compile(rf'({AUDIO_SUFFIX})"? *([\t,;|]|$)')
 
 _SEPARATORS = "\t,;|"
+_WORDS_IN_NAME = 5
 # Lists without a header that are known by their first row: the pattern, separator and columns.
 _HEADERLESS = {
     "KSS": (
@@ -104,10 +105,12 @@ def _by_content(head: list[str], chosen: dict[str, Choice]) -> Dialect:
     width = len(rows[0]) if rows else 1
     if separator in "\t|":  # a text seldom holds these, so they all divide cells
         width = max(map(len, rows), default=1)
-    numbered = any(choice.column.isdecimal() for choice in chosen.values())
-    if separator in ",;" and width > 2 and not numbered and not rows[0][1].startswith(" "):
-        # Where a space follows only a later comma, that one is a sentence's.
-        width = next((n for n, cell in enumerate(rows[0]) if n and cell.startswith(" ")), width)
+    numbered = [int(one.column) for one in chosen.values() if one.column.isdecimal()]
+    if separator in ",;" and width > 2 and not numbered:
+        width = _before_sentence(rows[0])
+    if separator != " " and rows and _is_header(rows[0]):
+        dialect.names, dialect.first_row = [name.strip() for name in rows[0]], start + 1
+        return dialect
     while dialect.first_row and len(above := dialect.split_loosely(head[dialect.first_row - 1])):
         if len(_trimmed(above)) != width:
             break
@@ -115,10 +118,31 @@ def _by_content(head: list[str], chosen: dict[str, Choice]) -> Dialect:
             dialect.names = [name.strip() for name in above] if width > 1 else []
             break
         dialect.first_row -= 1  # a file with a suffix that is not known
+    if not dialect.names and numbered and separator in ",;":
+        width = max(_fewest_cells(head[start:], dialect) or width, min(max(numbered), width))
     if not dialect.names:
         dialect.names = [""] * width if numbered else _evident_names(rows, width)
     dialect.quoting |= dialect.names == ["path", "text"]
     return dialect
+
+
+def _is_header(cells: list[str]) -> bool:
+    """One known name is enough where no cell could be a file or a code; `stop` may be speech."""
+    is_data = any(re.fullmatch(CODE, cell[:200]) or NAMES_AUDIO.search(cell) for cell in cells)
+    return len(cells) > 1 and not is_data and bool(fields.roles(cells).keys() - {*fields.NUMERIC})
+
+
+def _before_sentence(cells: list[str]) -> int:
+    """How many cells are columns: where a space follows only a later comma, it is a sentence's."""
+    spaced = [n for n, cell in enumerate(cells) if n and cell.startswith(" ") and cell.strip()]
+    return spaced[0] if spaced and spaced[0] > 1 else len(cells)
+
+
+def _fewest_cells(lines: list[str], dialect: Dialect) -> int:
+    """The columns that every row has. Further cells may be the pieces of a sentence."""
+    lines = [line for line in lines if NAMES_AUDIO.search(line)] or lines
+    rows = (dialect.split(line) for line in lines if not line.startswith("# "))
+    return min((_before_sentence(cells) for cells in rows if cells and cells[1:]), default=0)
 
 
 def _separator(lines: list[str]) -> str:
@@ -142,7 +166,8 @@ def _evident_names(rows: list[list[str]], width: int) -> list[str]:
     if width == 1:
         return [first]
     texts = [cells[1].strip() for cells in rows if len(cells) > 1]
-    is_label = all(" " not in text for text in texts) and 2 * len(set(texts)) <= len(texts)
+    is_short = all(len(text.split()) <= _WORDS_IN_NAME for text in texts)
+    is_label = is_short and 2 * len(set(texts)) <= len(texts)
     if is_label or all(re.fullmatch(CODE, text) or NAMES_AUDIO.search(text) for text in texts):
         return [""] * width
     pairs = [(cells[1][:200], cells[2][:200]) for cells in rows if len(cells) == 3 and cells[2]]

@@ -207,6 +207,8 @@ def _find_audio(manifest: Manifest, roles: Roles) -> None:
         readings = [{"audio": manifest.handle(name)} for name in others[:3]]
         raise manifest.unclear("has several columns of audio files", *readings)
     if not (found := others or named or ids):
+        if manifest.has_header and roles and len(left := spare(manifest, roles)) == 1:
+            raise manifest.unclear("names no audio files", {"audio": manifest.handle(left[0])})
         raise no_audio(manifest)
     roles["audio"] = [Choice(found[0])]
     if named and not others and not roles["id"][0].is_typed:
@@ -242,7 +244,10 @@ def _refuse_unread_text(manifest: Manifest, roles: Roles) -> None:
         given = {} if is_named else {"audio": manifest.handle(roles["audio"][0].column)}
         cause = "does not say which column is the transcript"
         readings = [given | {"text": manifest.handle(best)}, given | {"text": NO_COLUMN}]
-        raise manifest.unclear(cause, *readings[not _letters(manifest.sample(best)) :])
+        values = manifest.sample(best)
+        if len(likely) == 1 and "speaker" not in roles and len({*values}) < len(values):
+            readings.append(given | {"speaker": manifest.handle(best)})
+        raise manifest.unclear(cause, *readings[not _letters(values) :])
 
 
 def _letters(values: list[str]) -> int:
