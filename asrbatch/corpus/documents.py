@@ -34,7 +34,7 @@ def read_document(location: str, encoding: str, chosen: dict[str, Choice]) -> Ma
     records = parse_text(b"".join(chunks).decode(), location)
     del chunks
     if len(records) == 1:
-        records = _by_key(records[0], chosen) or records
+        records = _by_column(records[0]) or _by_key(records[0], chosen) or records
     if not records:
         raise AsrbatchError(f"{location} lists no utterances")
     lists = nested_lists(records, chosen)
@@ -48,6 +48,30 @@ def to_manifest(
 ) -> Manifest:
     table = to_table(rows, origin) if rows else pa.table({})
     return Manifest(table, origin, location, dict(rows[0]) if rows else {}, True, True, lists)
+
+
+def is_by_column(document: Record) -> bool:
+    """Whether it is keyed by column and then by row, as pandas' `to_json()` writes it."""
+    first = next(iter(document.values()), None)
+    if not isinstance(first, dict) or not first:
+        return False
+    return all(
+        isinstance(cells, dict) and cells.keys() == first.keys() for cells in document.values()
+    ) and (
+        all(map(str.isdecimal, first))
+        or (len(fields.roles(document)) > 1 and not fields.roles(first))
+    )
+
+
+def _by_column(document: Record) -> list[Record]:
+    if not is_by_column(document):
+        return []
+    keys = next(iter(document.values()))
+    are_ids = not all(map(str.isdecimal, keys)) and "id" not in fields.roles(document)
+    return [
+        {name: cells[key] for name, cells in document.items()} | ({"id": key} if are_ids else {})
+        for key in keys
+    ]
 
 
 def _by_key(document: Record, chosen: dict[str, Choice]) -> list[Record]:

@@ -71,6 +71,8 @@ def _names_audio(row: dict[str, Any], lists: tuple[str, ...] = ()) -> bool:
 
 def _is_one_utterance(record: dict[str, Any], options: CorpusOptions) -> bool:
     """Whether each record is a row, so that the file can be read in blocks."""
+    if documents.is_by_column(record):
+        return False
     chosen, flat = options.chosen, flatten(record)
     if documents.nested_lists([record], chosen) or any(
         re.search(r"\.\d$", c.column) for c in chosen.values()

@@ -22,6 +22,7 @@ from asrbatch.corpus.arrays import (
     keep,
     matches,
     opens_with,
+    raw_bytes,
     replace,
 )
 from asrbatch.corpus.batching import Column, batches, map_batches, rowwise, whole
@@ -125,11 +126,18 @@ def _windows_paths(paths: Column, folders: Sequence[str]) -> Column:
 
     if not any(map(holds(b"\\"), batches(paths))):
         return paths
-    turned = change_where(forward_slashes(paths), _RESPELLED, _respell)
+    turned = change_where(forward_slashes(_undoubled(paths)), _RESPELLED, _respell)
     if not any(map(exists, sample_of(paths, matches(paths, r"\\"), "/"))):
         return turned
     literal = [path is not None and "\\" in path and exists(path) for path in paths.to_pylist()]
     return pc.if_else(pa.array(literal), paths, turned)
+
+
+def _undoubled(paths: Column) -> Column:
+    """Backslashes may be doubled as in source code, and C:// would then pass for a URL."""
+    doubled = r"([^\\:]|^.:)\\{2,}"
+    undouble = partial(pc.replace_substring_regex, pattern=doubled, replacement=r"\1/")
+    return change_where(paths, doubled, undouble, lambda some: rb"\\" in bytes(raw_bytes(some)))
 
 
 def _respell(paths: pa.Array) -> Column:
