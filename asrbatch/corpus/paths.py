@@ -32,7 +32,7 @@ def parent(location: str) -> str:
 
 def file_name(location: str) -> str:
     """The last part of a location, without a URL's query."""
-    return (_without_query(location) if "://" in location else location).rpartition("/")[2]
+    return files.without_query(location).rpartition("/")[2]
 
 
 def forward_slashes(paths: Column) -> Column:
@@ -58,16 +58,15 @@ def stems(paths: Column) -> Column:
     """File names without folder or suffix, in NFC."""
 
     def cut_names(batch: pa.Array) -> pa.Array:
-        batch = change_where(batch, r"://.*\?", in_python(_without_query), holds(b"?"))
-        before, name = cut(batch, "/", last=True)
+        before, name = cut(_without_queries(batch), "/", last=True)
         name = pc.coalesce(name, before) if name.null_count else name
         return whole(nfc(cut(name, ".", last=True)[0]))
 
     return map_batches(paths, cut_names)
 
 
-def _without_query(url: str) -> str:
-    return url.partition("?")[0]
+def _without_queries(paths: Column) -> Column:
+    return change_where(paths, r"://.*\?", in_python(files.without_query), holds(b"?"))
 
 
 def ids_from_paths(paths: Column) -> Column:
@@ -77,12 +76,13 @@ def ids_from_paths(paths: Column) -> Column:
         return ids
     numbers = numbered(paths)
     paths, ids = (keep(column, is_first(numbers)) for column in (paths, ids))
+    paths = _without_queries(paths)
     paths = change_where(paths, r"://.*@", in_python(files.without_secrets), holds(b"@"))
     root = os.path.commonprefix(extremes(paths)).rpartition("/")[0]
 
     def choose(clashes: np.ndarray, paths: Column, ids: Column) -> Column:
         below = pc.utf8_slice_codeunits(paths, len(files.without_secrets(root).rstrip("/")) + 1)
-        below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # a signed URL's secret
+        below = pc.replace_substring_regex(below, r"\?[^/]*=.*", "")  # wget saves it in the name
         return pc.if_else(clashes, below, ids)
 
     return take(rowwise(choose, repeated(ids), paths, ids), numbers)

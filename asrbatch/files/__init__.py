@@ -32,6 +32,7 @@ from asrbatch.files.urls import is_url as is_url
 from asrbatch.files.urls import is_web as is_web
 from asrbatch.files.urls import join as join
 from asrbatch.files.urls import resolve as resolve
+from asrbatch.files.urls import without_query as without_query
 from asrbatch.files.urls import without_secrets as without_secrets
 from asrbatch.files.writing import discard as discard
 from asrbatch.files.writing import move as move

@@ -13,7 +13,7 @@ from asrbatch.errors import StorageError, UsageError
 from asrbatch.files.faults import Fault, classify_remote
 from asrbatch.files.mounts import find_mounted
 from asrbatch.files.storage_options import hide_secrets, options_for
-from asrbatch.files.urls import ZIP, is_s3, is_url, member_of, without_secrets
+from asrbatch.files.urls import ZIP, is_s3, is_url, last_link, member_of, without_secrets
 from asrbatch.files.waits import stall_seconds
 
 _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
@@ -61,16 +61,16 @@ def _connect(url: str, protocol: str, options: Mapping[str, Any]) -> tuple[Any, 
     import fsspec
 
     try:
-        if "::" in url and options:
-            options = {url.rpartition("::")[2].partition("://")[0]: dict(options)}
+        if (link := last_link(url)) != url and options:
+            options = {link.partition("://")[0]: dict(options)}
         if fsspec.get_filesystem_class(protocol).async_impl:
             configured = fsspec.config.conf.get(protocol, {})
             ours = _settings(_EXTRAS.get(protocol, protocol), stall_seconds())
-            fs, path = fsspec.core.url_to_fs(url, **_merged(_merged(ours, configured), options))
+            fs, path = _url_to_fs(url, _merged(_merged(ours, configured), options))
             if is_s3(url):
                 fs.retries = 1  # else three layers of retries multiply each other's waits
             return _connections.setdefault(id(fs), fs), path
-        fs, path = fsspec.core.url_to_fs(url, **options)
+        fs, path = _url_to_fs(url, options)
     except (ImportError, ValueError, TypeError) as error:
         advice = "check --storage-options"
         if isinstance(error, ImportError) and protocol in _EXTRAS:
@@ -79,6 +79,16 @@ def _connect(url: str, protocol: str, options: Mapping[str, Any]) -> tuple[Any, 
         raise UsageError(f"cannot use {without_secrets(url)} ({cause}); {advice}") from None
     fs.invalidate_cache()
     return fs, path
+
+
+def _url_to_fs(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
+    """fsspec would take any `::` for a chain."""
+    from fsspec.core import url_to_fs
+
+    if "::" not in url or last_link(url) != url:
+        return url_to_fs(url, **options)
+    fs = url_to_fs(url.partition("::")[0], **options)[0]
+    return fs, fs._strip_protocol(url)
 
 
 def require_container(url: str, fs: Any, path: str) -> None:

@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 from asrbatch.errors import UsageError, redact
+from asrbatch.files.urls import last_link
 
 Options = dict[str, Any]
 ByPrefix = dict[str, Options]  # a prefix is a URL, a bare `s3://`, or empty for any store
@@ -205,6 +206,6 @@ def _pair(text: str) -> tuple[str, Any]:
 
 def _normal(url: str) -> str:
     """With one name for each protocol, and a closing slash, so that `a` is no prefix of `ab`."""
-    protocol, _, rest = url.rpartition("::")[2].partition("://")
+    protocol, _, rest = last_link(url).partition("://")
     rest = rest.rstrip("/")
     return f"{_ALIASES.get(protocol, protocol)}://{rest}{'/' * bool(rest)}"

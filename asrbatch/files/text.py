@@ -29,7 +29,7 @@ class NotText(AsrbatchError):
 
 def compression_of(location: str) -> str | None:
     """The compression that the file's suffix names, if any."""
-    name = location.partition("?")[0] if files.is_url(location) else location
+    name = files.without_query(location)
     return _COMPRESSIONS.get(os.path.splitext(name)[1].lower())
 
 

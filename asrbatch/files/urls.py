@@ -14,6 +14,8 @@ ZIP = re.compile(r"zip://(?P<before>.*?)::(?P<archive>.*?\.(?i:zip))(?P<after>/.
 _URL_AS_PATH = re.compile(
     r"^(s3a?|gc?s|az|abfss?|wasbs?|adl|oci|hf|(?:web)?hdfs|https?|s?ftp|ssh|smb):/(?!/)"
 )
+_WEB_QUERY = re.compile(r"(?is)(https?://[^?]*)\?.*")
+_NAMED_QUERY = re.compile(r"(?s)(://.*?)\?[^\s/?=]+=.*")
 _URL_ENDS, _STAND_INS = " '\"", "\0\1\2"
 
 
@@ -54,6 +56,19 @@ def without_secrets(location: str) -> str:
     """`redact` for one whole location, which no space or quote ends."""
     unbroken = location.translate(str.maketrans(_URL_ENDS, _STAND_INS))
     return redact(unbroken).translate(str.maketrans(_STAND_INS, _URL_ENDS))
+
+
+def without_query(location: str) -> str:
+    """Outside the web a name may hold a `?`, so there only `?name=value` is a query."""
+    if "?" not in location:
+        return location
+    return _NAMED_QUERY.sub(r"\1", _WEB_QUERY.sub(r"\1", location))
+
+
+def last_link(url: str) -> str:
+    """The URL that ends a chain such as `simplecache::s3://a/b`. A store's key may hold `::`."""
+    is_key = (is_object_store(url) or is_web(url)) and url.count("://") == 1
+    return url if is_key or "::" not in url else last_link(url.partition("::")[2])
 
 
 def join(folder: str, *names: str) -> str:

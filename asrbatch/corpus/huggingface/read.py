@@ -103,7 +103,7 @@ def _incomplete(root: str, shards: list[str]) -> list[str]:
 
 def read_files(locations: list[str], options: CorpusOptions) -> list[Listing]:
     """Files that are named are all read, unless --split picks among them."""
-    root = commonprefix([name.partition("?")[0] for name in locations]).rpartition("/")[0]
+    root = commonprefix(list(map(files.without_query, locations))).rpartition("/")[0]
     names = {name[len(root) + 1 :]: name for name in locations}
     found = splits.by_name(root, list(names))
     if options.split:
