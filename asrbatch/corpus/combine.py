@@ -22,6 +22,7 @@ from asrbatch.errors import AsrbatchError, UsageError
 MAX_ID_BYTES = 4096
 
 _DEFAULTS = {"source": "file", "audio": "", "start": 0.0, "end": -1.0, "channel": -1}
+_WHERE = ("audio", "member", "member_offset", "start")
 
 
 def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
@@ -37,9 +38,7 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
 
     def remedy(first: int, second: int) -> str | None:
         one, other = listings[owner(first)], listings[owner(second)]
-        if all(
-            columns[name][first] == columns[name][second] for name in ("audio", "member", "start")
-        ):
+        if all(columns[name][first] == columns[name][second] for name in _WHERE):
             return "both name the same audio, so list it once, and give no corpora that overlap"
         if one is not other and one.ids_from_paths and other.ids_from_paths:
             return (
@@ -96,7 +95,7 @@ def combine(listings: Sequence[Listing], options: CorpusOptions) -> Corpus:
 def _corpus_names(locations: list[str]) -> list[str]:
     """The last part of each location, or as many as tell it from the others."""
     parts = {
-        one: files.without_secrets(one).partition("?")[0].rstrip("/").split("/")
+        one: files.without_secrets(files.without_query(one)).rstrip("/").split("/")
         for one in locations
     }
     names: dict[str, str] = {}

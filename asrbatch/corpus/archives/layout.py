@@ -30,6 +30,7 @@ from asrbatch.files.patterns import expand
 from asrbatch.files.text import open_decompressed
 
 _PART = r"(?i)\.(tar|tgz|tar\.gz|zip)\.part\d+$"
+_UNREADABLE = r"(?i)\.(tar\.(bz2|xz|zstd?|lz4|lzma|lz|z)|tbz2?|txz|tzst|7z(\.\d+)?|rar)$"
 _LISTED_SHARD = re.compile(r"""(?i)[^\t]*\.(tar|tgz|tar\.gz)(\?\S*)?["']?""")
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl|parquet|scp)(\.gz)?$"
 _SPLIT = re.compile(
@@ -82,6 +83,11 @@ def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] 
     archives = locations.filter(matches(locations, ARCHIVE)).to_pylist()
     if archives and root.startswith(SCHEME):
         raise AsrbatchError(f"{archives[0]} is an archive within an archive; unpack the outer one")
+    if archives and (unread := locations.filter(matches(locations, _UNREADABLE)).to_pylist()):
+        raise AsrbatchError(
+            f"{root} holds archives that cannot be read, such as {unread[0]}: {len(unread):,}; "
+            "replace them with .tar, .tar.gz or .zip files, or move them out of the folder"
+        )
     beside = locations.filter(pc.invert(matches(locations, f"{ARCHIVE}|{_PART}"))).to_pylist()
     cuts = list(filter(manifests.SHAR_CUTS.fullmatch, beside))
     if cuts := cuts if cuts and _kind(cuts[0], options) == "shar" else []:
@@ -125,6 +131,8 @@ def _read(
     """`beside` are the other files of the folder that was given, if one was."""
     listings = []
     if shar := cuts + list(filter(manifests.SHAR_AUDIO.fullmatch, archives)):
+        if beside is not None:
+            manifests.refuse_shar_gaps(shar)
         listings += manifests.read_shar(shar, options)
         archives = [name for name in archives if not manifests.SHAR_AUDIO.fullmatch(name)]
     sets = defaultdict(list)

@@ -1,6 +1,7 @@
 """Tars of audio whose transcripts lie in manifests beside them: NeMo's, and Lhotse Shar."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -55,7 +56,7 @@ def read_nemo(
         tars = [f"{folder}/audio_{n}.tar" for n in np.unique(np.concatenate(shards))]
         if not files.exists(tars[0]) and files.exists(listings[0].columns["audio"][0].as_py()):
             return listings  # the set has been unpacked
-        _need_all(tars, manifests[0])
+        _need_all(tars, manifests[0], "that you have")
     numbers = [int(n[1]) if (n := _SHARD_NUMBER.search(file_name(t))) else -1 for t in tars]
     archives = list_archives(tars, options)
     members = join_members(archive.members.drop_columns("content") for archive in archives)
@@ -73,7 +74,7 @@ def read_nemo(
     rows, start = whole(pc.coalesce(positions(names, keys), positions(originals, keys))), 0
     found = members.take(rows)
     for listing in listings:
-        _locate(listing, found.slice(start, len(listing)), folder)
+        _locate(listing, found.slice(start, len(listing)), folder, "its shard")
         start += len(listing)
     return listings
 
@@ -90,14 +91,30 @@ def _base_names(paths: Column) -> Column:
     return cut(concat("/", paths), "/", last=True)[1]
 
 
+def _shar_shards(given: list[str]) -> list[tuple[str, str]]:
+    """Each shard's folder and number."""
+    matched = (SHAR_CUTS.fullmatch(name) or SHAR_AUDIO.fullmatch(name) for name in given)
+    return list({(match[1], match[2]): None for match in matched if match})
+
+
+def refuse_shar_gaps(found: list[str]) -> None:
+    """Only the numbers tell of a shard that has lost both of its files."""
+    shards = sorted((folder, int(number)) for folder, number in _shar_shards(found))
+    for (folder, number), (next_folder, next_number) in pairwise(shards):
+        if folder == next_folder and next_number > number + 1:
+            raise AsrbatchError(
+                f"the Shar set in {folder} lacks shard {number + 1:06}; get it, or give "
+                f"'{folder}recording.*.tar' as the corpus to read the shards that you have"
+            )
+
+
 def read_shar(given: list[str], options: CorpusOptions) -> list[Listing]:
     """`given` names each shard by its cuts, its recordings or both."""
-    matched = (SHAR_CUTS.fullmatch(name) or SHAR_AUDIO.fullmatch(name) for name in given)
-    shards = list({match.group(1, 2): None for match in matched if match})
+    shards = _shar_shards(given)
     tars = [f"{folder}recording.{number}.tar" for folder, number in shards]
     suffix = "" if files.exists("{}cuts.{}.jsonl".format(*shards[0])) else ".gz"
     cuts = [f"{folder}cuts.{number}.jsonl{suffix}" for folder, number in shards]
-    _need_all([*tars, *cuts], f"the Shar set in {shards[0][0]}")
+    _need_all([*tars, *cuts], f"the Shar set in {shards[0][0]}", "that have their cuts file")
     listings = list(
         files.at_once(lambda manifest: lhotse.read_cuts(manifest, options, shar=True), cuts)
     )
@@ -111,22 +128,24 @@ def read_shar(given: list[str], options: CorpusOptions) -> list[Listing]:
             listing.notes.append(
                 f"Recordings in {archive.location} that no cut uses: {unlisted:,}."
             )
-        _locate(listing, members.take(rows), parent(archive.location))
+        listing.columns["audio"] = pa.nulls(len(listing), pa.string())  # shar:// is no location
+        shard = files.without_secrets(archive.location)
+        _locate(listing, members.take(rows), parent(archive.location), shard)
     return listings
 
 
-def _need_all(locations: list[str], owner: str) -> None:
+def _need_all(locations: list[str], owner: str, usable: str) -> None:
     stamps = zip(locations, files.stamps(locations), strict=True)
     if missing := [location for location, stamp in stamps if stamp is None]:
         raise AsrbatchError(
             f"{owner} lacks {len(missing):,} of its files, such as {missing[0]}; "
-            "get them, or give the tars that you have as the corpus"
+            f"get them, or give the tars {usable} as the corpus"
         )
 
 
-def _locate(listing: Listing, members: pa.Table, corpus: str) -> None:
+def _locate(listing: Listing, members: pa.Table, corpus: str, shard: str) -> None:
     listing.corpus = corpus
-    listing.skip(flags(members["member"].is_null()), "missing file: its shard does not hold it")
+    listing.skip(flags(members["member"].is_null()), f"missing file: {shard} does not hold it")
     found = locating_columns(members)
     found["source"] = found["source"].cast(pa.string()).fill_null("file")
     found["audio"] = pc.coalesce(found["audio"], listing.columns["audio"])
