@@ -1,5 +1,6 @@
 """Finds the transcripts that lie among audio files: in lists, or in a small file for each."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from asrbatch.corpus.kspon import read_trn_lines
 from asrbatch.corpus.lines import Lines, read_lines, read_texts
 from asrbatch.corpus.matching import (
     distinct,
+    extremes,
     is_among,
     is_ascending,
     repeated,
@@ -50,6 +52,11 @@ _TIME_MARKS = (
     r"|\d:\d\d[.,]\d+ *--> *\d"  # subtitles, and what Whisper prints
     r"|^\s*[\[(]?\d+(:\d\d)+\b.*\n[\[(]?\d+(:\d\d)+\b"  # lines that start with their time
 )
+_FOR_TRANSCRIPTS = (
+    r"(?i)[^a-z](txt|text|lab|label|trans|transcri[a-z]*|script|prompt|annotation|ref|reference"
+    r"|subs|subtitle|caption|srt|vtt|stm|tsv|json|textgrid|align[a-z]*)s?([^a-z]|$)|라벨|전사|자막"
+)
+_STRAY_SHARE = 0.1  # of the audio; fewer transcripts beside it say nothing of the layout
 _SAMPLE_LINES = 200
 # In a sentence, a space follows a comma or a semicolon.
 _THIRD_CELL = re.compile(
@@ -246,6 +253,10 @@ def pair(audio: Names, transcripts: Names, top_covers_all: bool = False) -> pa.A
     if not found.null_count:
         return found
     apart = ~is_among(transcripts.folder, distinct(audio.folder))
+    if apart.any() and found.null_count < len(found):
+        homes, others = keep(audio.folder, found.is_valid()), keep(transcripts.folder, apart)
+        if len(orphans := lacking_audio(others, homes, len(found))):
+            apart &= ~is_among(transcripts.folder, orphans)
     is_top = flags(rowwise(pc.equal, transcripts.folder, "")) & top_covers_all
     apart |= is_top
     if not apart.any():
@@ -259,6 +270,21 @@ def pair(audio: Names, transcripts: Names, top_covers_all: bool = False) -> pa.A
             found = pc.coalesce(found, hits)
             apart &= flags(unpaired(found, len(apart))) & (is_top | (name == "tail"))
     return found
+
+
+def lacking_audio(folders: Column, homes: Column, recordings: int) -> Column:
+    """Which `folders` of transcripts alone are those of speakers whose audio is missing.
+
+    `homes` has the folder of each of the `recordings` whose transcript lies beside it. A folder
+    as deep as those is one of their kind, unless its path says that it is for transcripts.
+    """
+    if not len(homes) or len(homes) < _STRAY_SHARE * recordings:
+        return pa.array([], pa.string())
+    folders, homes = distinct(folders), distinct(homes)
+    top = os.path.commonprefix([*extremes(folders), *extremes(homes)]).rpartition("/")[0]
+    is_peer = is_among(pc.count_substring(folders, "/"), pc.count_substring(homes, "/"))
+    is_named = flags(matches(pc.utf8_slice_codeunits(folders, len(top)), _FOR_TRANSCRIPTS))
+    return keep(folders, is_peer & ~is_named)
 
 
 def _mirrored(audio: Names, folders: Column) -> np.ndarray:

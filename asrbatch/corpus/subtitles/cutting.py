@@ -112,7 +112,11 @@ def _pair(
     """Each recording's subtitles, by its row; and the subtitles that have no audio."""
     found: dict[int, list[_Subtitles]] = {}
     lone = []
+    orphans = set() if anywhere else recordings.orphans(locations)
     for location in [] if _chosen(options).get("text") == "none" else sorted(locations):
+        if _folder(location) in orphans:
+            lone.append(location)
+            continue
         shares: Sequence[tuple[str | None, list[Cue] | None]] = [(None, None)]
         if location.lower().endswith(".stm"):
             try:

@@ -5,8 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Iterator, KeysView
 from contextlib import suppress
 
+import pyarrow as pa
+
 from asrbatch import files
 from asrbatch.corpus.suffixes import AUDIO_SUFFIXES
+from asrbatch.corpus.transcripts import lacking_audio
 from asrbatch.errors import AsrbatchError
 
 # A language, or the audio's own suffix: talk.en-US.vtt, talk.mp3.srt.
@@ -74,6 +77,19 @@ class Recordings:
             if rows:
                 return rows[0]
         return None
+
+    def orphans(self, subtitles: list[str]) -> set[str]:
+        """The folders of those subtitles that are a speaker's whose audio is missing."""
+        folders = [location.rpartition("/")[0] for location in subtitles]
+        if not (apart := set(folders) - self._folders):
+            return set()
+        homes = [
+            home
+            for home, location in zip(folders, subtitles, strict=True)
+            if home not in apart and any(home in self._rows.get(n, ()) for n in names_of(location))
+        ]
+        found = lacking_audio(pa.array(apart), pa.array(homes), len(self.locations))
+        return set(found.to_pylist())
 
     def _nearest(self, home: str, among: KeysView[str]) -> list[str]:
         """The folders whose path has one name more, less or changed, as deep down as any has."""
