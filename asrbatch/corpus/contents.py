@@ -21,6 +21,7 @@ from asrbatch.corpus.text import nfc
 from asrbatch.corpus.transcripts import DOCUMENTS
 from asrbatch.corpus.tree import Tree
 from asrbatch.errors import AsrbatchError
+from asrbatch.files.mounts import SCHEME
 
 MANIFEST = r"(?i)\.(csv|tsv|jsonl?|ndjson|parquet|list|trn|scp)(\.gz)?$"
 SUBTITLES = r"(?i)\.(srt|vtt|stm|textgrid)$"
@@ -32,6 +33,8 @@ _LIKE_TRANSCRIPTS = (
     r"(?i)\.(txt|lab|trans|tdf|ctm|eaf|cha|trs|xml|xlsx?|docx?|hwp|ass|sbv|lrc|data)$"
     r"|/(prompts|text)$"
 )
+_READ_ARCHIVE = r"(?i)\.(tar|tgz|tar\.gz|zip)$"
+_ANY_ARCHIVE = rf"{_READ_ARCHIVE}|\.(tar\.(bz2|xz|zst)|7z|rar)$"
 _MOST_MANIFESTS_TRIED = 20
 _WHISPER_HEADERS = (b"start\tend\ttext\n", b"start\tend\ttext\r")
 
@@ -72,7 +75,7 @@ def read_contents(
     if has_labels and (labelled := labels.read_labels(listing, root, jsons, options)):
         listings, unread = labelled, unread.filter(pc.invert(pc.is_in(unread, whole(jsons))))
     subtitles, tsvs = (_matching(tree.others, name) for name in (SUBTITLES, r"(?i)\.tsv$"))
-    if lacks_text and not len(subtitles) and len(tsvs) and is_subtitles(f"{root}{tsvs[0]}"):
+    if wants_text and not len(subtitles) and len(tsvs) and is_subtitles(f"{root}{tsvs[0]}"):
         subtitles, unread, lacks_text = tsvs, keep(unread, ~is_among(unread, tsvs)), False
     tables = listing.tables if wants_text else []
     if listings[0] is listing and lacks_text:
@@ -87,11 +90,7 @@ def read_contents(
         from asrbatch.corpus.subtitles import cut_recordings
 
         cut_recordings(listings[-1], concat(root, subtitles).to_pylist(), options)
-    if len(packed := _matching(tree.others, r"(?i)\.(tar|tgz|tar\.gz|zip)$")):
-        listings[0].notes.append(
-            f"Archives left out, such as {root}{packed[0]}: {len(packed):,}. "
-            "Give them as the corpus to read them."
-        )
+    _note_archives(listings[0], root, tree.others)
     if wants_text:
         _note_unread(listings[0], root, unread)
     if "speaker" not in chosen and not any(_has(one, "speaker") for one in listings):
@@ -103,6 +102,20 @@ def read_contents(
 
 def _has(listing: Listing, name: str) -> bool:
     return name in listing.columns and listing.columns[name].null_count < len(listing)
+
+
+def _note_archives(listing: Listing, root: str, others: Column) -> None:
+    by_remedy: dict[str, list[str]] = {}
+    for path in _matching(others, _ANY_ARCHIVE).to_pylist():
+        is_read = re.search(_READ_ARCHIVE, path)
+        remedy = "Give them as the corpus to read them" if is_read else "Unpack them to read them"
+        if root.startswith(SCHEME):  # archives are being read, with any loose files beside them
+            remedy = "Unpack them to read them; if they lie in an archive, unpack the outer one too"
+        by_remedy.setdefault(remedy, []).append(path)
+    listing.notes += [
+        f"Archives left out, such as {root}{paths[0]}: {len(paths):,}. {remedy}."
+        for remedy, paths in by_remedy.items()
+    ]
 
 
 def _note_unread(listing: Listing, root: str, unread: Column) -> None:

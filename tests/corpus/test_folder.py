@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -203,3 +204,45 @@ def test_time_marks_are_no_transcript(tmp_path, labels):
     assert "time marks" in read(tmp_path).notes[0]
     write(tmp_path / "wav/a.txt", "1 2 go\n")
     assert rows(tmp_path, "text") == {"a": "1 2 go"}
+
+
+@pytest.mark.parametrize("suffix", ["txt", "srt"])
+@pytest.mark.parametrize(
+    ("audio", "elsewhere", "is_taken"),
+    [
+        ("ann", "cat", False),
+        ("ben", "cat", False),
+        ("ann/day1", "cat/day1", False),
+        ("ann", "transcripts", True),
+        ("ann", "ann/more", True),
+    ],
+)
+def test_a_speaker_without_audio_lends_no_transcript(tmp_path, suffix, audio, elsewhere, is_taken):
+    root, home = tmp_path / "text", audio.replace("ben", "ann")
+    times = "1\n00:00:00,000 --> 00:00:02,000\n" * (suffix == "srt")
+    make(root, f"{home}/1.wav", f"{audio}/2.wav")
+    write(root / f"{home}/1.{suffix}", f"{times}one")
+    write(root / f"{elsewhere}/2.{suffix}", f"{times}two")
+    assert list(rows(root, "text").values()) == ["one", "two" if is_taken else None]
+    assert read(root).transcripts_without_audio == (not is_taken)
+
+
+def test_a_stray_transcript_beside_the_audio_leaves_a_sibling_folder_in_use(tmp_path):
+    for number in range(20):
+        write(tmp_path / f"wav/{number}.wav")
+        write(tmp_path / f"{'english' if number else 'wav'}/{number}.txt", f"say {number}")
+    assert rows(tmp_path, "text") == {str(number): f"say {number}" for number in range(20)}
+
+
+def test_archives_that_are_left_out_are_noted_with_what_to_do(tmp_path):
+    packed = ["a.7z", "b.RAR", "c.tar.bz2", "d.tar.xz", "e.tar.zst"]
+    root = make(tmp_path / "c", "x.wav", "z.zip", *packed)
+    assert sorted(read(root, columns="speaker=none").notes) == [
+        f"Archives left out, such as {root}/a.7z: 5. Unpack them to read them.",
+        f"Archives left out, such as {root}/z.zip: 1. Give them as the corpus to read them.",
+    ]
+    outer = shutil.make_archive(tmp_path / "outer", "tar", tmp_path, "c")
+    assert (
+        f"Archives left out, such as {outer}/c/a.7z: 6. "
+        "Unpack them to read them; if they lie in an archive, unpack the outer one too."
+    ) in read(outer).notes

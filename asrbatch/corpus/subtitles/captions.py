@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,13 +13,16 @@ _MARKUP = re.compile(
     r"<rt\b[^<>]*>[^<]*"  # a reading aid above the text
     r"|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}|\{/?[biu]\}"
 )
-_UNSPOKEN = re.compile(r"\[[^\[\]]*\]")  # a sound amid the words
+_UNSPOKEN = re.compile(r"\[[^\[\]]*\]|［[^［］]*］|【[^【】]*】")  # a sound amid the words
 _SIGNS = re.compile(r"[♪♫\u200e\u200f\u202a-\u202e]")
-_NAME = re.compile(r"([^\W\d][\w.'()-]*(?: [\w.'()-]+){0,4}): +(?=\S)")
+_NAME = re.compile(r"([^\W\d][\w.'’()-]*(?:(?: |, (?![a-z]))[\w.'’()/-]+){0,4}): +(?=\S)")
+_NUMBERED = re.compile(r"(?i:speaker)(?:[ _]?\d+|[ _][A-Z])")  # as a diarizer names them
 _LINE_BREAK = re.compile(r"\n|\\N|<br\s*/?>")
-_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>|^\[([^\[\]]+)\]:")  # the second is WhisperX's
-_CHANGE_OF_SPEAKER = re.compile(r"^(?:\[[^\[\]]+\]:|>>+|[-–](?!\d))\s*")
-_SOUND = re.compile(r"(?:\s*(?:\[[^\[\]]*\]|\([^()]*\)))+")  # such as [Music]
+_VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^<>]+)>")
+_CHANGE_OF_SPEAKER = re.compile(
+    rf"(?:\[([^\[\]]+)\]:|[\[(]({_NUMBERED.pattern})[\])]:?|>>+|[—―]+|[-–](?!\d))\s*"
+)
+_SOUND = re.compile(rf"(?:\s*(?:{_UNSPOKEN.pattern}|\([^()]*\)|（[^（）]*）))+")  # such as [Music]
 _INSTANT_S = 0.05
 
 
@@ -27,6 +31,8 @@ class _Caption(NamedTuple):
     end: float
     lines: list[str]
     speaker: str | None
+    has_turn: bool  # whether a name or a dash marks a change of speaker in it
+    ahead: int | None  # how many characters follow its underlined word, if it has one
 
 
 def read_srt(text: str) -> list[Cue]:
@@ -46,11 +52,8 @@ def read_srt(text: str) -> list[Cue]:
     for cue in parsed:  # it takes a cue with broken times for more text
         if broken := _TIMES.search(cue.content) or re.search(r"(?m)^\d+:\d\d:\d\d,.*", cue.content):
             raise _unreadable(broken[0])
-    return _cues(
-        [
-            _caption(cue.start.total_seconds(), cue.end.total_seconds(), cue.content)
-            for cue in parsed
-        ]
+    return as_spoken(
+        Cue(cue.start.total_seconds(), cue.end.total_seconds(), cue.content) for cue in parsed
     )
 
 
@@ -73,7 +76,7 @@ def read_vtt(text: str) -> list[Cue]:
     if len(blocks) != len(parsed) or any(block.count("-->") > 1 for block in blocks):
         odd = (b for b in blocks if len(re.findall(r"\.\d+\s*-->\s*[\d:]+\.\d", b)) != 1)
         raise _unreadable(next(odd, header))
-    return _cues([_caption(_seconds(cue.start), _seconds(cue.end), cue.raw_text) for cue in parsed])
+    return as_spoken(Cue(_seconds(cue.start), _seconds(cue.end), cue.raw_text) for cue in parsed)
 
 
 def _seconds(time: str) -> float:
@@ -86,22 +89,33 @@ def _unreadable(text: str) -> BadSubtitles:
 
 
 def _caption(start: float, end: float, text: str) -> _Caption:
-    voices = {html.unescape("".join(names)).strip() for names in _VOICE.findall(text)}
-    lines = [html.unescape(_MARKUP.sub("", line)) for line in _LINE_BREAK.split(text)]
-    lines = [_CHANGE_OF_SPEAKER.sub("", " ".join(_SIGNS.sub("", line).split())) for line in lines]
-    return _Caption(
-        start, end, list(filter(None, lines)), voices.pop() if len(voices) == 1 else None
-    )
+    voices = {html.unescape(name).strip() for name in _VOICE.findall(text)}
+    lines = list(filter(None, map(_plain, _LINE_BREAK.split(text))))
+    marks = list(map(_CHANGE_OF_SPEAKER.match, lines))
+    names = [(mark[1] or mark[2] or "").strip() if mark else "" for mark in marks]
+    if any(names):  # lines above the first name are someone else's
+        voices |= {names[0], *filter(None, names)}
+    lines = [line[mark.end() :] if mark else line for line, mark in zip(lines, marks, strict=True)]
+    speaker = voices.pop() if len(voices) == 1 else None
+    ahead = len(_plain(text.rpartition("</u>")[2])) if "</u>" in text else None
+    return _Caption(start, end, list(filter(None, lines)), speaker, any(marks), ahead)
 
 
-def _cues(captions: list[_Caption]) -> list[Cue]:
-    captions = _without_names(captions)
+def _plain(text: str) -> str:
+    text = html.unescape(_MARKUP.sub("", text)).replace("\\h", " ")
+    return " ".join(_SIGNS.sub("", text).split())
+
+
+def as_spoken(shown: Iterable[Cue]) -> list[Cue]:
+    """A file's cues, without what is there only to be seen."""
+    captions = _without_highlights(_caption(cue.start, cue.end, cue.text) for cue in shown)
+    captions = _with_turns(_without_names(captions))
     carried = [0, *(_carried_lines(*pair) for pair in pairwise(captions))][: len(captions)]
     # In a file whose captions do not roll, a repeated line was said twice.
     could_roll = [n for n, c in zip(carried, captions, strict=True) if n or len(c.lines) > 1]
     rolls = 2 * sum(map(bool, could_roll)) >= len(could_roll)
     cues = []
-    for (start, end, lines, speaker), repeated in zip(captions, carried, strict=True):
+    for (start, end, lines, speaker, *_), repeated in zip(captions, carried, strict=True):
         said = " ".join(line for line in lines[repeated * rolls :] if not _SOUND.fullmatch(line))
         said = " ".join(_UNSPOKEN.sub("", said).split())
         if said and not _SOUND.fullmatch(said):
@@ -109,25 +123,63 @@ def _cues(captions: list[_Caption]) -> list[Cue]:
     return _without_lingering(cues)
 
 
+def _without_highlights(captions: Iterable[_Caption]) -> list[_Caption]:
+    """Whisper's --highlight_words shows a caption anew for each word, and plain in the pauses."""
+    merged: list[_Caption] = []
+    for caption in captions:
+        last = merged[-1] if merged else None
+        if (
+            last
+            and last.ahead
+            and (caption.ahead or 0) < last.ahead  # if the line moves back, it was said again
+            and (last.lines, last.speaker) == (caption.lines, caption.speaker)
+            and abs(caption.start - last.end) <= _INSTANT_S
+        ):
+            ahead = last.ahead if caption.ahead is None else caption.ahead
+            merged[-1] = last._replace(end=caption.end, ahead=ahead)
+        else:
+            merged.append(caption)
+    return merged
+
+
+def _with_turns(captions: list[_Caption]) -> list[_Caption]:
+    """A diarizer's label that is written only where the speaker changes holds until the next.
+
+    Other names do not: subtitles for the deaf name only those who cannot be seen.
+    """
+    labels = [caption.speaker for caption in captions if caption.speaker]
+    if not all(map(_NUMBERED.fullmatch, labels)) or any(a == b for a, b in pairwise(labels)):
+        return captions
+    named = captions[:1]
+    for caption in captions[1:]:
+        goes_on = named[-1].speaker and not (caption.speaker or caption.has_turn)
+        named.append(caption._replace(speaker=named[-1].speaker) if goes_on else caption)
+    return named
+
+
 def _without_names(captions: list[_Caption]) -> list[_Caption]:
     """`Name: words` gives the speaker if nearly all captions start so, as Zoom's do, or if several
-    names alone are in capitals, as in subtitles for the deaf."""
+    names alone are in capitals, as in subtitles for the deaf. `Speaker 1:` always does."""
     firsts = [_NAME.match(c.lines[0]) for c in captions if c.lines and not c.speaker]
     is_usual = sum(map(bool, firsts)) >= max(2, 0.8 * len(captions))
 
     def name_in(line: str, number: int) -> re.Match | None:
         name = _NAME.match(line)
         in_capitals = name and name[1].isupper() and not line.isupper()
-        return name if in_capitals or (is_usual and not number) else None
+        return name if in_capitals or is_numbered(name) or (is_usual and not number) else None
+
+    def is_numbered(name: re.Match | None) -> bool:
+        return bool(name and _NUMBERED.fullmatch(name[1]))
 
     def without(caption: _Caption, names: list[re.Match | None]) -> _Caption:
         pairs = zip(caption.lines, names, strict=True)
         lines = [line[name.end() :] if name else line for line, name in pairs]
         speaker = names[0][1] if names[0] and not any(names[1:]) else None
-        return caption._replace(lines=lines, speaker=caption.speaker or speaker)
+        return caption._replace(lines=lines, speaker=caption.speaker or speaker, has_turn=True)
 
     found = [[name_in(line, number) for number, line in enumerate(c.lines)] for c in captions]
-    if sum(bool(name) for names in found for name in names) < 2:
+    every = [name for names in found for name in names if name]
+    if len(every) < 2 and not any(map(is_numbered, every)):
         return captions
     return [
         without(c, names) if any(names) else c for c, names in zip(captions, found, strict=True)

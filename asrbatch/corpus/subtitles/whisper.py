@@ -3,6 +3,7 @@
 import re
 from statistics import median
 
+from asrbatch.corpus.subtitles.captions import as_spoken
 from asrbatch.corpus.subtitles.cues import BadSubtitles, Cue
 
 _LINE = re.compile(r"(\d{1,12})\t(\d{1,12})(?:\t(.*))?")
@@ -18,4 +19,4 @@ def read_whisper_tsv(text: str) -> list[Cue]:
             raise BadSubtitles(f"line {number} is not Whisper's: START END TEXT, in milliseconds")
     if cues and median(cue.end - cue.start for cue in cues) < _LEAST_SECONDS:
         raise BadSubtitles("has times that are not milliseconds, as Whisper's are")
-    return cues
+    return as_spoken(cues)
