@@ -128,7 +128,7 @@ def _read_external(location: str, source: str) -> Files:
         folder, _, name = location.rpartition("/")
         if name not in HUGGING_FACE_NAMES:
             content = _read(location)
-            is_json = name.partition("?")[0].lower().endswith(".json")
+            is_json = files.without_query(location).lower().endswith(".json")
             return {(HuggingFace if is_json else SentencePiece).file: content}
         location = folder
     places = {name: files.join(location, name) for name in HUGGING_FACE_NAMES}
