@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asrbatch import cmvn
+from asrbatch import cmvn, files
 from asrbatch.execution import Workers
 from asrbatch.execution.reduce import tree_reduce
 from asrbatch.recipe import Recipe
@@ -66,7 +66,7 @@ def _add_up(reader: ArrayReader, part: str, counts: np.ndarray, chosen: np.ndarr
 
 
 def _read_totals(out: str, recipe: Recipe, holdings: list[Holding]) -> Totals:
-    return _add([_part_totals(out, recipe, holding) for holding in holdings])
+    return _add(list(files.at_once(partial(_part_totals, out, recipe), holdings)))
 
 
 def reduce_statistics(
@@ -84,12 +84,14 @@ def reduce_statistics(
 def _distances(
     sums: ArrayReader, stats: np.ndarray, parts: list[tuple[str, int]]
 ) -> dict[str, np.ndarray]:
-    found = {}
-    for part, count in parts:
+    def of_part(counted: tuple[str, int]) -> tuple[str, np.ndarray]:
+        part, count = counted
         own = sums.read(part, 0, count)[:, : stats.shape[1]]
         offsets = cmvn.apply(own[:, :-1] / own[:, -1:], stats, norm_vars=True)
-        found[part] = np.sqrt(np.mean(offsets**2, axis=1)).astype(np.float32)
-    return found
+        return part, np.sqrt(np.mean(offsets**2, axis=1)).astype(np.float32)
+
+    # Only a store is worth the memory of several parts' sums at once.
+    return dict((files.at_once if files.is_url(sums.out) else map)(of_part, parts))
 
 
 def measure_distances(

@@ -115,11 +115,10 @@ def remove_partial_files(lease: Lease) -> None:
     """Delete the files that killed runs were writing. Only a part without a record has any."""
     out = lease.out
     recorded = set(recorded_parts(out))
-    found = [
-        files.join(out, folder, name)
-        for folder in (layout.ZARR, layout.PARTS, layout.RECORDS, layout.LISTINGS, layout.TOKENIZER)
-        for name in files.names(files.join(out, folder))
-    ]
+    inner = layout.ZARR, layout.PARTS, layout.RECORDS, layout.LISTINGS, layout.TOKENIZER
+    folders = [files.join(out, folder) for folder in inner]
+    listed = zip(folders, files.at_once(files.names, folders), strict=True)
+    found = [files.join(folder, name) for folder, names in listed for name in names]
     files.remove_partial(out, ("check", layout.POINTER, *layout.GENERATION_FILES))
     for kind, name in [] if files.is_url(out) else _our_folders(out):  # uploads leave none
         if name not in recorded:

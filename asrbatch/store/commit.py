@@ -40,8 +40,7 @@ def commit_generation(
 
     copies = {file: data for file, data in contents.items() if layout.is_copied(file)}
     stale = set(filter(layout.is_copied, previous.checksums if previous else ())) - set(copies)
-    for file in [*copies, *stale]:
-        _save_if_edited(out, file, previous)
+    list(files.at_once(lambda file: _save_if_edited(out, file, previous), [*copies, *stale]))
     pointer = {"format": layout.FORMAT_VERSION, "generation": name, "checksum": crc32c(encoded)}
     staged = lease.stage(
         {layout.POINTER: layout.to_json(pointer)} | layout.root_files(recipe) | copies
