@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -56,15 +56,19 @@ def _list_remote(root: str) -> Tree:
 def _list_local(root: str) -> Tree:
     chunks, misnamed, paths, file_links = Spool(), list[str](), list[str](), list[str]()
     # Links wait until the end, so that a folder with two names is listed under its real one.
-    folders, links, seen = [""], deque[str](), set()
+    # That name tells folders apart, since some mounts repeat inode numbers.
+    folders, links, seen = list[tuple[str, str]](), deque([""]), set()
     while folders or links:
-        folder = folders.pop() if folders else links.popleft()
+        folder, real = folders.pop() if folders else (links.popleft(), "")
         location = root + folder or "/"
-        identity, names, inner, linked = files.retrying(location, lambda: _scan(location))  # noqa: B023
-        if identity in seen or (folder and _STORE in inner):
+        if (real := real or os.path.realpath(location)) in seen:
             continue
-        seen.add(identity)
-        folders += [f"{folder}/{name}" for name in sorted(inner)[::-1] if name not in _IGNORED]
+        names, inner, linked = files.retrying(location, partial(_scan, location))
+        if folder and _STORE in inner:
+            continue
+        seen.add(real)
+        kept = (name for name in sorted(inner)[::-1] if name not in _IGNORED)
+        folders += [(f"{folder}/{name}", os.path.join(real, name)) for name in kept]
         for name in sorted(linked):
             if not os.path.isdir(f"{location}/{name}"):
                 names.append(name)
@@ -79,8 +83,8 @@ def _list_local(root: str) -> Tree:
     return Tree(pa.chunked_array(chunks.chunks()), misnamed, file_links)
 
 
-def _scan(folder: str) -> tuple[str, list[str], list[str], list[str]]:
-    """A folder's identity, and the names of its files, its folders and its links."""
+def _scan(folder: str) -> tuple[list[str], list[str], list[str]]:
+    """The names of a folder's files, its folders and its links."""
     names, inner, linked = list[str](), list[str](), list[str]()
     with os.scandir(folder) as entries:
         for entry in entries:
@@ -93,8 +97,7 @@ def _scan(folder: str) -> tuple[str, list[str], list[str], list[str]]:
                 linked.append(name)
             elif entry.is_dir():
                 inner.append(name)
-    # Not its inode number, which some mounts repeat.
-    return os.path.realpath(folder), names, inner, linked
+    return names, inner, linked
 
 
 def _loops(folder: str, link: str, root: str) -> bool:
