@@ -198,7 +198,8 @@ def _time(program: str, path: Path, count: int) -> tuple[float, float, float]:
 def measure(bench: Bench) -> Iterator[Row]:
     count = max(100, int(ROWS * bench.scale))
     for title, name, write, korean in FORMATS:
-        seconds, cpu, peak = _time(_OURS, _generated(bench, name, write, count, korean), count)
+        path = _generated(bench, name, write, count, korean)
+        seconds, cpu, peak = min(_time(_OURS, path, count) for _ in range(3))
         yield Row(f"{title}, {count:,} rows", seconds, note=f"{cpu:.1f} s of CPU, {peak:.0f} MB")
     if importlib.util.find_spec("lhotse"):
         count = min(count, PEER_ROWS)
