@@ -25,7 +25,7 @@ def _describe(path: str) -> str:
 
     if names_tokenizer(path):
         return open_tokenizer(path).describe()
-    if files.exists(path) and not files.is_folder(path):
+    if files.is_file(path):
         from asrbatch.cli.nnet import load
 
         if path.endswith(_NO_TRANSFORMS):

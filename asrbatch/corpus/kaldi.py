@@ -147,7 +147,7 @@ def _beside(location: str, name: str) -> str | None:
         start + name + end for start in dict.fromkeys([prefix, ""]) for end in ("", ".gz", ".txt")
     ]
     for path in (files.join(parent(location), one) for one in names):
-        if files.exists(path) and not files.is_folder(path):
+        if files.is_file(path):
             return path
     return None
 

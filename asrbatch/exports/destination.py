@@ -33,7 +33,7 @@ class Destination:
         self._lease = Lease(self.path(_LEASE_FOLDER), chore="exporting")
 
     def __enter__(self) -> "Destination":
-        if files.exists(self.location) and not files.is_folder(self.location):
+        if files.is_file(self.location):
             raise AsrbatchError(f"{self.location} is a file; export to a folder")
         if not files.exists(self._lease.out):  # check first, to leave no lease in a refused folder
             self._check_existing()

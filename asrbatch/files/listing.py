@@ -9,7 +9,7 @@ from typing import Any
 
 from asrbatch.files.faults import ABOUT_ONE_FILE
 from asrbatch.files.local import paths_below, with_descriptor
-from asrbatch.files.remote_listing import Stamp, remote_stamps, stamp_of, walk_keys
+from asrbatch.files.remote_listing import Stamp, names_of_keys, remote_stamps, stamp_of, walk_keys
 from asrbatch.files.retry import call_on_file, call_remote, retrying
 from asrbatch.files.urls import is_s3, is_url, is_web
 
@@ -30,15 +30,18 @@ def exists(location: str) -> bool:
 
 def is_file(location: str) -> bool:
     if is_url(location):
-        return (_describe(location) or {"type": "directory"}).get("type") != "directory"
+        return (info := _describe(location)) is not None and not _is_folder(location, info)
     return os.path.exists(location) and not os.path.isdir(location)  # a named pipe counts
 
 
 def is_folder(location: str) -> bool:
     if not is_url(location):
         return os.path.isdir(location)
-    info = _describe(location) or {}
-    is_index_page = is_web(location) and info.get("mimetype") == "text/html"
+    return _is_folder(location, _describe(location) or {})
+
+
+def _is_folder(url: str, info: dict[str, Any]) -> bool:
+    is_index_page = is_web(url) and info.get("mimetype") == "text/html"
     return info.get("type") == "directory" or is_index_page
 
 
@@ -54,6 +57,8 @@ def names(folder: str) -> list[str]:
     try:
         if not is_url(folder):
             return sorted(retrying(folder, lambda: os.listdir(folder)))
+        if is_s3(folder):
+            return sorted(names_of_keys(folder))
         paths = call_remote(folder, lambda fs, path: fs.ls(path, detail=False))
         return sorted(filter(None, (path.rstrip("/").rpartition("/")[2] for path in paths)))
     except FileNotFoundError:

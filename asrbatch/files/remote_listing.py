@@ -132,14 +132,27 @@ def _list_keys(bucket: str, urls: list[str]) -> dict[str, Stamp]:
 
 def walk_keys(folder: str) -> dict[str, Stamp]:
     """s3fs's own `find` takes a kilobyte for each key, and time in the square of the folders."""
-    bucket, _, prefix = folder.partition("://")[2].partition("/")
-    prefix = prefix and prefix.rstrip("/") + "/"
+    query = _query(folder)
     return {
-        entry["Key"][len(prefix) :]: Stamp(entry["Size"], entry["ETag"])
-        for page in _pages(folder, {"Bucket": bucket, "Prefix": prefix, "MaxKeys": _PAGE_KEYS})
+        entry["Key"][len(query["Prefix"]) :]: Stamp(entry["Size"], entry["ETag"])
+        for page in _pages(folder, query)
         for entry in page.get("Contents", [])
         if not entry["Key"].endswith("/")
     }
+
+
+def names_of_keys(folder: str) -> set[str]:
+    """For a missing folder, s3fs's own `ls` would go on to list its parent."""
+    query, paths = _query(folder) | {"Delimiter": "/"}, list[str]()
+    for page in _listed_pages(folder, query):
+        paths += [entry["Key"] for entry in page.get("Contents", [])]
+        paths += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
+    return {path[len(query["Prefix"]) :].rstrip("/") for path in paths} - {""}
+
+
+def _query(folder: str) -> dict[str, Any]:
+    bucket, _, prefix = folder.partition("://")[2].partition("/")
+    return {"Bucket": bucket, "Prefix": prefix and prefix.rstrip("/") + "/", "MaxKeys": _PAGE_KEYS}
 
 
 def _pages(folder: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -151,6 +164,10 @@ def _pages(folder: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if not page["IsTruncated"]:
             return
         after = page["Contents"][-1]["Key"]
+    yield from _listed_pages(folder, query)
+
+
+def _listed_pages(folder: str, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
     while True:
         page = call_remote(
             folder, lambda fs, _: fs.call_s3("list_objects_v2", **query, **fs.req_kw)

@@ -129,7 +129,7 @@ def require_out(out: str) -> "Recipe":
 
 def refuse_foreign(out: str) -> None:
     """A new OUT goes into an empty folder, so that nothing of the user's can be replaced."""
-    if files.exists(out) and not files.is_folder(out):
+    if files.is_file(out):
         raise UsageError(f"{out} is a file; give a new or empty folder as OUT, after the corpus")
     names = files.names(out)
     if ZARR in names:  # without root attributes, which only a run killed at its start leaves

@@ -30,7 +30,7 @@ def _read_info(folder: str) -> dict[str, Any] | None:
 
 def replaceable(folder: str) -> dict[str, int]:
     """The checksums of the tokenizer files in `folder`, provided that asrbatch wrote them all."""
-    if not files.is_url(folder) and files.exists(folder) and not files.is_folder(folder):
+    if not files.is_url(folder) and files.is_file(folder):
         raise UsageError(f"{folder} is a file; name a folder for the tokenizer last")
     info, checksums = _read_info(folder), {}
     listed = info["checksums"] if info else ()

@@ -34,7 +34,7 @@ def open_tokenizer(path: files.PathLike, *, storage_options: Any = None) -> Toke
     location = _download(source) if _HUB_MODEL.fullmatch(source) else source
     parent, _, name = location.rpartition("/")
     for folder in [parent] if name in FILE_NAMES else [location, files.join(location, "tokenizer")]:
-        if found := None if _is_file(folder) else read_folder(folder):
+        if found := None if files.is_file(folder) else read_folder(folder):
             if not settings:
                 return found
             return adopt(
@@ -66,7 +66,7 @@ def names_tokenizer(location: str) -> bool:
     location, _ = _split_settings(location)
     if _HUB_MODEL.fullmatch(location):
         return True
-    if _is_file(location):
+    if files.is_file(location):
         name = location.rpartition("/")[2]
         if name.lower().endswith(".model"):  # an nnet1 file may be named so too
             return files.read(location, 0, 1) == _FIRST_PIECE
@@ -119,12 +119,8 @@ def _download(url: str) -> str:
     return files.resolve(files.join(str(snapshot), inner))
 
 
-def _is_file(location: str) -> bool:
-    return files.exists(location) and not files.is_folder(location)
-
-
 def _read_external(location: str, source: str) -> Files:
-    if _is_file(location):
+    if files.is_file(location):
         folder, _, name = location.rpartition("/")
         if name not in HUGGING_FACE_NAMES:
             content = _read(location)
