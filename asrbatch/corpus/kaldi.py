@@ -27,10 +27,10 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.origin import Origin, refuse_repeats
 from asrbatch.corpus.paths import file_name, match_names, parent
 from asrbatch.corpus.roots import Homes, locate
-from asrbatch.corpus.spans import skip_rivals
 from asrbatch.corpus.spill import Spool
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
+from asrbatch.corpus.time_checks import skip_rivals
 from asrbatch.errors import AsrbatchError, UsageError
 from asrbatch.files.text import open_decompressed
 from asrbatch.kaldi_io import read_key
