@@ -31,7 +31,7 @@ def tar(path, members, **settings):
 
 class _Cp949Info(zipfile.ZipInfo):
     def _encodeFilenameFlags(self):
-        return self.filename.encode("cp949"), self.flag_bits
+        return self.filename.encode("cp949"), self.flag_bits & ~0x800  # the flag for UTF-8
 
 
 def zipped(path, members, method=zipfile.ZIP_DEFLATED, cp949=False):
