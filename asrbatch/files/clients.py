@@ -18,6 +18,7 @@ from asrbatch.files.waits import stall_seconds
 
 _KEYS_IN_URL = re.compile(r"s3a?://[^/:]+:.*@")
 _PLAIN_S3 = re.compile(r"s3a?://[^?:]+")
+_COLONS = "\ufdd0"  # stands in for `::`; a noncharacter, which no name holds
 _EXTRAS = {
     **dict.fromkeys(["s3", "s3a"], "s3"),
     **dict.fromkeys(["gs", "gcs"], "gcs"),
@@ -87,8 +88,8 @@ def _url_to_fs(url: str, options: Mapping[str, Any]) -> tuple[Any, str]:
 
     if "::" not in url or last_link(url) != url:
         return url_to_fs(url, **options)
-    fs = url_to_fs(url.partition("::")[0], **options)[0]
-    return fs, fs._strip_protocol(url)
+    fs, path = url_to_fs(url.replace("::", _COLONS), **options)
+    return fs, path.replace(_COLONS, "::")
 
 
 def require_container(url: str, fs: Any, path: str) -> None:
