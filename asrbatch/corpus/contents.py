@@ -16,6 +16,7 @@ from asrbatch.corpus.matching import is_among, positions, take, unambiguous, unp
 from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import any_exists, file_name, match_names, stems
 from asrbatch.corpus.rule import Unclear
+from asrbatch.corpus.suffixes import UNREADABLE_ARCHIVE
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.text import nfc
 from asrbatch.corpus.transcripts import DOCUMENTS
@@ -34,7 +35,7 @@ _LIKE_TRANSCRIPTS = (
     r"|/(prompts|text)$"
 )
 _READ_ARCHIVE = r"(?i)\.(tar|tgz|tar\.gz|zip)$"
-_ANY_ARCHIVE = rf"{_READ_ARCHIVE}|\.(tar\.(bz2|xz|zst)|7z|rar)$"
+_ANY_ARCHIVE = f"{_READ_ARCHIVE}|{UNREADABLE_ARCHIVE}"
 _MOST_MANIFESTS_TRIED = 20
 _WHISPER_HEADERS = (b"start\tend\ttext\n", b"start\tend\ttext\r")
 

@@ -1,4 +1,4 @@
-"""The endings that mark a file as audio."""
+"""The endings that mark a file as audio, or as an archive that cannot be read."""
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".avi", ".flv", ".wmv")
 AUDIO_SUFFIXES = (
@@ -14,3 +14,4 @@ def _any_of(suffixes: tuple[str, ...]) -> str:
 
 AUDIO_SUFFIX = _any_of(AUDIO_SUFFIXES)
 AUDIO_NAME, VIDEO_NAME = AUDIO_SUFFIX + "$", _any_of(VIDEO_SUFFIXES) + "$"
+UNREADABLE_ARCHIVE = r"(?i)\.(tar\.(bz2|xz|zstd?|lz4|lzma|lz|z)|tbz2?|txz|tzst|7z(\.\d+)?|rar)$"

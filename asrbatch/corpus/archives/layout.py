@@ -21,7 +21,7 @@ from asrbatch.corpus.options import CorpusOptions
 from asrbatch.corpus.paths import file_name, parent
 from asrbatch.corpus.roots import Homes, locate
 from asrbatch.corpus.splits import of_split, pick_split
-from asrbatch.corpus.suffixes import AUDIO_NAME
+from asrbatch.corpus.suffixes import AUDIO_NAME, UNREADABLE_ARCHIVE
 from asrbatch.corpus.table import Listing
 from asrbatch.corpus.tree import Tree
 from asrbatch.errors import AsrbatchError
@@ -30,7 +30,6 @@ from asrbatch.files.patterns import expand
 from asrbatch.files.text import open_decompressed
 
 _PART = r"(?i)\.(tar|tgz|tar\.gz|zip)\.part\d+$"
-_UNREADABLE = r"(?i)\.(tar\.(bz2|xz|zstd?|lz4|lzma|lz|z)|tbz2?|txz|tzst|7z(\.\d+)?|rar)$"
 _LISTED_SHARD = re.compile(r"""(?i)[^\t]*\.(tar|tgz|tar\.gz)(\?\S*)?["']?""")
 _MANIFEST = r"(?i)\.(csv|tsv|jsonl|parquet|scp)(\.gz)?$"
 _SPLIT = re.compile(
@@ -83,7 +82,9 @@ def read_folder(root: str, tree: Tree, options: CorpusOptions) -> list[Listing] 
     archives = locations.filter(matches(locations, ARCHIVE)).to_pylist()
     if archives and root.startswith(SCHEME):
         raise AsrbatchError(f"{archives[0]} is an archive within an archive; unpack the outer one")
-    if archives and (unread := locations.filter(matches(locations, _UNREADABLE)).to_pylist()):
+    if archives and (
+        unread := locations.filter(matches(locations, UNREADABLE_ARCHIVE)).to_pylist()
+    ):
         raise AsrbatchError(
             f"{root} holds archives that cannot be read, such as {unread[0]}: {len(unread):,}; "
             "replace them with .tar, .tar.gz or .zip files, or move them out of the folder"
