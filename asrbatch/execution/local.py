@@ -1,6 +1,7 @@
 """Workers on this machine, which open no port. Dask's local scheduler orders their reductions."""
 
 import pickle
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property, partial
@@ -20,6 +21,8 @@ class LocalWorkers(Workers):
     def __init__(self, count: int | None, pool: ProcessPool | None) -> None:
         self._count, self._pool = count, pool
         self._stopped = False
+        self._executor: ThreadPoolExecutor | None = None
+        self._opening = threading.Lock()  # another thread may send its first task during `close`
         if pool:
             pool.start()  # it loads while the caller imports Dask and plans
 
@@ -27,9 +30,13 @@ class LocalWorkers(Workers):
     def count(self) -> int:
         return self._count or execution.usable_cores()
 
-    @cached_property
+    @property
     def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.count)
+        """Made at the first task, since counting the cores imports Dask."""
+        with self._opening:
+            self._refuse_if_stopped()
+            self._executor = self._executor or ThreadPoolExecutor(self.count)
+            return self._executor
 
     def stop(self) -> None:
         self._stopped = True
@@ -38,8 +45,10 @@ class LocalWorkers(Workers):
 
     def close(self) -> None:
         self.stop()
-        if "_threads" in vars(self):  # counting the cores would import Dask
-            self._threads.shutdown()  # cancelled futures would never wake `as_completed`
+        with self._opening:
+            executor = self._executor
+        if executor:
+            executor.shutdown()  # cancelled futures would never wake `as_completed`
 
     def compute(self, graph: Graph, key: Key) -> Any:
         tasks = {

@@ -8,6 +8,7 @@ import soundfile
 
 import asrbatch
 from asrbatch.corpus import batching, spill
+from asrbatch.execution.local import LocalWorkers
 from asrbatch.pipeline import early_stamps, run, stamps, utterances
 from tests.servers import wait_until
 
@@ -87,3 +88,11 @@ def test_a_refused_corpus_ends_the_early_stamping(corpus, tmp_path, stamping_ear
     with pytest.raises(asrbatch.AsrbatchError, match="refused"):
         asrbatch.run(corpus, tmp_path / "out", tokenizer=None, quiet=True)
     wait_until(lambda: set(threading.enumerate()) <= threads, "its threads to end")
+
+
+def test_a_task_that_comes_after_closing_starts_no_thread():
+    threads, workers = set(threading.enumerate()), LocalWorkers(2, None)
+    workers.close()
+    with pytest.raises(InterruptedError):
+        list(workers.attempt(abs, [1, 2]))
+    assert set(threading.enumerate()) <= threads
